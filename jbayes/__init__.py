@@ -1,0 +1,28 @@
+"""Thousands to millions of small Bayesian posteriors at once, each with an error estimate and a status."""
+
+from jbayes import models, priors
+from jbayes.batch import Fit, fit
+from jbayes.conjugate import Conjugate
+from jbayes.inference import infer
+from jbayes.model import Model
+from jbayes.posterior import Posterior
+from jbayes.priors import given
+from jbayes.quadrature import Quadrature
+from jbayes.sampling import NUTS
+from jbayes.status import FitWarning, Status
+
+__all__ = [
+    "NUTS",
+    "Conjugate",
+    "Fit",
+    "FitWarning",
+    "Model",
+    "Posterior",
+    "Quadrature",
+    "Status",
+    "fit",
+    "given",
+    "infer",
+    "models",
+    "priors",
+]

@@ -1,0 +1,118 @@
+"""The rows of all sections, held flat, and padded chunks cut from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes.batch import keys as keying
+from jbayes.batch.keys import Groups
+from jbayes.batch.tables import Frame, Table
+from jbayes.inspection import Plan
+
+MAX_ROWS = 2**24  # in one section
+
+
+class Chunk(NamedTuple):
+    """Sections along the last axis, where XLA vectorises."""
+
+    rows: dict[str, np.ndarray]
+    mask: np.ndarray
+    attributes: dict[str, np.ndarray]
+    valid: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Section s has rows starts[s] to starts[s] + counts[s] of every column."""
+
+    columns: dict[str, np.ndarray]
+    starts: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def read(cls, table: Table, groups: Groups, names: Sequence[str]) -> "Ragged":
+        """The columns are copies, so that later edits to the table do not reach them."""
+        columns = {name: table.numbers(name) for name in names}
+        columns = {name: c.copy() if groups.order is None else c[groups.order] for name, c in columns.items()}
+        return cls(columns, groups.starts, groups.counts)
+
+    def without(self, unwanted: np.ndarray) -> "Ragged":
+        before = np.concatenate([[0], np.cumsum(~unwanted)])
+        starts = before[self.starts]
+        columns = {name: column[~unwanted] for name, column in self.columns.items()}
+        return Ragged(columns, starts, before[self.starts + self.counts] - starts)
+
+    def padded(self, sections: np.ndarray, capacity: int) -> dict[str, np.ndarray]:
+        """Each section's rows, then copies of its last. A section with no rows gets ones."""
+        counts = self.counts[sections]
+        longest = max(counts.max(), 1)
+        index = self.starts[sections] + np.minimum(np.arange(longest)[:, None], counts - 1)
+        rows = {}
+        for name, column in self.columns.items():
+            rows[name] = block = np.empty((capacity, len(sections)))
+            if len(column):
+                np.take(column, index, out=block[:longest], mode="clip")
+            block[:longest, counts == 0] = 1
+            block[longest:] = block[longest - 1]
+        return rows
+
+
+@dataclass(frozen=True)
+class Network:
+    keys: Frame
+    rows: Ragged
+    attributes: dict[str, np.ndarray]
+    dropped: np.ndarray  # rows of each section that had no response
+    plan: Plan
+
+    def __len__(self) -> int:
+        return len(self.dropped)
+
+    @classmethod
+    def read(
+        cls, table: Table, by: Sequence[str], sections: Table | None, plan: Plan, response: str | None
+    ) -> "Network":
+        groups = keying.group(table, by)
+        rows = Ragged.read(table, groups, list(plan.columns))
+        if response is not None and (missing := np.isnan(rows.columns[response])).any():
+            rows = rows.without(missing)
+        if len(rows.counts) and rows.counts.max() > MAX_ROWS:
+            longest = keying.describe(groups.keys, int(rows.counts.argmax()))
+            raise ValueError(f"There are {rows.counts.max():,} rows in {longest}; the limit is {MAX_ROWS:,}.")
+        network = cls(groups.keys, rows, {}, groups.counts - rows.counts, plan)
+        return network if sections is None else network._with_sections(sections, by)
+
+    def _with_sections(self, sections: Table, by: Sequence[str]) -> "Network":
+        """Listed sections with no rows come last. One with rows that is not listed has missing attributes."""
+        listed = keying.group(sections, by)
+        if np.any(listed.counts != 1):
+            position = int(np.argmax(listed.counts != 1))
+            found = keying.describe(listed.keys, position)
+            raise ValueError(f"sections= must have one row a section, but has {listed.counts[position]} for {found}.")
+        positions = keying.match(self.keys, listed.keys, "sections=")
+        new = np.flatnonzero(positions < 0)
+        positions[new] = len(self) + np.arange(len(new))
+        attributes = {name: np.full(len(self) + len(new), np.nan) for name in self.plan.attributes}
+        for name, values in attributes.items():
+            values[positions] = sections.numbers(name)[listed.starts]
+        starts, counts, dropped = (np.pad(x, (0, len(new))) for x in (self.rows.starts, self.rows.counts, self.dropped))
+        keys = keying.append(self.keys, listed.keys[new]) if len(new) else self.keys
+        return Network(keys, replace(self.rows, starts=starts, counts=counts), attributes, dropped, self.plan)
+
+    def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
+        rows, valid_rows = typed(self.rows.padded(sections, capacity), self.plan.columns)
+        attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.plan.attributes)
+        valid = np.ones(len(sections), bool) & valid & (valid_rows if valid_rows is True else valid_rows.all(axis=0))
+        return Chunk(rows, np.arange(capacity)[:, None] < self.rows.counts[sections], attributes, valid)
+
+
+def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Any]:
+    """The columns in the dtypes that the model needs, and where that changed no value."""
+    converted, exact = dict(columns), True
+    for name, column in columns.items():
+        if dtypes[name] is not float:
+            converted[name] = np.where(np.abs(column) < 2**62, column, 0).astype(dtypes[name])
+            exact &= converted[name] == column
+    return converted, exact

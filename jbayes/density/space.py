@@ -1,0 +1,176 @@
+"""The parameters of a model, and the unconstrained coordinates that engines move in."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.distributions import biject_to
+from numpyro.distributions.transforms import IdentityTransform
+
+from jbayes.model import check_prior
+from jbayes.priors.dependent import parents, parents_first, resolve
+from jbayes.priors.improper import is_proper
+from jbayes.priors.spread import centre_and_spread, elementwise, is_real
+from jbayes.priors.validity import has_valid_arguments
+
+Parameters = dict[str, Any]
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def elements(parameters: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
+    """Every element as a scalar. Under `vmap` each is then a contiguous vector, which XLA vectorises."""
+    return [
+        x for name in names for x in (jnp.ravel(parameters[name]) if jnp.ndim(parameters[name]) else [parameters[name]])
+    ]
+
+
+def assemble(values: Any, shapes: Shapes) -> Parameters:
+    """The reverse of `elements`, from a list or along the first axis of an array."""
+    parameters, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        part = jnp.asarray(values[start:stop]) if shape else values[start]
+        parameters[name], start = jnp.reshape(part, shape + part.shape[1:]) if shape else part, stop
+    return parameters
+
+
+def labels(shapes: Shapes) -> list[str]:
+    """`b[0]`, `b[1]`, `sigma`."""
+    return [
+        f"{name}[{','.join(map(str, index))}]" if shape else name
+        for name, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
+
+
+class Space:
+    """Coordinates for the parameters that are not integrated out. With `plain`, they are the parameters themselves.
+
+    Each element also has a *marginal scale*, on which its quantiles are found: its own coordinate where it has one
+    that no other element touches, and else its value.
+    """
+
+    def __init__(self, priors: Mapping[str, Any], linear: Sequence[str] = (), plain: bool = False) -> None:
+        _check_linear(priors, linear)
+        self.priors, self.plain, self.order = priors, plain, parents_first(priors)
+        self.free_shapes: dict[str, tuple[int, ...]] = {}
+        self.marginal_transforms: dict[str, Any] = {}
+        self.typical: Parameters = {}
+        self.proper: Any = True
+        self.valid: Any = True
+        centres, spreads, warped = [], [], []
+        for name in self.order:
+            prior = resolve(priors[name], self.typical)
+            check_prior(name, prior)
+            centre, spread = lax.stop_gradient(centre_and_spread(prior))
+            transform = biject_to(prior.support)
+            self.typical[name] = lax.stop_gradient(transform(centre))
+            self.proper &= is_proper(prior)
+            self.valid &= has_valid_arguments(prior)
+            if name in linear:
+                if not is_real(prior.support):
+                    raise ValueError(f"{name!r} is in linear=, so its prior must be normal or flat on the real line.")
+                continue
+            self.free_shapes[name] = centre.shape
+            moving = parents(priors[name]) and jax.tree.leaves(prior.support)
+            if elementwise(prior.support) is not None and not moving and not plain:
+                self.marginal_transforms[name] = transform
+            centres.append(centre.ravel())
+            spreads.append(spread.ravel())
+            warped += [not (plain or is_real(prior.support))] * centre.size
+        self.shapes = {name: jnp.shape(self.typical[name]) for name in priors}
+        self.linear_shapes = {name: shape for name, shape in self.shapes.items() if name in linear}
+        # Where every parameter is integrated out, one idle normal coordinate spares the engines a special case.
+        self.warped = np.array(warped or [False])
+        self.centre = jnp.concatenate(centres or [jnp.zeros(1)])
+        spread = jnp.concatenate(spreads or [jnp.ones(1)])
+        self.vague = jnp.isnan(spread)
+        self.spread = jnp.where(self.vague, np.where(self.warped, 2.0, 1.0), spread)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.warped)
+
+    @property
+    def size(self) -> int:
+        """The number of elements in all the parameters."""
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
+    def linear_size(self) -> int:
+        return sum(map(math.prod, self.linear_shapes.values()))
+
+    @property
+    def widest(self) -> Array:
+        """No local scale is taken to be wider than this. A few e-folds is far on a log or logit scale."""
+        return jnp.where(self.warped, jnp.maximum(3, 1.5 * self.spread), jnp.inf)
+
+    def _transform(self, prior: Any) -> Any:
+        return IdentityTransform() if self.plain else biject_to(prior.support)
+
+    def constrain(self, u: Any) -> tuple[Parameters, Array, Array]:
+        """The free parameters at u, their log prior and the log Jacobian."""
+        parameters: Parameters = {}
+        log_prior = jnp.zeros(())
+        log_jacobian = jnp.zeros(()) if self.free_shapes else -(u[0] ** 2 + np.log(2 * np.pi)) / 2
+        for name, coordinates in assemble(u, self.free_shapes).items():
+            prior = resolve(self.priors[name], parameters)
+            transform = self._transform(prior)
+            parameters[name] = value = transform(coordinates)
+            log_prior += self.log_prior_of(name, prior, value)
+            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(coordinates, value))
+        return parameters, log_prior, log_jacobian
+
+    def unconstrain(self, parameters: Parameters) -> Array:
+        parts = [self._transform(resolve(self.priors[n], parameters)).inv(parameters[n]) for n in self.free_shapes]
+        return jnp.concatenate([jnp.ravel(part) for part in parts] or [jnp.zeros(1)])
+
+    def log_prior_of(self, name: str, prior: Any, value: Array) -> Array:
+        term = jnp.sum(prior.log_prob(value))
+        if parents(self.priors[name]) or self.plain:
+            return jnp.where(has_valid_arguments(prior) & jnp.all(prior.support(value)), term, -jnp.inf)
+        return term
+
+    def linear_log_prior(self, parameters: Parameters) -> Array:
+        terms = (self.log_prior_of(n, resolve(self.priors[n], parameters), parameters[n]) for n in self.linear_shapes)
+        return sum(terms, jnp.zeros(()))
+
+    def on_marginal_scale(self, u: Any, parameters: Parameters) -> list[Any]:
+        coordinates = assemble(u, self.free_shapes)
+        return elements({**parameters, **{name: coordinates[name] for name in self.marginal_transforms}}, self.shapes)
+
+    def from_marginal_scale(self, points: Array) -> Array:
+        """Values from points on the marginal scales, with an element a row."""
+
+        def restore(point: Array) -> Array:
+            parts = assemble(point, self.shapes)
+            parts |= {name: transform(parts[name]) for name, transform in self.marginal_transforms.items()}
+            return jnp.concatenate([jnp.ravel(part) for part in parts.values()])
+
+        return jax.vmap(restore, 1, 1)(points)
+
+    def to_marginal_scale(self, name: str, x: Array) -> Array:
+        return self.marginal_transforms[name].inv(x) if name in self.marginal_transforms else x
+
+    @property
+    def reversed(self) -> np.ndarray:
+        """The elements that fall as their marginal scale rises: those with only an upper bound."""
+        falls = {
+            name: not hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
+            for name in self.marginal_transforms
+            for support in [elementwise(resolve(self.priors[name], self.typical).support)]
+        }
+        return np.array([falls.get(name, False) for name, shape in self.shapes.items() for _ in np.ndindex(shape)])
+
+
+def _check_linear(priors: Mapping[str, Any], linear: Sequence[str]) -> None:
+    for name in linear:
+        if name not in priors:
+            raise ValueError(f"linear= names {name!r}, but the parameters are {list(priors)}.")
+    for name, prior in priors.items():
+        if name not in linear and (needed := set(parents(prior)) & set(linear)):
+            raise ValueError(f"{sorted(needed)} cannot be in linear=: the prior of {name!r} depends on it.")

@@ -1,0 +1,136 @@
+"""The log density that engines explore, sum and sample."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.density.collapse import Conditional, collapse
+from jbayes.density.space import Parameters, Space, assemble, elements
+from jbayes.model import Model
+from jbayes.numerics.gradients import through_live_nodes
+from jbayes.section import Row, Section
+
+
+class Point(NamedTuple):
+    log_density: Array  # of the coordinates, with the linear parameters integrated out
+    log_joint: Array  # of all the parameters on their own scales, with the linear ones at their mean
+    parameters: Parameters
+    conditional: Conditional
+
+
+class Nodes(NamedTuple):
+    """Many points, along the last axis. All but the log density have a row for each element of the parameters."""
+
+    log_density: Array
+    values: Array
+    marginal: Array  # the values on their marginal scales
+    variance: Array  # of an element that is integrated out and not drawn; else zero
+
+
+class Density:
+    """The unnormalised posterior of one section. Where it is not a finite number, it is zero."""
+
+    def __init__(self, model: Model, section: Section, plain: bool = False, looped: bool = True) -> None:
+        self.model, self.section, self.looped = model, section, looped
+        self.space = Space(model.priors(section.attributes), model.linear(section.attributes), plain)
+        self._point = jax.jit(self._evaluate)  # so that the user's function is traced once
+
+    def __call__(self, u: Any) -> Array:
+        return self.point(u).log_density
+
+    def point(self, u: Any) -> Point:
+        """`u` is an array or a list. In a tensor grid a list lets `vmap` skip the axes that a term does not need."""
+        return self._point(list(u) if len(u) <= 8 else u)
+
+    def _evaluate(self, u: Any) -> Point:
+        space = self.space
+        parameters, log_prior, log_jacobian = space.constrain(u)
+        if space.linear_shapes:
+            given = collapse(self.model, self.section, space, parameters)
+            parameters |= assemble(given.mean, space.linear_shapes)
+        else:
+            given = Conditional([], [], self.model.log_likelihood(parameters, self.section, self.looped), 0.0, False)
+        log_joint = log_prior + given.peak
+        return Point(_finite(log_joint + given.log_volume + log_jacobian), _finite(log_joint), parameters, given)
+
+    def draws(self, points: Array, steps: Array) -> tuple[Parameters, Array]:
+        """The parameters at each column of `points`, along their first axis, and the log densities."""
+        nodes = self.nodes(points, steps[: self.space.linear_size])
+        parameters = assemble(nodes.values, self.space.shapes)
+        return {name: jnp.moveaxis(value, -1, 0) for name, value in parameters.items()}, nodes.log_density
+
+    def _node(self, u: Any, steps: Array | None = None) -> Nodes:
+        """Lists in place of rows."""
+        space, point = self.space, self.point(u)
+        variance = {name: jnp.zeros(shape) for name, shape in space.shapes.items()}
+        if steps is None:
+            parameters = point.parameters
+            variance |= assemble(point.conditional.variance, space.linear_shapes)
+        else:
+            parameters = point.parameters | assemble(point.conditional.at(steps), space.linear_shapes)
+        lists: Any = elements(parameters, space.shapes), space.on_marginal_scale(u, parameters)
+        return Nodes(point.log_density, *lists, elements(variance, space.shapes))  # type: ignore[call-arg]
+
+    def nodes(self, points: Array, steps: Array | None = None) -> Nodes:
+        """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
+
+        def evaluate(points: Array) -> Nodes:
+            return _stack(jax.vmap(self._node, 1)(points, steps))
+
+        return self._differentiable(evaluate(points), points, evaluate)
+
+    def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
+        """Evaluate on a grid whose k-th coordinate varies along only the first k + 1 axes."""
+        evaluate: Any = lambda *u: self._node(u)  # noqa: E731
+        for depth in reversed(range(len(axes))):
+            evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
+        shape = axes[-1].shape
+        points = [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
+        found = _stack(jax.tree.map(jnp.ravel, evaluate(*axes)))
+        return self._differentiable(found, jnp.stack(points), lambda u: _stack(jax.vmap(self._node, 1)(u)))
+
+    def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
+        if self.section.extent is not None:  # a table is never differentiated
+            return found
+        return through_live_nodes(found, found.log_density, points, evaluate)
+
+    def is_possible(self) -> Array:
+        """False where the data or a section's prior numbers rule out every value of the parameters."""
+        model, typical = self.model, self.space.typical
+
+        def row_is_possible(row: Row) -> Any:
+            possible = model.family.is_possible(row)
+            if model.form.likelihood is not None:
+                support: Any = model.observation(typical, row).support
+                if not jax.tree.leaves(support):  # bounds might move with the parameters
+                    possible &= jnp.all(support(row[str(model.response)]))
+            return possible
+
+        return self.section.valid & self.space.valid & self.section.all(row_is_possible)
+
+    def departure(self, u: Array) -> tuple[Array, Array]:
+        """Whether the log posterior at u departs from a quadratic in the linear parameters, and whether it is singular."""
+        space, point = self.space, self.point(u)
+        given = point.conditional
+        steps = np.cos(np.outer(np.arange(1, space.linear_size + 1), [0.9, 2.3, 4.1, 5.6])) * [1, 3, -3, 30]
+
+        def fall(step: Array) -> Array:
+            p = {**point.parameters, **assemble(given.at(step), space.linear_shapes)}
+            return given.peak - space.linear_log_prior(p) - self.model.log_likelihood(p, self.section)
+
+        expected = np.sum(steps**2, axis=0) / 2
+        miss = jnp.abs(jax.vmap(fall, 1)(jnp.asarray(steps)) - expected)
+        allowed = 1e-3 + 30 * jnp.finfo(u.dtype).eps ** 0.5 * (jnp.abs(given.peak) + expected)
+        return jnp.isfinite(point.log_density) & ~jnp.all(miss <= allowed), given.singular
+
+
+def _finite(log_density: Array) -> Array:
+    return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
+
+
+def _stack(nodes: Nodes) -> Nodes:
+    return Nodes(nodes.log_density, *(jnp.stack(rows) for rows in nodes[1:]))

@@ -1,0 +1,40 @@
+"""Which engines to try, cheapest first."""
+
+import math
+from typing import Any
+
+from jbayes.conjugate import Conjugate
+from jbayes.inspection import Plan
+from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature
+from jbayes.sampling import NUTS
+from jbayes.solution import Engine
+
+METHODS = ("auto", "conjugate", "quadrature", "nuts")
+
+
+def rungs(method: Any, plan: Plan) -> list[Engine]:
+    """A section goes on to the next while its answer is inaccurate. An engine as the method is a ladder of one."""
+    if isinstance(method, Engine):
+        return [method]
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS} or an engine such as jbayes.NUTS(), not {method!r}.")
+    if method == "conjugate" or (method == "auto" and plan.has_closed_form):
+        return [Conjugate()]
+    if method == "nuts" or (method == "auto" and plan.dimension > MAX_DIMENSION):
+        return [NUTS()]
+    ladder: list[Engine] = [Quadrature("quick")]
+    if plan.dimension <= MAX_GRID_DIMENSION:
+        ladder += [Quadrature("standard"), Quadrature("thorough")]
+    ladder.append(Quadrature("thorough", rule="sobol"))
+    return [*ladder, NUTS()] if method == "auto" else ladder
+
+
+def single(method: Any, plan: Plan) -> Engine:
+    """For code inside JAX, which cannot climb: an effort that is enough for most posteriors."""
+    first = rungs(method, plan)[0]
+    return Quadrature() if isinstance(method, str) and isinstance(first, Quadrature) else first
+
+
+def check_tol(tol: Any) -> None:
+    if isinstance(tol, bool) or not isinstance(tol, int | float) or not 0 < tol < math.inf:
+        raise ValueError(f"tol must be a positive number of posterior sds, such as 0.05, not {tol!r}.")

@@ -1,0 +1,203 @@
+"""What is believed: a likelihood and a prior."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import Distribution
+
+from jbayes.priors.dependent import Given, parents_first
+from jbayes.priors.packing import pack, unpack
+from jbayes.priors.validity import argument_checks, has_valid_arguments
+from jbayes.section import Row, Section
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a ready model knows beyond its likelihood. Subclasses are frozen, so equal ones share compiled programs."""
+
+    def priors(self, stated: Any) -> Mapping[str, Any]:
+        """One prior a parameter, from the prior as the user stated it."""
+        return stated
+
+    @staticmethod
+    def select(stated: Any, *names: str) -> dict[str, Any]:
+        """The stated priors in the family's order, after checking that they are for exactly these parameters."""
+        if not isinstance(stated, Mapping) or set(stated) != set(names):
+            found = list(stated) if isinstance(stated, Mapping) else stated
+            raise ValueError(f"This model's prior is a dict for exactly {list(names)}, not {found!r}.")
+        return {name: stated[name] for name in names}
+
+    def linear(self, stated: Any) -> Sequence[str]:
+        """The parameters that can be integrated out under this prior."""
+        return ()
+
+    def has_closed_form(self, stated: Any) -> bool:
+        return False
+
+    def closed_form(self, stated: Any, section: Section) -> Any:
+        """The exact `Solution`."""
+        raise NotImplementedError
+
+    def is_possible(self, row: Row) -> Any:
+        """False for a row that no parameters could give."""
+        return True
+
+    def predictive(self, p: Mapping[str, Any], row: Row) -> Distribution | None:
+        """The distribution of a new response, where the likelihood is not it."""
+        return None
+
+    def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
+        """How many of the predictive mean and variance can exist under these priors."""
+        return 2
+
+
+@dataclass(frozen=True)
+class _Form:
+    """All of a model but its prior's numbers: what decides the compiled program."""
+
+    likelihood: Callable[..., Any] | None
+    log_likelihood: Callable[..., Any] | None
+    log_joint_likelihood: Callable[..., Any] | None
+    response: str | None
+    linear: tuple[str, ...]
+    family: Family
+    by_section: Callable[..., Any] | None
+    names: tuple[str, ...] | None  # of a prior that is a dict, whose order a pytree would lose
+
+
+@jax.tree_util.register_pytree_node_class
+class Model:
+    """A likelihood, in one of three forms, and a prior.
+
+    Args:
+        likelihood: `(p, row) -> distribution` of the column `response`.
+        log_likelihood: `(p, row) -> number`. Such a model cannot predict.
+        log_joint_likelihood: `(p, data, mask) -> number`, for rows that depend on each other.
+        response: the column that is observed. Rows that lack it are dropped.
+        prior: a dict of NumPyro distributions and `given` priors, or a function of the section that returns one.
+        linear: parameters to integrate out exactly. The log posterior must be quadratic in them, which is checked.
+        family: the extra knowledge of a ready model.
+
+    A model is a pytree whose leaves are its prior's numbers.
+
+    >>> Model(likelihood=lambda p, row: dist.Poisson(p["rate"]), response="cracks", prior={"rate": dist.Gamma(2, 1)})
+    """
+
+    def __init__(
+        self,
+        *,
+        prior: Any,
+        likelihood: Callable[..., Any] | None = None,
+        response: str | None = None,
+        log_likelihood: Callable[..., Any] | None = None,
+        log_joint_likelihood: Callable[..., Any] | None = None,
+        linear: Sequence[str] = (),
+        family: Family | None = None,
+    ) -> None:
+        forms = [form for form in (likelihood, log_likelihood, log_joint_likelihood) if form is not None]
+        if len(forms) != 1 or not callable(forms[0]):
+            raise ValueError("Give exactly one function, as likelihood, log_likelihood or log_joint_likelihood.")
+        if likelihood is not None and response is None:
+            raise ValueError("likelihood= needs response=, the name of the column that it describes.")
+        linear = (linear,) if isinstance(linear, str) else tuple(dict.fromkeys(linear or ()))
+        by_section = prior if callable(prior) and not isinstance(prior, Distribution) else None
+        names = tuple(prior) if isinstance(prior, Mapping) else None
+        family = family or Family()
+        self.form = _Form(likelihood, log_likelihood, log_joint_likelihood, response, linear, family, by_section, names)
+        if names is not None or (by_section is None and type(family) is Family):
+            _check(family.priors(prior))
+        self._numbers = None if by_section else pack(tuple(prior.values()) if names else prior)
+
+    @property
+    def response(self) -> str | None:
+        return self.form.response
+
+    @property
+    def family(self) -> Family:
+        return self.form.family
+
+    @property
+    def prior(self) -> Any:
+        """The prior as it was stated."""
+        if self.form.by_section:
+            return self.form.by_section
+        stated = unpack(self._numbers)
+        return dict(zip(self.form.names, stated, strict=True)) if self.form.names else stated
+
+    def stated_prior(self, attributes: Row) -> Any:
+        return self.prior(attributes) if self.form.by_section else self.prior
+
+    def priors(self, attributes: Row) -> Mapping[str, Any]:
+        """One distribution or `given` for each parameter of a section."""
+        priors = self.family.priors(self.stated_prior(attributes))
+        _check(priors)
+        return priors
+
+    def linear(self, attributes: Row) -> tuple[str, ...]:
+        return self.form.linear or tuple(self.family.linear(self.stated_prior(attributes)))
+
+    def has_closed_form(self, attributes: Row) -> bool:
+        return self.family.has_closed_form(self.stated_prior(attributes))
+
+    def observation(self, p: Mapping[str, Any], row: Row) -> Distribution:
+        """The distribution of a row's response."""
+        found = self.family.predictive(p, row)
+        if found is None and self.form.likelihood is None:
+            raise ValueError("Only a model with likelihood= can predict: a log likelihood gives no distribution.")
+        found = self.form.likelihood(p, row) if found is None and self.form.likelihood else found
+        if not isinstance(found, Distribution):
+            raise TypeError("likelihood= must return a NumPyro distribution. For a number, use log_likelihood=.")
+        return found
+
+    def row_log_likelihood(self, p: Mapping[str, Any], row: Row) -> Array:
+        if self.form.log_likelihood:
+            term = jnp.asarray(self.form.log_likelihood(p, row))
+            if term.size != 1:
+                raise ValueError(f"log_likelihood must give one number a row, not an array of shape {term.shape}.")
+            return term
+        found, value = self.observation(p, row), row[str(self.response)]
+        if np.prod(found.shape()) > np.prod(jnp.shape(value)):
+            raise ValueError(f"The likelihood of one row has shape {found.shape()}, but the response does not.")
+        possible = has_valid_arguments(found) & jnp.all(found.support(value))  # type: ignore[misc]
+        return jnp.where(possible, jnp.sum(found.log_prob(value)), -jnp.inf)
+
+    def log_likelihood(self, p: Mapping[str, Any], section: Section, looped: bool = True) -> Array:
+        if self.form.log_joint_likelihood is None:
+            return section.total(lambda row: self.row_log_likelihood(p, row), looped)
+        total = jnp.asarray(self.form.log_joint_likelihood(p, section.rows, section.mask), float)
+        if total.size != 1:
+            raise ValueError(f"log_joint_likelihood must give one number, not an array of shape {total.shape}.")
+        return jnp.where(section.mask.any(), total.sum(), 0)
+
+    def tree_flatten(self) -> tuple[tuple[Any], _Form]:
+        return (self._numbers,), self.form
+
+    @classmethod
+    def tree_unflatten(cls, form: _Form, children: tuple[Any]) -> "Model":
+        model = object.__new__(cls)
+        model.form, (model._numbers,) = form, children
+        return model
+
+
+def _check(priors: Any) -> None:
+    if not isinstance(priors, Mapping) or not priors:
+        raise TypeError(f"The prior must be a dict with a distribution for each parameter, not {priors!r}.")
+    for name, prior in priors.items():
+        if not isinstance(prior, Given):
+            check_prior(name, prior)
+    parents_first(priors)
+
+
+def check_prior(name: str, prior: Any) -> None:
+    if not isinstance(prior, Distribution):
+        raise TypeError(f"The prior of {name!r} must be a NumPyro distribution, not {prior!r}.")
+    if prior.support is None or prior.support.is_discrete:
+        raise ValueError(f"The prior of {name!r} is discrete, but parameters must be continuous.")
+    for argument, valid in argument_checks(prior):
+        if not isinstance(valid, jax.core.Tracer) and not np.all(valid):
+            raise ValueError(f"The prior of {name!r} is invalid: see the {argument} of its {type(prior).__name__}.")

@@ -1,0 +1,39 @@
+"""Keep NaN out of gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def only_where(condition: Array, tree: Any) -> Any:
+    """The same values, with a gradient of exactly zero unless the condition holds."""
+
+    def gate(leaf: Any) -> Any:
+        if isinstance(leaf, jax.core.Tracer) and jnp.issubdtype(leaf.dtype, jnp.floating):
+            return jnp.where(condition, leaf, lax.stop_gradient(leaf))
+        return leaf
+
+    return jax.tree.map(gate, tree)
+
+
+def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: Callable[[Array], Any]) -> Any:
+    """`result`, which is evaluate(nodes), with its gradient taken only where the density counts.
+
+    Far out a density overflows, and zero weight times an infinite slope is NaN. So the gradient comes from a second
+    evaluation, with such nodes moved to the best one. Without a gradient, nothing reads it and XLA drops it.
+    """
+    result, log_density = lax.stop_gradient((result, log_density))
+    live = log_density > log_density.max() - 0.7 * jnp.log(jnp.finfo(nodes.dtype).max)
+    again = evaluate(jnp.where(live, nodes, nodes[:, jnp.argmax(log_density), None]))
+    return jax.tree.map(lambda value, other: value + jnp.where(live, _tangent(other), 0), result, again)
+
+
+@jax.custom_jvp
+def _tangent(x: Array) -> Array:
+    return jnp.zeros_like(x)
+
+
+_tangent.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))

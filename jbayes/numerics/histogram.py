@@ -1,0 +1,99 @@
+"""Quantiles and densities of weighted points, without the sort that costs XLA 200 ns a point."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+BINS = 512
+_PER_OCTAVE = 16.0  # bins to each doubling of the distance from the centre, so ±65,000 cores in all
+
+
+class Bins(NamedTuple):
+    """Bins that are even near the centre and widen with the distance from it."""
+
+    centre: Array
+    core: Array
+
+    @classmethod
+    def around(cls, values: Array, weights: Array) -> "Bins":
+        values, weights = lax.stop_gradient((jnp.where(weights > 0, values, 0), weights / weights.sum()))
+        centre = jnp.sum(weights * values)
+        return cls._of(centre, jnp.sum(weights * jnp.abs(values - centre)))
+
+    @classmethod
+    def _of(cls, centre: Array, spread: Array) -> "Bins":
+        info = jnp.finfo(centre.dtype)
+        return cls(centre, jnp.maximum(spread / 2, jnp.maximum(info.eps * jnp.abs(centre), info.tiny**0.5)))
+
+    def locate(self, x: Array) -> Array:
+        """The bin of x, plus the fraction of the way through it."""
+        z = (x - self.centre) / self.core
+        return jnp.clip(BINS / 2 + jnp.sign(z) * jnp.log(1 + jnp.abs(z)) * (_PER_OCTAVE / np.log(2)), 0, BINS - 1e-3)
+
+    def value(self, place: Array) -> Array:
+        octaves = (place - BINS / 2) / _PER_OCTAVE
+        return self.centre + self.core * jnp.sign(octaves) * (jnp.exp2(jnp.abs(octaves)) - 1)
+
+    def index(self, x: Array) -> Array:
+        return jnp.nan_to_num(self.locate(lax.stop_gradient(x))).astype(jnp.int32)
+
+    def count(self, values: Array, *weights: Array) -> Array:
+        """For each set of weights, the weight in each bin."""
+        index = self.index(values)
+        return jnp.stack([jnp.zeros(BINS).at[index].add(w, mode="promise_in_bounds") for w in weights])
+
+
+class Histogram(NamedTuple):
+    bins: Bins
+    below: Array  # the share of the weight below each edge
+
+    @classmethod
+    def from_counts(cls, bins: Bins, counts: Array) -> "Histogram":
+        below = jnp.concatenate([jnp.zeros(1), jnp.cumsum(counts)])
+        return cls(bins, below / below[-1])
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, zooms: int = 1) -> "Histogram":
+        """The mean of a heavy tail lies far from the bulk. Each zoom moves the bins onto the median found so far."""
+
+        def fill(bins: Bins) -> Histogram:
+            return cls.from_counts(bins, bins.count(values, weights)[0])
+
+        def zoom(_: Array, bins: Bins) -> Bins:
+            low, middle, high = lax.stop_gradient(fill(bins).quantiles(jnp.array([0.05, 0.5, 0.95])))
+            return Bins._of(middle, (high - low) / 4)
+
+        return fill(lax.fori_loop(0, zooms, zoom, Bins.around(values, weights)))
+
+    def cdf(self, x: Array) -> Array:
+        return jnp.interp(self.bins.locate(x), jnp.arange(BINS + 1.0), self.below)
+
+    def find(self, levels: Array) -> tuple[Array, Array]:
+        """The bin of each quantile, and the fraction of its weight that lies below."""
+        levels = jnp.clip(levels, 1e-12, 1 - jnp.finfo(self.below.dtype).eps)
+        index = jnp.clip(jnp.searchsorted(lax.stop_gradient(self.below), levels, method="compare_all") - 1, 0, BINS - 1)
+        low, high = self.below[index], self.below[index + 1]
+        return index, (levels - low) / (high - low)
+
+    def quantiles(self, levels: Array) -> Array:
+        return self.bins.value(jnp.add(*self.find(levels)))
+
+    def pdf(self, x: Array, points: Array) -> Array:
+        """The slope of the CDF, to fourth order, over a window that narrows with the effective number of points."""
+        level = self.cdf(x)
+        share = jnp.minimum(1.2 * points**-0.25, jnp.maximum(jnp.minimum(level, 1 - level) / 1.5, 20 / points))
+        h = jnp.minimum(self.quantiles(level + share) - x, x - self.quantiles(level - share))
+        h = jnp.maximum(h, jnp.abs(self.bins.value(self.bins.locate(x) + 0.5) - x))
+        near, far = self.cdf(x + h) - self.cdf(x - h), self.cdf(x + 2 * h) - self.cdf(x - 2 * h)
+        return jnp.maximum(8 * near - far, 0) / (12 * h)
+
+
+def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """Between the least and greatest value in each quantile's bin, so that an atom is found exactly."""
+    histogram = Histogram.of(values, weights)
+    index, fraction = histogram.find(levels)
+    inside = (histogram.bins.index(values) == index[:, None]) & (weights > 0)
+    low, high = jnp.where(inside, values, jnp.inf).min(axis=1), jnp.where(inside, values, -jnp.inf).max(axis=1)
+    return low + fraction * (high - low)

@@ -1,0 +1,74 @@
+"""Fixed quasi-random points, made on the host while a program is traced."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`count` points, a row a dimension: scrambled Sobol points or, with a key, random ones."""
+
+    count: int
+    dimension: int
+    key: Array | None = None
+
+    def uniform(self) -> Array:
+        if self.key is not None:
+            return jax.random.uniform(self.key, (self.dimension, self.count), minval=1e-7, maxval=1 - 1e-7)
+        return constant(np.clip(_uniform(self.count, self.dimension), 1e-7, 1 - 1e-7))
+
+    def normal(self) -> Array:
+        if self.key is not None:
+            return jax.scipy.special.ndtri(self.uniform())
+        return constant(normal(self.count, self.dimension))
+
+    def student(self, rows: int, df: int) -> Array:
+        """The first rows as a spherical Student t, for an even df."""
+        if self.key is None:
+            return constant(_student(self.count, self.dimension, rows, df))
+        chi_square = 2 * jax.random.exponential(jax.random.fold_in(self.key, 1), (df // 2, self.count)).sum(axis=0)
+        return self.normal()[:rows] * jnp.sqrt(df / chi_square)
+
+
+def normal(count: int, dimension: int) -> np.ndarray:
+    return special.ndtri(_uniform(count, dimension))
+
+
+def rotations(count: int, dimension: int) -> Array:
+    """Orthogonal matrices, which turn one set of spherical points into many."""
+    turns, triangles = np.linalg.qr(np.random.default_rng(0).normal(size=(count, dimension, dimension)))
+    turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None, :]
+    turns[0] = np.eye(dimension)
+    return constant(turns)
+
+
+def constant(values: np.ndarray) -> Array:
+    """A table of numbers for a compiled program.
+
+    It is copied because JAX remembers the dtype that it first gave a NumPy array, and the next program may want another.
+    The barrier keeps XLA from working through the table, slowly, while it compiles.
+    """
+    return lax.optimization_barrier(jnp.asarray(np.array(values, dtype=jnp.result_type(float), order="C")))
+
+
+@lru_cache(maxsize=32)
+def _uniform(count: int, dimension: int) -> np.ndarray:
+    from scipy.stats import qmc  # slow to import, and closed forms never need it
+
+    points = qmc.Sobol(dimension, rng=dimension).random_base2((count - 1).bit_length())[:count]
+    return points.T + 2.0**-31
+
+
+@lru_cache(maxsize=8)
+def _student(count: int, dimension: int, rows: int, df: int) -> np.ndarray:
+    """Normal points, each moved along its ray to the same quantile of the radius."""
+    points = normal(count, dimension)[:rows]
+    square = np.sum(points**2, axis=0)
+    share = special.betaincinv(df / 2, rows / 2, special.chdtrc(rows, square))
+    return points * np.sqrt(df * (1 / share - 1) / square)

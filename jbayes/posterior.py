@@ -1,0 +1,209 @@
+"""One section's posterior, whichever engine made it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes import functionals
+from jbayes.density import Density
+from jbayes.density.space import Parameters, assemble
+from jbayes.model import Model
+from jbayes.numerics.histogram import weighted_quantiles
+from jbayes.section import Section
+from jbayes.solution import LEVELS, Engine, Report
+from jbayes.status import Status
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class Posterior:
+    """What `infer` returns. It is a pytree, and one that `vmap` returned answers for all its sections at once.
+
+    Where the status is "improper" or "invalid_data", every number is NaN.
+    """
+
+    model: Model
+    section: Section
+    law: Any
+    report: Report
+    engine: Engine = field(metadata={"static": True})
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
+    dtype: Any = field(metadata={"static": True})
+
+    @property
+    def mean(self) -> Parameters:
+        return self._each(lambda post: assemble(post.report.mean, dict(self.shapes)))
+
+    @property
+    def sd(self) -> Parameters:
+        return self._each(lambda post: assemble(post.report.sd, dict(self.shapes)))
+
+    @property
+    def mode(self) -> Parameters:
+        """The joint mode, on the parameters' own scales."""
+        return self._each(_mode)
+
+    @property
+    def log_evidence(self) -> Array:
+        """NaN under an improper prior, and from NUTS."""
+        return self.report.log_evidence.astype(self.dtype)
+
+    @property
+    def error(self) -> Array:
+        """The estimated largest error among the means, sds and 5/50/95% quantiles, in posterior sds."""
+        return self.report.error.astype(self.dtype)
+
+    @property
+    def status(self) -> Array:
+        """An integer; see `Status`."""
+        return self.report.status
+
+    @property
+    def ok(self) -> Array:
+        return self.report.status == Status.OK
+
+    @property
+    def method(self) -> str:
+        return self.engine.name
+
+    @property
+    def diagnostics(self) -> dict[str, Array]:
+        """The number of evaluations and, from NUTS, the least ESS, the greatest R-hat and the divergences."""
+        return {name: getattr(self.report, name) for name in ("evaluations", "ess", "r_hat", "divergences")}
+
+    def quantile(self, level: Any, of: Callable[[Parameters], Any] | None = None) -> Any:
+        """Of each parameter, or of `of(p)`. An array of levels gives a leading axis."""
+        if not isinstance(level, jax.core.Tracer):
+            check_levels(level)
+        level = jnp.asarray(level, float)
+
+        def of_one(post: Posterior) -> Any:
+            if of is None:
+                found = assemble(_quantiles(post, level.ravel()), dict(self.shapes))
+            else:
+                parameters, weight = _points(post)
+                found = jax.tree.map(lambda x: _value_quantiles(x, weight, level.ravel()), jax.vmap(of)(parameters))
+            return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0).reshape(level.shape + x.shape[:-1]), found)
+
+        return self._each(of_one)
+
+    def density(self, name: str, x: Any) -> Array:
+        """The marginal density of a parameter at x. For a vector parameter, that of each element."""
+        if name not in dict(self.shapes):
+            raise KeyError(f"There is no parameter {name!r}; the model has {list(dict(self.shapes))}.")
+        return self._each(lambda post: _marginal_pdf(post, name, jnp.asarray(x, float)))
+
+    def expect(self, f: Callable[[Parameters], Any]) -> Any:
+        """The posterior mean of f(p), which may be any pytree."""
+
+        def of_one(post: Posterior) -> Any:
+            parameters, weight = _points(post)
+            return jax.tree.map(lambda x: jnp.tensordot(weight, x.astype(float), 1, "highest"), jax.vmap(f)(parameters))
+
+        return self._each(of_one)
+
+    def probability(self, f: Callable[[Parameters], Any]) -> Any:
+        """The posterior probability that f(p) is true."""
+
+        def event(p: Parameters) -> Any:
+            happens = f(p)
+            if any(jnp.result_type(x) != bool for x in jax.tree.leaves(happens)):
+                raise TypeError('probability takes a condition, such as lambda p: p["rate"] > 0.1.')
+            return happens
+
+        return self.expect(event)
+
+    def sample(self, key: Array, count: int) -> Parameters:
+        """Draws of the parameters, along a leading axis."""
+        keys = jax.random.split(key, self.report.error.shape) if self.report.error.ndim else key
+        return self._each(partial(_sample, count=count), keys)
+
+    def predict(self, row: Mapping[str, Any], quantiles: Any = LEVELS) -> dict[str, Array]:
+        """The "mean", "sd" and "quantiles" of the response of one new row."""
+        row = {name: jnp.asarray(value) for name, value in row.items()}
+        found = self._each(lambda post: _predict(post, row, jnp.asarray(quantiles, float)))
+        return dict(zip(("mean", "sd", "quantiles"), found, strict=True))
+
+    @property
+    def closed_form(self) -> dict[str, Array]:
+        """The numbers of an exact posterior, by name."""
+        return self._each(lambda post: exact(post.law).terms())
+
+    def as_prior(self) -> Any:
+        """An exact posterior, as a prior for the same model."""
+        return exact(self.law).as_prior()
+
+    def _density(self) -> Density:
+        return self.engine.density(self.model, self.section)
+
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        def blanked(post: Posterior, *arguments: Any) -> Any:
+            failed = post.report.status > Status.INACCURATE
+            return jax.tree.map(lambda x: jnp.where(failed, jnp.nan, x).astype(self.dtype), function(post, *arguments))
+
+        for _ in range(self.report.error.ndim):
+            blanked = jax.vmap(blanked)
+        return blanked(self, *arguments)
+
+    def __repr__(self) -> str:
+        error, status = self.report.error, self.report.status
+        if not isinstance(error, Array) or isinstance(error, jax.core.Tracer) or error.ndim:
+            return f"Posterior(method={self.method!r}, parameters={list(dict(self.shapes))})"
+        means = ", ".join(f"{name}={mean}" for name, mean in self.mean.items())
+        return (
+            f"Posterior(method={self.method!r}, status={Status(int(status)).label!r}, error={error:.2g}, mean: {means})"
+        )
+
+
+def check_levels(levels: Any) -> None:
+    with jax.ensure_compile_time_eval():
+        if not all(isinstance(x, jax.core.Tracer) or jnp.all((x > 0) & (x < 1)) for x in jax.tree.leaves(levels)):
+            raise ValueError(f"Quantiles must be between 0 and 1, such as 0.95, not {levels}.")
+
+
+def exact(law: Any) -> Any:
+    if not hasattr(law, "terms"):
+        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
+    return law
+
+
+@jax.jit
+def _points(post: Posterior) -> tuple[Parameters, Array]:
+    return functionals.weighted_points(post._density(), post.law)
+
+
+@jax.jit
+def _quantiles(post: Posterior, levels: Array) -> Array:
+    return post.law.quantiles(post._density(), levels)
+
+
+@jax.jit
+def _value_quantiles(values: Array, weight: Array, levels: Array) -> Array:
+    columns = values.reshape(len(weight), -1).astype(float)
+    found = jax.vmap(weighted_quantiles, (1, None, None))(columns, weight, levels)
+    return jnp.where(jnp.isnan(columns).any(axis=0)[:, None], jnp.nan, found).reshape(*values.shape[1:], -1)
+
+
+@jax.jit
+def _mode(post: Posterior) -> Parameters:
+    return functionals.mode(post._density(), post.law)
+
+
+@partial(jax.jit, static_argnames="name")
+def _marginal_pdf(post: Posterior, name: str, x: Array) -> Array:
+    return functionals.marginal_pdf(post._density(), post.law, name, x)
+
+
+@partial(jax.jit, static_argnames="count")
+def _sample(post: Posterior, key: Array, count: int) -> Parameters:
+    return functionals.sample(post._density(), post.law, key, count)
+
+
+@jax.jit
+def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> functionals.Summary:
+    return functionals.predictor(post._density(), post.law, levels)(row)

@@ -1,0 +1,84 @@
+"""Roughly where a prior lies on the unconstrained scale, which is where searches start."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import biject_to, constraints
+
+
+def elementwise(support: Any) -> Any:
+    """The constraint on each element, or None where the elements constrain each other."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support if support.event_dim == 0 else None
+
+
+def is_real(support: Any) -> bool:
+    return isinstance(elementwise(support), type(constraints.real))
+
+
+def centre_and_spread(prior: Any) -> tuple[Array, Array]:
+    """From the moments where they exist, else from a location and a scale. The spread is NaN for a flat prior."""
+    shape = biject_to(prior.support).inverse_shape(prior.shape())
+    support = elementwise(prior.support)
+    if support is None:
+        centre, spread = jnp.zeros(()), jnp.asarray(1.5)
+    else:
+        centre, spread = _locate(prior, support)
+    return jnp.broadcast_to(centre, shape), jnp.broadcast_to(spread, shape)
+
+
+def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
+    if isinstance(prior, dist.MixtureSameFamily):
+        parts = _locate(prior.component_distribution, support)
+        return _span(*(jnp.moveaxis(part, prior.mixture_dim, 0) for part in jnp.broadcast_arrays(*parts)))
+    if isinstance(prior, dist.MixtureGeneral):
+        centres, spreads = zip(*(_locate(part, support) for part in prior.component_distributions), strict=True)
+        return _span(jnp.stack(centres), jnp.stack(spreads))
+    if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return _locate(prior.base_dist, support)
+    inverse, real = biject_to(support).inv, is_real(support)
+    centre, spread = jnp.zeros(prior.shape()), jnp.full(prior.shape(), jnp.nan)
+    for middle, width in reversed(_guesses(prior)):
+        middle, width = jnp.broadcast_arrays(middle * 1.0, width * 1.0)
+        u, slope = jax.jvp(inverse, (middle,), (width.astype(middle.dtype),))
+        if not real:  # as for a lognormal
+            slope = jnp.sqrt(jnp.log1p(slope**2))
+            u = u if hasattr(support, "upper_bound") and hasattr(support, "lower_bound") else u - slope**2 / 2
+        usable = jnp.isfinite(u) & jnp.isfinite(slope) & (slope != 0)
+        centre, spread = jnp.where(usable, u, centre), jnp.where(usable, jnp.abs(slope), spread)
+    return centre, spread
+
+
+def _guesses(prior: Any) -> list[tuple[Any, Any]]:
+    """Pairs of a typical value and a typical distance from it, best first."""
+    guesses = []
+    try:
+        guesses.append((prior.mean, jnp.sqrt(prior.variance)))
+    except NotImplementedError:
+        if isinstance(prior, dist.TransformedDistribution):
+            centre, spread = centre_and_spread(prior.base_dist)
+            points = [biject_to(prior.base_dist.support)(u) for u in (centre, centre + spread)]
+            for transform in prior.transforms:
+                points = [transform(point) for point in points]
+            guesses.append((points[0], points[1] - points[0]))
+    base = getattr(prior, "base_dist", prior) if hasattr(prior, "low") or hasattr(prior, "high") else prior
+    if isinstance(prior, dist.InverseGamma):
+        guesses.append((3 * prior.rate / prior.concentration, 10 * prior.rate / prior.concentration))
+    elif hasattr(base, "scale"):
+        low = getattr(prior.support, "lower_bound", None)
+        high = getattr(prior.support, "upper_bound", None)
+        if hasattr(base, "loc"):
+            guesses.append((base.loc, 2 * base.scale))
+        if low is not None or high is not None:
+            guesses.append((low + 2 * base.scale if low is not None else high - 2 * base.scale, 4 * base.scale))
+    return guesses
+
+
+def _span(centres: Array, spreads: Array) -> tuple[Array, Array]:
+    """Cover every component of a mixture, however light."""
+    low, high = jnp.min(centres - spreads, axis=0), jnp.max(centres + spreads, axis=0)
+    return (low + high) / 2, (high - low) / 2

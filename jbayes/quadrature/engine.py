@@ -1,0 +1,163 @@
+"""The settings of quadrature, and the choice of rule."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.density import Density
+from jbayes.density.space import elements
+from jbayes.exploration import Findings, explore
+from jbayes.exploration.findings import unexplored
+from jbayes.model import Model
+from jbayes.priors.dependent import resolve
+from jbayes.priors.spread import elementwise
+from jbayes.quadrature import grid_law, grid_placement, mixture, mixture_law
+from jbayes.quadrature.grid import Grid
+from jbayes.section import Section
+from jbayes.solution import Engine, Outline, Solution
+
+MAX_GRID_DIMENSION = 3
+MAX_DIMENSION = 8
+_MAX_NODES = 2**24
+
+
+class _Effort(NamedTuple):
+    starts: tuple[int, int]  # for a grid, and for Sobol points
+    axis: tuple[int, int, int]  # nodes on an axis in one, two and three dimensions
+    components: int
+    pilot: int  # points for each component in a round
+    rounds: int
+    points: int
+
+
+_EFFORTS = {
+    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 4, 2**17),
+    "standard": _Effort((16, 16), (256, 48, 32), 8, 256, 6, 2**15),
+    "thorough": _Effort((64, 64), (4096, 256, 80), 32, 512, 16, 2**21),
+}
+_PILOT_AXIS = (96, 32, 20)
+
+
+class Placement(NamedTuple):
+    rule: Grid | mixture.Mixture
+    findings: Findings
+
+
+@dataclass(frozen=True)
+class Quadrature(Engine):
+    """Quadrature at a fixed effort.
+
+    Args:
+        effort: "quick" trusts one search and reports any doubt as inaccurate. "standard" and "thorough" search from
+            many starts, follow the tails and fit the rule to the mass.
+        rule: "grid" or "sobol". By default, a grid up to three dimensions.
+        nodes: on each axis of a grid, or Sobol points in all.
+        ranges: `{name: (low, high)}` for every parameter not in `linear=`, to have an even grid on exactly that box.
+
+    >>> Quadrature(ranges={"p": (0, 1)}, nodes=200)
+    """
+
+    name: ClassVar[str] = "quadrature"
+
+    effort: Literal["quick", "standard", "thorough"] = "standard"
+    _: KW_ONLY
+    rule: Literal["auto", "grid", "sobol"] = "auto"
+    nodes: int | None = None
+    ranges: Any = None
+
+    def __post_init__(self) -> None:
+        if self.effort not in _EFFORTS or self.rule not in ("auto", "grid", "sobol"):
+            raise ValueError(f'effort is one of {list(_EFFORTS)}, and rule is "auto", "grid" or "sobol".')
+        if self.nodes is not None and not 4 <= self.nodes <= _MAX_NODES:
+            raise ValueError(f"nodes must be from 4 to {_MAX_NODES:,}, not {self.nodes}.")
+        if isinstance(self.ranges, Mapping):
+            ranges = tuple((name, (float(low), float(high))) for name, (low, high) in self.ranges.items())
+            for name, (low, high) in ranges:
+                if not -np.inf < low < high < np.inf:
+                    raise ValueError(f"The range of {name!r} must be finite and rising, not {(low, high)}.")
+            object.__setattr__(self, "ranges", ranges)
+
+    def _uses_grid(self, dimension: int) -> bool:
+        return bool(self.ranges) or self.rule == "grid" or (self.rule == "auto" and dimension <= MAX_GRID_DIMENSION)
+
+    def _axis(self, dimension: int) -> int:
+        size = self.nodes or (_EFFORTS[self.effort].axis[dimension - 1] if dimension <= MAX_GRID_DIMENSION else 16)
+        if size**dimension > _MAX_NODES:
+            raise ValueError(f"A grid of {size}^{dimension} nodes is over the limit of {_MAX_NODES:,}.")
+        return size
+
+    def work(self, dimension: int) -> int:
+        effort = _EFFORTS[self.effort]
+        if self._uses_grid(dimension):
+            return self._axis(dimension) ** dimension
+        return 4 * effort.components * effort.pilot
+
+    def in_lockstep(self, dimension: int) -> bool:
+        return self._uses_grid(dimension)
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(model, section, plain=bool(self.ranges))
+
+    def place(self, density: Density, key: Array, hint: Outline | None) -> Placement:
+        dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
+        if dimension > MAX_DIMENSION:
+            raise ValueError(
+                f"Quadrature takes up to {MAX_DIMENSION} dimensions, and this model has {dimension}. "
+                "Integrate some out with linear=, or use NUTS."
+            )
+        if self.ranges:
+            low, high = self._box(density)
+            ends = jnp.ones(dimension)
+            grid = Grid(
+                (low + high) / 2, jnp.diag((high - low) / 2), -ends, ends, self._axis(dimension), stretched=False
+            )
+            return Placement(grid, unexplored(density, grid.centre, grid.frame))
+        if not self._uses_grid(dimension):
+            findings = explore(density, effort.starts[1], thorough)
+            pilots = effort.components * effort.pilot * effort.rounds
+            fitted = mixture.fit(density, findings, effort.components, effort.pilot, effort.rounds)
+            return Placement(fitted, findings._replace(evaluations=findings.evaluations + pilots))
+        findings, size = explore(density, effort.starts[0], thorough), self._axis(dimension)
+        if not thorough:
+            reach = 9.0 * (size / 16) ** 1.5
+            return Placement(Grid.around(findings.best.position, findings.best.frame, reach, size), findings)
+        grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
+        return Placement(replace(grid, size=size), findings._replace(evaluations=findings.evaluations + pilots))
+
+    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+        rule, findings = placement
+        if isinstance(rule, Grid):
+            closed = self._on_bounds(density) if self.ranges else False
+            law, report, outline = grid_law.solve(density, rule, findings, closed, self.effort != "quick")
+        else:
+            most = self.nodes or _EFFORTS[self.effort].points
+            law, report, outline = mixture_law.solve(density, rule, findings, most, tol)
+        log_evidence = jnp.where(density.space.proper, report.log_evidence, jnp.nan)
+        return Solution(law, report._replace(log_evidence=log_evidence), outline)
+
+    def _box(self, density: Density) -> Array:
+        ranges, shapes = dict(self.ranges), density.space.free_shapes
+        if set(ranges) != set(shapes):
+            raise ValueError(f"ranges must name exactly the parameters {list(shapes)}, not {list(ranges)}.")
+        return jnp.array(
+            [elements({n: np.full(s, ranges[n][end]) for n, s in shapes.items()}, shapes) for end in (0, 1)]
+        )
+
+    def _on_bounds(self, density: Density) -> Array:
+        space = density.space
+        supports = {n: elementwise(resolve(space.priors[n], space.typical).support) for n in space.free_shapes}
+        lower, upper = (
+            jnp.array(
+                elements(
+                    {n: jnp.full(space.shapes[n], getattr(s, bound, jnp.nan), float) for n, s in supports.items()},
+                    supports,
+                )
+            )
+            for bound in ("lower_bound", "upper_bound")
+        )
+        low, high = self._box(density)
+        return jnp.stack([low <= lower, high >= upper])

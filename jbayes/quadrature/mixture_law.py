@@ -1,0 +1,160 @@
+"""Importance sampling on Sobol points through a fitted mixture, batch by batch until the error is small enough."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.density import Density
+from jbayes.exploration import Findings
+from jbayes.numerics import linalg, sobol
+from jbayes.numerics.histogram import BINS, Bins, Histogram
+from jbayes.numerics.sobol import Noise
+from jbayes.quadrature.mixture import Mixture
+from jbayes.solution import LEVELS, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.tally import Tally
+
+BATCH = 4096
+_TABLE_BATCHES = 8
+_MAX_ROW_EVALUATIONS = 4e9
+# The error is this many standard errors of independent points. Sobol points do better than those.
+_STANDARD_ERRORS = 2.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class MixtureLaw:
+    mixture: Mixture
+    tally: Tally
+    point_count: int = field(metadata={"static": True})
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        return self.tally.quantiles(density, levels)[0]
+
+    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+        return self.tally.pdf(element, x)
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        dimension = density.space.dimension
+        u = self.mixture.carry(noise.student(dimension, self.mixture.df))
+        parameters, log_density = density.draws(u, noise.normal()[dimension:])
+        return parameters, log_density - self.mixture.log_pdf(u)
+
+
+class _Sums(NamedTuple):
+    """For each element: Σw·zᵏ to k = 2, Σw²·zᵏ to k = 4, and histograms of w and w²."""
+
+    first: Array
+    second: Array
+    counts: Array
+
+
+class _Ruler(NamedTuple):
+    """What the first batch fixes for all: the scale of the weights, the origin and unit of z, and the bins."""
+
+    log_scale: Array
+    origin: Array
+    unit: Array
+    bins: Bins
+
+
+def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol: Any) -> Solution:
+    """Use up to `most` points. Where gradients may be taken the loop must be of fixed length, so all are used."""
+    space = density.space
+    dimension, batches = space.dimension, -(-most // BATCH)
+    noise = Noise(BATCH * min(batches, _TABLE_BATCHES), dimension + space.linear_size)
+    table, steps = noise.student(dimension, mixture.df), noise.normal()[dimension:]
+    turns = sobol.rotations(-(-batches // _TABLE_BATCHES), dimension)
+    linear_turns = sobol.rotations(len(turns), max(space.linear_size, 1))
+
+    def add(batch: Array, ruler: _Ruler, sums: _Sums) -> tuple[_Ruler, _Sums]:
+        z, step = (lax.dynamic_slice_in_dim(x, batch % _TABLE_BATCHES * BATCH, BATCH, axis=1) for x in (table, steps))
+        u = mixture.carry(linalg.product(turns[batch // _TABLE_BATCHES], z))
+        nodes = density.nodes(u, linalg.product(linear_turns[batch // _TABLE_BATCHES], step) if len(step) else step)
+        log_weight = nodes.log_density - mixture.log_pdf(u)
+        live = jnp.isfinite(log_weight)
+        log_weight, values = jnp.where(live, log_weight, -jnp.inf), jnp.where(live, nodes.values, 0)
+        measured = lax.stop_gradient((log_weight, values, nodes.marginal))
+        ruler = lax.cond(batch == 0, lambda: _measure(*measured), lambda: ruler)
+        return ruler, jax.tree.map(jnp.add, sums, _sum(ruler, log_weight, values, nodes.marginal))
+
+    def summarise(count: Array, ruler: _Ruler, sums: _Sums) -> tuple[Tally, Report]:
+        return _summarise(density, findings, ruler, sums, count * BATCH)
+
+    size = len(findings.moments)
+    ruler = _Ruler(jnp.zeros(()), jnp.zeros(size), jnp.ones(size), Bins(jnp.zeros(size), jnp.ones(size)))
+    sums = _Sums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
+    if density.section.extent is None:
+        count = jnp.asarray(batches)
+        ruler, sums = lax.fori_loop(0, batches, lambda batch, state: add(batch, *state), (ruler, sums))
+    else:
+        limit = jnp.clip(_MAX_ROW_EVALUATIONS / BATCH / jnp.maximum(density.section.count, 1), 4, batches).astype(int)
+
+        def extend(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            done, wanted, *rest = state
+            ruler, sums = lax.fori_loop(done, wanted, lambda batch, state: add(batch, *state), tuple(rest))
+            error = summarise(wanted, ruler, sums)[1].error
+            needed = wanted * (error / tol) ** 2
+            hopeless = (wanted >= 16) & ~(needed < 30 * limit)
+            more = jnp.minimum(jnp.ceil(jnp.fmin(needed, 3 * wanted)).astype(int), limit)
+            return wanted, jnp.where((error <= tol) | hopeless, wanted, more), ruler, sums
+
+        state = jnp.asarray(0), jnp.where(findings.status == 0, min(2, batches), 1), ruler, sums
+        count, _, ruler, sums = lax.while_loop(lambda s: s[0] < jnp.where(findings.status == 0, s[1], 1), extend, state)
+
+    tally, report = summarise(count, ruler, sums)
+    outline, modes = Outline(*mixture.outline), findings.modes
+    volumes = jax.vmap(linalg.log_determinant)(modes.frame) + dimension / 2 * np.log(2 * np.pi)
+    visits = count * BATCH * jnp.exp(mixture.log_pdf(modes.position.T) + volumes)
+    error = lax.stop_gradient(findings.error(report.error + findings.missed(visits < 10, *outline)))
+    law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 8 else 131072)
+    return Solution(law, report._replace(error=error), outline)
+
+
+def _measure(log_weight: Array, values: Array, marginal: Array) -> _Ruler:
+    top = log_weight.max()
+    weight = jnp.exp(log_weight - top)
+    own, bins = (jax.vmap(Bins.around, (0, None))(x, weight) for x in (values, marginal))
+    return _Ruler(top, own.centre, own.core, bins)
+
+
+def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
+    weight = jnp.exp(log_weight - ruler.log_scale)
+    z = jnp.where(weight > 0, (values - ruler.origin[:, None]) / ruler.unit[:, None], 0)
+    once, twice = weight * z, weight * z * z
+    total, square = (jnp.full(len(z), x.sum()) for x in (weight, weight**2))
+    products = (weight, once), (once, once), (once, twice), (twice, twice)
+    return _Sums(
+        jnp.stack([total, once.sum(axis=1), twice.sum(axis=1)]),
+        lax.stop_gradient(jnp.stack([square, *(jnp.sum(a * b, axis=1) for a, b in products)])),
+        jax.vmap(lambda bins, x: bins.count(x, weight, weight**2))(ruler.bins, marginal),
+    )
+
+
+def _summarise(density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array) -> tuple[Tally, Report]:
+    total = sums.first[0, 0]
+    _, m, square = sums.first / total
+    variance = square - m * m
+    s0, s1, s2, s3, s4 = sums.second / total**2
+    about_mean = s2 - 2 * m * s1 + m * m * s0
+    fourth = s4 - 4 * m * s3 + 6 * m**2 * s2 - 4 * m**3 * s1 + m**4 * s0
+    of_variance = fourth - 2 * variance * about_mean + variance**2 * s0
+
+    levels = np.array(LEVELS)
+    histograms = jax.vmap(Histogram.from_counts)(ruler.bins, sums.counts[:, 0])
+    under = histograms.below[:, None, :-1] < levels[:, None]
+    squares_under = jnp.sum(jnp.where(under, sums.counts[:, 1, None], 0), axis=-1) / total**2
+    of_cdf = (1 - levels) ** 2 * squares_under + levels**2 * (s0[:, None] - squares_under)
+    tally = Tally(histograms, 1 / s0[0])
+    quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), _STANDARD_ERRORS * jnp.sqrt(of_cdf))
+
+    mean, sd = existing_moments(ruler.origin + ruler.unit * m, ruler.unit * jnp.sqrt(variance), findings.moments)
+    log_evidence = ruler.log_scale + jnp.log(total / count)
+    report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count)
+    scale = _STANDARD_ERRORS * ruler.unit
+    errors = scale * jnp.sqrt(about_mean), scale * jnp.sqrt(of_variance / variance) / 2, of_quantiles
+    error = worst_error(report, errors) + 2 * jnp.finfo(total.dtype).eps * jnp.abs(log_evidence)
+    return tally, report._replace(error=lax.stop_gradient(error))

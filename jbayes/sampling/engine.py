@@ -1,0 +1,216 @@
+"""The No-U-Turn sampler as an engine: where its chains start, and what their draws say."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.density import Density
+from jbayes.exploration import Findings, explore
+from jbayes.exploration.findings import unexplored
+from jbayes.exploration.modes import choose_starts
+from jbayes.model import Model
+from jbayes.numerics import linalg
+from jbayes.numerics.histogram import Histogram
+from jbayes.numerics.sobol import Noise
+from jbayes.sampling import chains, diagnostics
+from jbayes.section import Section
+from jbayes.solution import LEVELS, Engine, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.status import Status
+from jbayes.tally import Tally
+
+_SEARCH_LIMIT = 12  # a Newton step costs the square of the dimension in evaluations
+_MOST_DRAWS = 2**17
+_MOST_EVALUATIONS = 8e6
+_MOST_ROW_EVALUATIONS = 4e9
+_STANDARD_ERRORS = 2.5
+
+
+class Placement(NamedTuple):
+    starts: Array
+    outline: Outline
+    findings: Findings
+    key: Array
+
+
+class Draws(NamedTuple):
+    u: Array  # by chain, draw and coordinate
+    filled: Array
+    tally: Tally
+
+    @property
+    def point_count(self) -> int:
+        return max(8192, 1 << (self.u.shape[-3] * self.u.shape[-2] - 1).bit_length())
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        return self.tally.quantiles(density, levels)[0]
+
+    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+        return self.tally.pdf(element, x)
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        """Every draw about equally often, each moved a hundredth of the way to another so that none repeats."""
+        count, dimension = len(self.u) * self.filled, self.u.shape[-1]
+        index = jnp.arange(noise.count) % count if noise.key is None else (noise.uniform()[0] * count).astype(int)
+        here, there = (
+            self.u[i % len(self.u), i // len(self.u) % self.filled] for i in (index, index + 7 * len(self.u))
+        )
+        u = here + 0.003 * jnp.cos(jnp.arange(noise.count))[:, None] * (there - here)
+        parameters, log_density = density.draws(u.T, noise.normal()[dimension:])
+        copies = noise.count // count + (index < noise.count % count) if noise.key is None else 1
+        return parameters, jnp.where(jnp.isfinite(log_density), -jnp.log(copies), -jnp.inf)
+
+
+@dataclass(frozen=True)
+class NUTS(Engine):
+    """NUTS, started at the modes and scaled by their curvature.
+
+    Args:
+        draws: for each chain. By default it draws until the error is within `tol`, up to 131,072 in all.
+        chains: how many.
+        warmup: steps of tuning for each chain; by default 200, or 1,000 above twelve dimensions.
+        target_accept: raise it for smaller steps and fewer divergences.
+
+    >>> NUTS(draws=1000, chains=1)
+    """
+
+    name: ClassVar[str] = "nuts"
+    takes_hints: ClassVar[bool] = True
+
+    draws: int | None = None
+    chains: int = 4
+    _: KW_ONLY
+    warmup: int | None = None
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("draws", self.draws, 8), ("chains", self.chains, 1), ("warmup", self.warmup, 1)):
+            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+                raise ValueError(f"NUTS needs a whole number of at least {least} for {name}, not {value!r}.")
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
+
+    def work(self, dimension: int) -> int:
+        return 2**15
+
+    def in_lockstep(self, dimension: int) -> bool:
+        return False
+
+    def loops_over_rows(self) -> bool:
+        return False
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(
+            model, section._replace(extent=len(section.mask)) if section.extent is None else section, looped=False
+        )
+
+    def place(self, density: Density, key: Array, hint: Outline | None) -> Placement:
+        space = density.space
+        if space.dimension > _SEARCH_LIMIT:
+            starts = choose_starts(density, self.chains)[0]
+            outline = Outline(space.centre, jnp.diag(jnp.minimum(space.spread, 1)))
+            findings = unexplored(density, starts[0], outline.frame)
+            status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
+            return Placement(starts, outline, findings._replace(status=status), jax.random.key_data(key))
+        findings = explore(density, 8 if self.draws else 64, thorough=True)
+        best = findings.best
+        outline = Outline(best.position, best.frame)
+        if hint is not None:
+            # An outline that spans several modes would be a poor scale for any of them.
+            usable = jnp.isfinite(hint.frame.sum()) & jnp.all(jnp.diagonal(hint.frame) > 0) & (findings.shares[0] > 0.5)
+            outline = Outline(*(jnp.where(usable, a, b) for a, b in zip(hint, outline, strict=True)))
+        # One chain on each mode that matters shows, as disagreement, that they do not mix.
+        order = jnp.argsort(-findings.shares)[np.arange(self.chains) % len(findings.shares)]
+        source = jnp.where(findings.shares[order] > 0.01, order, 0)
+        key, scatter = jax.random.split(key)
+        modes, steps = findings.modes.position[source], jax.random.normal(scatter, (self.chains, space.dimension))
+        starts = modes + jax.vmap(linalg.product)(findings.modes.frame[source], steps)
+        starts = jnp.where(jnp.isfinite(jax.vmap(density)(starts))[:, None], starts, modes)
+        return lax.stop_gradient(Placement(starts, outline, findings, jax.random.key_data(key)))
+
+    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+        starts, (centre, frame), findings, key = placement
+        space, searched = density.space, density.space.dimension <= _SEARCH_LIMIT
+        key, linear_key = jax.random.split(jax.random.wrap_key_data(key))
+        length = self.draws or max(_MOST_DRAWS // self.chains, 2048)
+        steps = jax.random.normal(linear_key, (space.linear_size, self.chains * length))
+
+        def positions(run: chains.Chain) -> Array:
+            return (centre[:, None] + linalg.product(frame, run.draws.reshape(-1, len(centre)).T)).T.reshape(
+                run.draws.shape
+            )
+
+        def wanted(run: chains.Chain, count: Array) -> Array:
+            if self.draws:
+                return count
+            error = _summarise(density, findings, positions(run), steps, count)[1].error
+            needed = 1.15 * count * (error / tol) ** 2
+            done = (error <= tol) | ((count >= 4000) & ~(needed < 30 * length))
+            return jnp.where(done, count, jnp.fmin(needed, 4 * count).astype(int))
+
+        settings = chains.Settings(
+            warmup=self.warmup or (200 if searched else 1000),
+            length=length,
+            dense_mass=searched,
+            forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length
+            target_accept=self.target_accept or (0.8 if self.draws else 0.9),
+        )
+        budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.count)) / self.chains
+        budget = jnp.where(findings.status > Status.INACCURATE, 0, jnp.inf if self.draws else budget)
+        whitened = linalg.solve_lower(frame, (starts - centre).T).T
+        log_density = lambda z: density(centre + linalg.product(frame, z))  # noqa: E731
+        run, count = chains.run(log_density, whitened, key, settings, self.draws or 2000, budget, wanted)
+
+        u = positions(run)
+        tally, report, marginal = _summarise(density, findings, u, steps, count)
+        ess, r_hat = lax.map(
+            lambda x: (diagnostics.effective_size(x, count), diagnostics.split_r_hat(x, count)), marginal
+        )
+        divergences = run.divergences.sum()
+        # A divergence marks a region that the chains cannot enter, and so a bias that no scatter shows.
+        error = report.error + 20 * divergences / (count * self.chains)
+        if searched:
+            error += findings.missed(_visits(findings, u, count) == 0, centre, frame)
+        report = report._replace(
+            error=findings.error(error),
+            evaluations=findings.evaluations + run.evaluations.sum(),
+            ess=ess.min(),
+            r_hat=r_hat.max(),
+            divergences=divergences.astype(float),
+        )
+        return lax.stop_gradient(Solution(Draws(u, count, tally), report))
+
+
+def _visits(findings: Findings, u: Array, count: Array) -> Array:
+    def near(mode: Any) -> Array:
+        offsets = linalg.solve_lower(mode.frame, (u - mode.position).T)
+        return diagnostics.average((jnp.sum(offsets**2, axis=0) < 2 * len(offsets) + 4).T, count)
+
+    return lax.map(near, findings.modes)
+
+
+def _summarise(
+    density: Density, findings: Findings, u: Array, steps: Array, count: Array
+) -> tuple[Tally, Report, Array]:
+    nodes = density.nodes(u.reshape(-1, u.shape[-1]).T, steps)
+    values, marginal = (x.reshape(-1, *u.shape[:2]) for x in (nodes.values, nodes.marginal))
+    filled = jnp.broadcast_to(jnp.arange(u.shape[1]) < count, u.shape[:2]).ravel().astype(float)
+
+    def of_element(series: tuple[Array, Array]) -> tuple[Any, ...]:
+        value, scaled = series
+        histogram = Histogram.of(scaled.ravel(), filled, zooms=0)
+        mean = diagnostics.average(value, count)
+        sd = jnp.sqrt(diagnostics.average((value - mean) ** 2, count))
+        below = scaled < histogram.quantiles(jnp.array(LEVELS))[:, None, None]
+        influences = jnp.concatenate([jnp.stack([value - mean, (value - mean) ** 2 / (2 * sd)]), below])
+        return histogram, mean, sd, _STANDARD_ERRORS * diagnostics.standard_error(influences, count)
+
+    histograms, mean, sd, errors = lax.map(of_element, (values, marginal))
+    tally = Tally(histograms, filled.sum() / 2)
+    quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), errors[:, 2:])
+    mean, sd = existing_moments(mean, sd, findings.moments)
+    report = Report(mean, sd, quantiles, jnp.asarray(jnp.nan), mean, findings.status, findings.evaluations)
+    return tally, report._replace(error=worst_error(report, (errors[:, 0], errors[:, 1], of_quantiles))), marginal

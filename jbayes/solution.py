@@ -1,0 +1,130 @@
+"""What every engine returns, and the one definition of its error."""
+
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.density import Density, Space
+from jbayes.model import Model
+from jbayes.numerics.sobol import Noise
+from jbayes.section import Section
+from jbayes.status import Status
+
+LEVELS = (0.05, 0.5, 0.95)
+
+
+class Law(Protocol):
+    """A computed posterior, as a pytree. Elements are in the order of the model's parameters."""
+
+    @property
+    def point_count(self) -> int:
+        """How many points give a function of the parameters to the default accuracy."""
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        """A row an element and a column a level."""
+
+    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+        """The density of one element of the named parameter."""
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        """Points that are spread like the posterior, along the first axis, and their log weights.
+
+        They use one dimension of the noise for each coordinate and each linear element.
+        """
+
+
+class Report(NamedTuple):
+    mean: Array
+    sd: Array
+    quantiles: Array  # at LEVELS
+    log_evidence: Array
+    error: Array
+    status: Array
+    evaluations: Array
+    ess: Any = jnp.nan
+    r_hat: Any = jnp.nan
+    divergences: Any = jnp.nan
+
+
+class Outline(NamedTuple):
+    """Where the posterior lies in the coordinates, for the next engine on the ladder. NaN where unknown."""
+
+    centre: Array
+    frame: Array
+
+
+class Solution(NamedTuple):
+    law: Any
+    report: Report
+    outline: Outline | None = None
+
+
+class Engine:
+    """Two pure steps. The first is small enough to keep for every section, and the second can be run again from it."""
+
+    name: ClassVar[str]
+    takes_hints: ClassVar[bool] = False
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(model, section)
+
+    def place(self, density: Density, key: Array, hint: Outline | None) -> Any:
+        """Decide where to look. No gradient flows through this."""
+        raise NotImplementedError
+
+    def build(self, density: Density, placement: Any, tol: Any) -> Solution:
+        raise NotImplementedError
+
+    def is_sound(self, density: Density, placement: Any) -> Array:
+        """Whether there is a posterior to build, and so to differentiate."""
+        return placement.findings.status <= Status.INACCURATE
+
+    def work(self, dimension: int) -> int:
+        """Roughly how many evaluations a section holds at once, which sizes chunks."""
+        raise NotImplementedError
+
+    def in_lockstep(self, dimension: int) -> bool:
+        """Whether all sections take the same time to build, so that `vmap` keeps none waiting."""
+        return True
+
+    def loops_over_rows(self) -> bool:
+        """Whether padding is free."""
+        return True
+
+
+def worst_error(report: Report, errors: tuple[Array, Array, Array]) -> Array:
+    """The largest of the errors in the means, sds and quantiles, in posterior sds.
+
+    For quantiles the unit is (q95 − q05)/3.29 where the sd does not exist or is over three times that.
+    """
+    of_mean, of_sd, of_quantiles = errors
+    spread = (report.quantiles[:, -1] - report.quantiles[:, 0]) / 3.29
+    unit = jnp.where(jnp.isfinite(report.sd), report.sd, spread)
+    worst = jnp.maximum(
+        jnp.maximum(jnp.where(jnp.isfinite(report.mean), of_mean, 0), jnp.where(report.sd == jnp.inf, 0, of_sd)) / unit,
+        of_quantiles.max(axis=1) / jnp.where(unit > 3 * spread, spread, unit),
+    )
+    return jnp.where(worst >= 0, worst, jnp.inf).max()
+
+
+def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Array]:
+    """`moments` counts those that exist. An sd that merely overflowed is NaN, and so fails the error test."""
+    return jnp.where(moments >= 1, mean, jnp.nan), jnp.where(moments < 2, jnp.inf, jnp.where(sd < jnp.inf, sd, jnp.nan))
+
+
+def quantiles_from_marginal_scale(space: Space, solve: Any, levels: Array) -> tuple[Array, Array]:
+    """Quantiles and their errors, from solve(levels) on the marginal scales. There, `levels` has a row an element."""
+    centre, miss = solve(jnp.where(space.reversed[:, None], 1 - levels, levels))
+    points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
+    values, low, high = jnp.split(points, 3, axis=1)
+    return values, jnp.abs(high - low) / 2
+
+
+def conclude(report: Report, tol: Any) -> Report:
+    """Settle the status: a fault that an engine found stands and blanks the numbers, and else the error decides."""
+    failed = report.status > Status.INACCURATE
+    error = jnp.where(failed | jnp.isnan(report.error), jnp.inf, report.error)
+    status = jnp.where(failed, report.status, jnp.where(error <= tol, Status.OK, Status.INACCURATE))
+    blank = {name: jnp.where(failed, jnp.nan, getattr(report, name)) for name in Report._fields[:4]}
+    return report._replace(**blank, error=error, status=status.astype(jnp.int32))
