@@ -152,8 +152,8 @@ def marginal_pdf(density: Density, law: Law, name: str, x: Array) -> Array:
     shape = space.shapes[name]
     x = jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, shape))
     scaled, slope = jax.jvp(lambda x: space.to_marginal_scale(name, x), (x,), (jnp.ones_like(x),))
-    index = assemble(jnp.arange(space.size), space.shapes)[name].ravel()
+    index = [k for k, owner in enumerate(space.owners) if owner == name]
     columns = jnp.nan_to_num(scaled).reshape(-1, len(index))
-    pdf = jax.vmap(lambda element, at: law.marginal_pdf(density, name, element, at), (0, 1), 1)(index, columns)
+    pdf = jnp.stack([law.marginal_pdf(density, element, columns[:, k]) for k, element in enumerate(index)], axis=1)
     inside = jnp.isfinite(scaled) & jnp.isfinite(slope)
     return jnp.where(inside, pdf.reshape(x.shape) * jnp.abs(slope), jnp.where(jnp.isnan(x), jnp.nan, 0))

@@ -16,7 +16,7 @@ from jbayes.numerics.gradients import only_where
 from jbayes.posterior import Posterior
 from jbayes.sampling import NUTS
 from jbayes.section import Section
-from jbayes.solution import Engine, Report, conclude
+from jbayes.solution import Engine, Hint, Report, conclude
 from jbayes.status import DEFAULT_TOL, Status
 
 
@@ -109,7 +109,7 @@ def _infer(
 ) -> tuple[Section, Any, Report]:
     section = _prepare(model, rows, mask, attributes)
     frozen = engine.density(*lax.stop_gradient((model, section)))
-    placement = engine.place(frozen, key, None)
+    placement = engine.place(frozen, key, Hint())
     model, section = only_where(engine.is_sound(frozen, placement), (model, section))
     law, report, _ = engine.build(engine.density(model, section), placement, tol)
     return section, law, jax.tree.map(jnp.asarray, conclude(report, tol))

@@ -5,7 +5,7 @@ from typing import Any
 
 from jbayes.conjugate import Conjugate
 from jbayes.inspection import Plan
-from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature
+from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
 from jbayes.sampling import NUTS
 from jbayes.solution import Engine
 
@@ -22,9 +22,9 @@ def rungs(method: Any, plan: Plan) -> list[Engine]:
         return [Conjugate()]
     if method == "nuts" or (method == "auto" and plan.dimension > MAX_DIMENSION):
         return [NUTS()]
-    ladder: list[Engine] = [Quadrature("quick")]
+    ladder: list[Engine] = [Quadrature("quick"), Quadrature("quick")]  # the same program, which persists the second time
     if plan.dimension <= MAX_GRID_DIMENSION:
-        ladder += [Quadrature("standard"), Quadrature("thorough")]
+        ladder += [Refinement(), Quadrature("standard"), Quadrature("thorough")]
     ladder.append(Quadrature("thorough", rule="sobol"))
     return [*ladder, NUTS()] if method == "auto" else ladder
 

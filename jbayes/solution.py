@@ -24,8 +24,8 @@ class Law(Protocol):
     def quantiles(self, density: Density, levels: Array) -> Array:
         """A row an element and a column a level."""
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
-        """The density of one element of the named parameter."""
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        """The density of one element, on its marginal scale."""
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
         """Points that are spread like the posterior, along the first axis, and their log weights.
@@ -54,6 +54,14 @@ class Outline(NamedTuple):
     frame: Array
 
 
+class Hint(NamedTuple):
+    """What the ladder knows of a section when it comes to an engine."""
+
+    again: Any = True  # this engine has already failed on it
+    outline: Outline | None = None  # these two from the last engine, for one that takes hints
+    findings: Any = None
+
+
 class Solution(NamedTuple):
     law: Any
     report: Report
@@ -69,12 +77,16 @@ class Engine:
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section)
 
-    def place(self, density: Density, key: Array, hint: Outline | None) -> Any:
+    def place(self, density: Density, key: Array, hint: Hint) -> Any:
         """Decide where to look. No gradient flows through this."""
         raise NotImplementedError
 
     def build(self, density: Density, placement: Any, tol: Any) -> Solution:
         raise NotImplementedError
+
+    def accepts(self, hint: Hint) -> Any:
+        """Which sections it could do better on, given their hints as NumPy arrays."""
+        return True
 
     def is_sound(self, density: Density, placement: Any) -> Array:
         """Whether there is a posterior to build, and so to differentiate."""

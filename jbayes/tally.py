@@ -29,5 +29,5 @@ class Tally(NamedTuple):
 
         return quantiles_from_marginal_scale(density.space, solve, levels)
 
-    def pdf(self, element: Array, x: Array) -> Array:
+    def pdf(self, element: int, x: Array) -> Array:
         return jax.tree.map(lambda leaf: leaf[element], self.histograms).pdf(x, self.effective_count)

@@ -12,7 +12,7 @@ from jbayes.batch.network import Network
 from jbayes.batch.scheduling import Job
 from jbayes.density.space import labels
 from jbayes.model import Model
-from jbayes.solution import LEVELS, Engine, Report
+from jbayes.solution import LEVELS, Engine, Hint, Report
 from jbayes.status import Status
 
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
@@ -70,39 +70,38 @@ class Climb:
     def _ask_rung(
         self, rung: Rung, query: Any, work: int, shared: Any, sections: np.ndarray, chosen: np.ndarray, own: Any
     ) -> Any:
-        engine, dimension = rung.engine, self.network.plan.dimension
+        ask, engine, dimension = programs.compiled(programs.ask), rung.engine, self.network.plan.dimension
 
         def compute(job: Job) -> Any:
             members = sections[chosen[job.members]]
             placements = _take(rung.placements, np.searchsorted(rung.sections, members))
             inputs = placements, self.settings.tol, own and own(chosen[job.members]), shared
             chunk = self.network.chunk(members, job.capacity)
-            return programs.ask(engine, engine.in_lockstep(dimension), query, self.model, chunk, *inputs)
+            return ask(engine, engine.in_lockstep(dimension), query, self.model, chunk, *inputs)
 
         jobs = _jobs(self.model, self.network, engine, sections[chosen], work)
         return scheduling.run(jobs, compute, len(chosen), engine.name, self.settings.progress)
 
 
 def climb(model: Model, network: Network, engines: Sequence[Engine], settings: Settings) -> Climb:
-    report, rungs = _empty_report(len(labels(network.plan.shapes))), []
-    answered_by = np.zeros(len(network), np.int8)
-    waiting, hints = np.arange(len(network)), None
+    report = _empty_report(len(labels(network.plan.shapes)))
+    rungs: list[Rung] = []
+    answered_by, waiting, outlines = np.zeros(len(network), np.int8), np.arange(len(network)), None
     for engine in engines:
+        sections = waiting
         if rungs:
-            affordable = (
-                network.rows.counts[waiting] * float(engine.work(network.plan.dimension)) <= _MOST_ROW_EVALUATIONS
-            )
-            sections = waiting[affordable]
-        else:
-            sections = waiting
+            work = network.rows.counts[sections] * float(engine.work(network.plan.dimension))
+            sections = sections[work <= _MOST_ROW_EVALUATIONS]
+        hints = Hint(np.full(len(sections), bool(rungs) and rungs[-1].engine == engine))
+        if engine.takes_hints and rungs:
+            last = rungs[-1]
+            position = np.minimum(np.searchsorted(last.sections, sections), len(last.sections) - 1)
+            hints = Hint(hints.again, *_take((outlines, last.placements.findings), position))
+            chosen = (last.sections[position] == sections) & engine.accepts(hints)
+            sections, hints = sections[chosen], _take(hints, chosen)
         if not len(sections):
             continue
-        own_hints = (
-            _take(hints, np.searchsorted(rungs[-1].sections, sections).clip(0, len(rungs[-1].sections) - 1))
-            if hints and engine.takes_hints
-            else None
-        )
-        found, placements, hints = _solve(model, network, engine, sections, own_hints, settings)
+        found, placements, outlines = _solve(model, network, engine, sections, hints, settings)
         if rungs:
             evaluations = report.evaluations[sections] + found.evaluations
             better = (found.status != Status.INACCURATE) | (found.error < report.error[sections])
@@ -117,14 +116,14 @@ def climb(model: Model, network: Network, engines: Sequence[Engine], settings: S
 
 
 def _solve(model: Model, network: Network, engine: Engine, sections: np.ndarray, hints: Any, settings: Settings) -> Any:
-    lockstep = engine.in_lockstep(network.plan.dimension)
+    solve, lockstep = programs.compiled(programs.solve), engine.in_lockstep(network.plan.dimension)
     with jax.enable_x64(True):
         model, seed, tol = jax.device_put((model, np.int64(settings.seed), np.float64(settings.tol)))
 
     def compute(job: Job) -> Any:
         members = sections[job.members]
         chunk = network.chunk(members, job.capacity)
-        return programs.solve(engine, lockstep, model, chunk, members, _take(hints, job.members), seed, tol)
+        return solve(engine, lockstep, model, chunk, members, _take(hints, job.members), seed, tol)
 
     return scheduling.run(
         _jobs(model, network, engine, sections), compute, len(sections), engine.name, settings.progress

@@ -1,23 +1,42 @@
 """The compiled programs that map an engine over a chunk."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.batch.network import Chunk
 from jbayes.density import Density
 from jbayes.model import Model
 from jbayes.section import Section
-from jbayes.solution import Engine, Outline, Report, conclude
+from jbayes.solution import Engine, Hint, Outline, Report, conclude
 
-# XLA keeps to 256-bit vectors unless it is told otherwise. Where there are 512-bit ones, exp and log take half as long.
-_compile = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # where the CPU has such vectors, exp and log take half as long
+    "xla_cpu_experimental_ynn_fusion_type": "",  # that library's short sums take five times as long as XLA's own
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the cores are already busy with other chunks
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
+}
 
 Query = Callable[[Density, Any, Any, Any], Any]  # (density, law, the section's own input, shared input)
+
+
+@cache
+def compiled(program: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(program, static_argnums=(0, 1, 2) if program is ask else (0, 1), compiler_options=_options())
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """XLA renames its options between releases, and they only add speed."""
+    try:
+        jax.jit(lambda: 0, compiler_options=_CPU_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _CPU_OPTIONS
 
 
 def _each(
@@ -35,34 +54,26 @@ def _each(
     return lax.map(lambda arguments: one(None, *arguments), (by_section, *inputs))
 
 
-@partial(_compile, static_argnums=(0, 1))
 def solve(
     engine: Engine,
     lockstep: bool,
     model: Model,
     chunk: Chunk,
     positions: Array,
-    hints: Outline | None,
+    hints: Hint,
     seed: Array,
     tol: Array,
 ) -> tuple[Report, Any, Outline | None]:
     """Each section's report, placement and outline."""
 
-    def place(density: Density, position: Array, hint: Outline | None) -> Any:
-        return engine.place(density, jax.random.fold_in(jax.random.key(seed), position), hint)
-
-    def build(density: Density, placement: Any) -> tuple[Report, Any, Outline | None]:
+    def one(density: Density, position: Array, hint: Hint) -> tuple[Report, Any, Outline | None]:
+        placement = engine.place(density, jax.random.fold_in(jax.random.key(seed), position), hint)
         _, report, outline = engine.build(density, placement, tol)
         return conclude(report, tol), placement, outline
 
-    if lockstep:
-        return _each(
-            engine, model, chunk, True, lambda density, *rest: build(density, place(density, *rest)), positions, hints
-        )
-    return _each(engine, model, chunk, False, build, _each(engine, model, chunk, True, place, positions, hints))
+    return _each(engine, model, chunk, lockstep, one, positions, hints)
 
 
-@partial(_compile, static_argnums=(0, 1, 2))
 def ask(
     engine: Engine,
     lockstep: bool,

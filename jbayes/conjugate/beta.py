@@ -30,7 +30,7 @@ class Beta(NamedTuple):
     def _log_pdf(self, logit: Array) -> Array:
         return -self.a * jax.nn.softplus(-logit) - self.b * jax.nn.softplus(logit) - betaln(self.a, self.b)
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return jnp.exp(self._log_pdf(x))
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.density import Density
-from jbayes.solution import Engine, Outline, Solution
+from jbayes.solution import Engine, Hint, Solution
 from jbayes.status import Status
 
 
@@ -20,7 +20,7 @@ class Conjugate(Engine):
     def work(self, dimension: int) -> int:
         return 16
 
-    def place(self, density: Density, key: Array, hint: Outline | None) -> None:
+    def place(self, density: Density, key: Array, hint: Hint) -> None:
         if not density.model.has_closed_form(density.section.attributes):
             raise ValueError(
                 "This model has no closed form: that takes a model from jbayes.models with its conjugate prior. "

@@ -61,9 +61,9 @@ class Regression:
         sigma = jnp.sqrt(self.sum_squares / 2) * jnp.exp(-special.log_gamma_quantile(self.df / 2, 1 - levels) / 2)
         return jnp.concatenate([coefficients, sigma[None]])
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         """σ's marginal scale is its logarithm."""
-        if name != "sigma":
+        if element < len(self.mean):
             return stats.t.pdf(x, self.df, self.mean[element], self._scales[element])
         log_gamma = jnp.log(self.sum_squares / 2) - 2 * x
         return 2 * jnp.exp(self.df / 2 * log_gamma - jnp.exp(log_gamma) - gammaln(self.df / 2))

@@ -96,9 +96,20 @@ class Space:
         return len(self.warped)
 
     @property
+    def owners(self) -> list[str]:
+        """The parameter of each element."""
+        return [name for name, shape in self.shapes.items() for _ in np.ndindex(shape)]
+
+    @property
     def size(self) -> int:
-        """The number of elements in all the parameters."""
-        return sum(map(math.prod, self.shapes.values()))
+        return len(self.owners)
+
+    @property
+    def axes(self) -> list[int | None]:
+        """For each element, the coordinate that is its marginal scale, if any is."""
+        place = {label: k for k, label in enumerate(labels(self.free_shapes))}
+        pairs = zip(self.owners, labels(self.shapes), strict=True)
+        return [place[label] if name in self.marginal_transforms else None for name, label in pairs]
 
     @property
     def linear_size(self) -> int:
@@ -164,7 +175,7 @@ class Space:
             for name in self.marginal_transforms
             for support in [elementwise(resolve(self.priors[name], self.typical).support)]
         }
-        return np.array([falls.get(name, False) for name, shape in self.shapes.items() for _ in np.ndindex(shape)])
+        return np.array([falls.get(name, False) for name in self.owners])
 
 
 def _check_linear(priors: Mapping[str, Any], linear: Sequence[str]) -> None:

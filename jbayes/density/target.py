@@ -12,6 +12,7 @@ from jbayes.density.collapse import Conditional, collapse
 from jbayes.density.space import Parameters, Space, assemble, elements
 from jbayes.model import Model
 from jbayes.numerics.gradients import through_live_nodes
+from jbayes.numerics.fusion import flatten, stack
 from jbayes.section import Row, Section
 
 
@@ -90,7 +91,7 @@ class Density:
             evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
         shape = axes[-1].shape
         points = [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
-        found = _stack(jax.tree.map(jnp.ravel, evaluate(*axes)))
+        found = _stack(jax.tree.map(flatten, evaluate(*axes)))
         return self._differentiable(found, jnp.stack(points), lambda u: _stack(jax.vmap(self._node, 1)(u)))
 
     def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
@@ -133,4 +134,4 @@ def _finite(log_density: Array) -> Array:
 
 
 def _stack(nodes: Nodes) -> Nodes:
-    return Nodes(nodes.log_density, *(jnp.stack(rows) for rows in nodes[1:]))
+    return Nodes(nodes.log_density, *(stack(rows) for rows in nodes[1:]))

@@ -1,6 +1,6 @@
 """Put the searches together, and name a section that has no posterior."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jbayes.numerics import linalg
 from jbayes.numerics.newton import Spot
 from jbayes.status import Status
 
-_KEPT_MODES = 16
+MOST_STARTS = 128
 
 
 class Findings(NamedTuple):
@@ -46,22 +46,29 @@ def unexplored(density: Density, position: Array, frame: Array) -> Findings:
     return _judge(density, Findings(spot, jnp.asarray(0), _all_moments(density), jnp.asarray(0)))
 
 
-def explore(density: Density, starts: int, thorough: bool) -> Findings:
+def explore(density: Density, starts: int, thorough: bool, persist: Any = True) -> Findings:
     """A quick search says INACCURATE at any doubt. A thorough one follows the tails and gives a verdict."""
     if starts == 1:
-        found = modes.from_one_start(density)
+        found = modes.from_one_start(density, persist)
     else:
         found = modes.from_many_starts(density, starts, 150 if thorough else 40)
-    spots = jax.tree.map(lambda x: x[:_KEPT_MODES], found.spots)
+    spots = found.spots
     findings = Findings(spots, jnp.asarray(0), _all_moments(density), found.evaluations)
     nowhere = ~jnp.isfinite(findings.best.height)
     if thorough:
         seen = tails.follow(density, findings.best)
         improper = seen.improper | _ran_away(density, findings.best)
-        status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, Status.OK))
+        status = jnp.where(found.rugged & (starts < MOST_STARTS), Status.INACCURATE, Status.OK)
+        status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, status))
         findings = Findings(spots, status, seen.moments, found.evaluations + seen.evaluations)
     else:
-        unsure = nowhere | found.unsure | ~jnp.asarray(density.space.proper) | _is_remote(density, findings.best)
+        unsure = (
+            nowhere
+            | found.unsure
+            | found.rugged
+            | ~jnp.asarray(density.space.proper)
+            | _is_remote(density, findings.best)
+        )
         findings = findings._replace(status=jnp.where(unsure, Status.INACCURATE, Status.OK))
     return lax.stop_gradient(_judge(density, findings))
 

@@ -1,11 +1,11 @@
 """Find the modes, from starts spread like the prior."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes.density import Density, Space
 from jbayes.numerics import linalg, newton, sobol
@@ -13,11 +13,13 @@ from jbayes.numerics.newton import Spot
 
 _QUICK_PROBES = 32
 _PROBES_A_START = 32
+_KEPT_MODES = 16
 
 
 class Modes(NamedTuple):
-    spots: Spot  # heaviest first; a repeat of an earlier one has a log mass of -inf
+    spots: Spot  # heaviest first; an unused one has a log mass of -inf
     unsure: Array  # there may be mass that none of them stands for
+    rugged: Array
     evaluations: Array
 
 
@@ -28,22 +30,50 @@ def prior_points(space: Space, z: np.ndarray) -> Array:
     return space.centre[:, None] + space.spread[:, None] * steps
 
 
-def from_one_start(density: Density) -> Modes:
+class _Retry(NamedTuple):
+    modes: Spot  # the best and one other
+    waiting: Array  # probes still to climb from
+    unsure: Array
+    climbs: Array
+    steps: Array
+
+
+def from_one_start(density: Density, persist: Any) -> Modes:
     """Climb from the best of a few probes, then ask of each probe whether the way to the mode starts uphill.
 
-    A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty.
+    A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. Such
+    probes leave the search unsure or, with `persist`, are climbed from. One program does both, and is compiled once.
     """
     space, evaluate = density.space, jax.vmap(density, 1)
-    z = sobol.normal(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
+    z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
     probes = prior_points(space, z)
     heights = evaluate(probes)
-    climb = _climb(density, probes[:, jnp.argmax(heights)], 24)
-    spot = _resting_place(climb)
-    toward = spot.position[:, None] - probes
-    outside = jnp.sum(linalg.solve_lower(spot.frame, toward) ** 2, axis=0) > 4
-    downhill = outside & (evaluate(probes + 0.05 * toward) < heights)
-    evaluations = 2 * _QUICK_PROBES + climb.steps * newton.stencil_size(space.dimension)
-    return Modes(jax.tree.map(lambda x: x[None], spot), downhill.any() | ~climb.converged, evaluations)
+
+    def climb_next(state: _Retry) -> _Retry:
+        chosen, first = jnp.argmax(jnp.where(state.waiting, heights, -jnp.inf)), state.climbs == 0
+        climb = _climb(density, probes[:, chosen], jnp.where(persist, 60, 12))
+        spot = _resting_place(climb)
+        new = first | (jax.vmap(_separation, (0, None))(state.modes, spot) > 1).all()
+        slot = np.arange(2) == jnp.where(first, 0, 1)
+        crowded = new & jnp.isfinite(state.modes.log_mass[1])
+        modes = jax.vmap(newton.choose, (0, None, 0))(first | (new & slot), spot, state.modes)
+        modes = modes._replace(log_mass=jnp.where(first & ~slot, -jnp.inf, modes.log_mass))
+
+        toward = spot.position[:, None] - probes
+        outside = jnp.sum(linalg.solve_lower(spot.frame, toward) ** 2, axis=0) > 4
+        waiting = state.waiting & outside & (evaluate(probes + 0.05 * toward) < heights)
+        waiting &= np.arange(_QUICK_PROBES) != chosen
+        unsure = state.unsure | crowded | ~climb.converged
+        return _Retry(modes, waiting, unsure, state.climbs + 1, state.steps + climb.steps)
+
+    size, count = space.dimension, jnp.asarray(0)
+    blank = Spot(jnp.zeros((2, size)), jnp.zeros((2, size, size)), *jnp.full((2, 2), -jnp.inf, float))
+    state = _Retry(blank, jnp.ones(_QUICK_PROBES, bool), jnp.asarray(False), count, count)
+    state = lax.while_loop(lambda s: (s.climbs == 0) | (persist & s.waiting.any() & ~s.unsure), climb_next, state)
+    swap = state.modes.log_mass[1] > state.modes.log_mass[0]
+    modes = jax.tree.map(lambda x: jnp.where(swap, x[::-1], x), state.modes)
+    evaluations = (1 + state.climbs) * _QUICK_PROBES + state.steps * newton.stencil_size(size)
+    return Modes(modes, state.unsure | state.waiting.any(), jnp.asarray(False), evaluations)
 
 
 def from_many_starts(density: Density, count: int, max_steps: int) -> Modes:
@@ -51,31 +81,40 @@ def from_many_starts(density: Density, count: int, max_steps: int) -> Modes:
     climbs = jax.vmap(lambda start: _climb(density, start, max_steps))(starts)
     spots = jax.vmap(_resting_place)(climbs)
     # A climb that is out of steps while its mass still grows may be on its way to anything.
-    running = ~climbs.converged & (
-        climbs.end.log_mass > jnp.maximum(climbs.heaviest.log_mass, spots.log_mass.max()) - 3
+    heaviest = jnp.maximum(climbs.heaviest.log_mass, spots.log_mass.max())
+    running = ~climbs.converged & (climbs.steps == max_steps) & (climbs.end.log_mass > heaviest - 3)
+
+    apart = jax.vmap(jax.vmap(_separation, (None, 0)), (0, None))(spots, spots)
+    ahead = (spots.log_mass[:, None] > spots.log_mass) | (
+        (spots.log_mass[:, None] == spots.log_mass) & np.tri(count, k=-1, dtype=bool)
     )
+    spots = spots._replace(log_mass=jnp.where(jnp.any((apart < 1) & ahead, axis=0), -jnp.inf, spots.log_mass))
+    # Where many climbs end at peaks of their own, there are peaks that none has found.
+    rugged = jnp.sum(climbs.converged & jnp.isfinite(spots.log_mass)) > max(3, count // 4)
+    order = jnp.argsort(-spots.log_mass)[:_KEPT_MODES]
     evaluations = probes + climbs.steps.sum() * newton.stencil_size(density.space.dimension)
-    return Modes(_distinct(spots), running.any(), evaluations)
+    return Modes(jax.tree.map(lambda x: x[order], spots), running.any(), rugged, evaluations)
 
 
 def choose_starts(density: Density, count: int) -> tuple[Array, int]:
-    """The best probe of all, and the better of each pair of others, so that the starts stay apart.
+    """Starts, and the number of probes. Each start is chosen from its own group of probes.
 
-    Wider probes stand in where the data rule out the prior's middle. Also gives the number of probes.
+    The first is the best of all. A quarter are the best of their groups, which finds narrow peaks, and the rest the
+    better of a pair, so that they stay apart. Wider probes stand in where the data rule out the prior's middle.
     """
-    size = density.space.dimension
-    z = sobol.normal(_PROBES_A_START * count, size).reshape(size, _PROBES_A_START, count)
-    z[:, :2] *= np.resize([1.5, 1.5, 1.5, 3.0], count)
-    z[:, 2:] *= np.resize([0.5, 1.0, 1.0, 2.0, 4.0, 8.0], _PROBES_A_START - 2)[:, None]
+    size, groups = density.space.dimension, np.arange(count)
+    z = sobol.scattered(_PROBES_A_START * count, size).reshape(size, _PROBES_A_START, count)
+    z[:, :2] *= np.resize([1.5, 1.5, 3.0, 1.0], count)
+    z[:, 2:] *= np.resize([1.0, 1.0, 2.0, 0.5, 2.0, 4.0, 1.0, 8.0], _PROBES_A_START - 2)[:, None]
     probes = prior_points(density.space, z.reshape(size, -1))
     heights = jax.vmap(density, 1)(probes).reshape(_PROBES_A_START, count)
-    pair, group = heights[:2], jnp.where(np.arange(count) == 0, -jnp.inf, heights)
-    row = jnp.where(jnp.isfinite(pair.max(axis=0)), pair.argmax(axis=0), group.argmax(axis=0))
-    chosen = jnp.where(jnp.isfinite(group.max(axis=0)), row * count + np.arange(count), heights.argmax())
+    paired = jnp.isfinite(heights[:2].max(axis=0)) & (groups % 4 != 3)
+    row = jnp.argmax(jnp.where(paired & (np.arange(_PROBES_A_START)[:, None] > 1), -jnp.inf, heights), axis=0)
+    chosen = jnp.where(jnp.isfinite(heights.max(axis=0)) & (groups > 0), row * count + groups, heights.argmax())
     return probes[:, chosen].T, heights.size
 
 
-def _climb(density: Density, start: Array, max_steps: int) -> newton.Climb:
+def _climb(density: Density, start: Array, max_steps: Any) -> newton.Climb:
     space = density.space
     scale = jnp.where(
         space.vague & ~space.warped, jnp.maximum(jnp.abs(start), 1e-3), jnp.minimum(space.spread, space.widest)
@@ -88,12 +127,7 @@ def _resting_place(climb: newton.Climb) -> Spot:
     return newton.choose(at_mode, climb.end, climb.heaviest)
 
 
-def _distinct(spots: Spot) -> Spot:
-    spots = jax.tree.map(lambda x: x[jnp.argsort(-spots.log_mass)], spots)
-
-    def distances(position: Array, frame: Array) -> Array:
-        return jnp.sum(linalg.solve_lower(frame, (spots.position - position).T) ** 2, axis=0)
-
-    apart = jax.vmap(distances)(spots.position, spots.frame)
-    repeats = jnp.triu(jnp.maximum(apart, apart.T) < 1, k=1).any(axis=0)
-    return spots._replace(log_mass=jnp.where(repeats, -jnp.inf, spots.log_mass))
+def _separation(first: Spot, second: Spot) -> Array:
+    """The squared distance, in the sds of whichever spot makes it longer."""
+    gap = first.position - second.position
+    return jnp.maximum(*(jnp.sum(linalg.solve_lower(spot.frame, gap) ** 2) for spot in (first, second)))

@@ -28,12 +28,13 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
     result, log_density = lax.stop_gradient((result, log_density))
     live = log_density > log_density.max() - 0.7 * jnp.log(jnp.finfo(nodes.dtype).max)
     again = evaluate(jnp.where(live, nodes, nodes[:, jnp.argmax(log_density), None]))
-    return jax.tree.map(lambda value, other: value + jnp.where(live, _tangent(other), 0), result, again)
+    return jax.tree.map(lambda value, other: value + jnp.where(live, tangent_of(other), 0), result, again)
 
 
 @jax.custom_jvp
-def _tangent(x: Array) -> Array:
+def tangent_of(x: Array) -> Array:
+    """Zero, with the gradient of x. Where none is taken, x is never computed."""
     return jnp.zeros_like(x)
 
 
-_tangent.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+tangent_of.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))

@@ -1,63 +1,97 @@
 """Smooth distributions from the nodes of a grid.
 
 A node stands for a normal with its own variance, which may be zero. Where that is narrow beside the step to the next
-node, the sum over nodes would be a staircase. So each node is widened by a variance h², and the widening is then taken
-back to first order: N(s² − h²) ≈ N(s²) − (h²/2)·N''(s²). What remains is of order h⁴, and the next term measures it.
+node, the sum over nodes would be a staircase. So each node is widened by a variance h², and the widening is taken back
+by the series N(s² − h²) = Σₖ (−h²/2)ᵏ/k! · N⁽²ᵏ⁾(s²), to k = 3. That last term also measures the error.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
 
+from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.roots import increasing_root
 
 _PEAK = 0.3989422804014327  # 1/√(2π)
 
 
 class Kernels(NamedTuple):
-    weight: Array  # sums to one
+    """A row a distribution and a column a node. The functions take a row of points for each distribution."""
+
+    weight: Array  # one row for all, which sums to one
     centre: Array
     inverse_width: Array  # 1/s
-    widened: Array  # h²/s²
+    widened: Array | float  # h²/s²
 
     @classmethod
-    def at_least(cls, width: Array, weight: Array, centre: Array, variance: Array) -> "Kernels":
+    def at_least(cls, width: Array, weight: Array, centre: Array, variance: Array | None) -> "Kernels":
         """Nodes of the given variance, widened to `width` where they are narrower."""
-        square = jnp.maximum(jnp.maximum(variance, width**2), jnp.finfo(centre.dtype).tiny ** 0.5)
-        return cls(weight, centre, lax.rsqrt(square), 1 - variance / square)
+        width = jnp.maximum(lax.stop_gradient(width), jnp.finfo(centre.dtype).tiny ** 0.25)
+        if variance is None:
+            return cls(weight, centre, 1 / width, 1.0)
+        inverse = lax.rsqrt(jnp.maximum(variance, width**2))
+        return cls(weight, centre, inverse, 1 - variance * inverse**2)
 
-    def _standardise(self, x: Array) -> tuple[Array, Array]:
-        z = jnp.clip((x[..., None] - self.centre) * self.inverse_width, -12, 12)
-        return z, _PEAK * jnp.exp(-z * z / 2)
+    def _terms(self, x: Array) -> tuple[Array, Array, Array | float]:
+        z = jnp.clip((x[..., None] - self.centre[:, None]) * self.inverse_width[:, None], -12, 12)
+        return (
+            z,
+            _PEAK * jnp.exp(-z * z / 2),
+            self.widened if isinstance(self.widened, float) else self.widened[:, None],
+        )
 
     def pdf(self, x: Array) -> Array:
-        z, bell = self._standardise(x)
-        return jnp.sum(self.weight * self.inverse_width * bell * (1 + self.widened / 2 * (1 - z * z)), axis=-1)
+        z, bell, r = self._terms(x)
+        s = z * z
+        series = 1 - r / 2 * (s - 1 - r / 4 * ((s - 6) * s + 3 - r / 6 * (((s - 15) * s + 45) * s - 15)))
+        return jnp.sum(self.weight * self.inverse_width[:, None] * bell * series, axis=-1)
 
     def cdf(self, x: Array) -> Array:
-        z, bell = self._standardise(x)
-        # Abramowitz and Stegun 26.2.17, good to 8e-8. It shares the density's exp, and XLA's erf takes six times as long.
+        z, bell, r = self._terms(x)
+        # Abramowitz and Stegun 26.2.17, good to 8e-8. It shares an exp with the series; XLA's erf takes 6 times as long.
         t = 1 / (1 + 0.2316419 * jnp.abs(z))
-        tail = bell * t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
-        return jnp.sum(self.weight * (jnp.where(z < 0, tail, 1 - tail) + self.widened / 2 * z * bell), axis=-1)
+        tail = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
+        s = z * z
+        series = jnp.where(z < 0, tail, -tail) + r * z / 2 * (1 - r / 4 * (s - 3 - r / 6 * ((s - 10) * s + 15)))
+        return jnp.sum(self.weight * (jnp.where(z < 0, 0, 1) + bell * series), axis=-1)
 
-    def quantiles(self, levels: Array) -> tuple[Array, Array]:
-        """The quantiles, and how far each may be off."""
-        mean = jnp.sum(self.weight * self.centre)
-        offset, variance = self.centre - mean, (1 - self.widened) / self.inverse_width**2
-        sd = jnp.sqrt(jnp.sum(self.weight * (offset**2 + variance)))
-        skew = jnp.clip(jnp.sum(self.weight * offset * (offset**2 + 3 * variance)) / sd**3, -1.5, 1.5)
-        z = ndtri(levels)
-        guess = mean + sd * (z + skew * (z * z - 1) / 6)
-        # A heavy tail inflates the sd, so the precision sought goes by the kernels' own widths too.
-        precision = 0.03 * jnp.minimum(sd, 2 / jnp.sum(self.weight * self.inverse_width))
-        root = increasing_root(lambda x: (self.cdf(x) - levels, self.pdf(x)), guess, sd, precision)
-        z, bell = self._standardise(root)
-        next_term = jnp.sum(self.weight * self.widened**2 / 8 * (z**3 - 3 * z) * bell, axis=-1)
-        slope = jnp.maximum(lax.stop_gradient(self.pdf(root)), 1e-6 / lax.stop_gradient(sd))
-        # One more Newton step, through which the gradient is the implicit one.
-        step = (self.cdf(root) - levels) / slope
-        limited = step + lax.stop_gradient(jnp.clip(step, -precision, precision) - step)
-        return root - limited, jnp.abs(next_term) / slope + jnp.abs(step - limited)
+    def last_term(self, x: Array) -> Array:
+        z, bell, r = self._terms(x)
+        return jnp.sum(self.weight * bell * (r**3 / 48 * z * ((z * z - 10) * z * z + 15)), axis=-1)
+
+    def shape(self) -> Array:
+        """Rows of the mean, sd and skewness, and a typical width of a kernel."""
+        mean = jnp.sum(self.weight * self.centre, axis=-1)
+        offset, variance = self.centre - mean[:, None], (1 - self.widened) / self.inverse_width**2
+        sd = jnp.sqrt(jnp.sum(self.weight * (offset**2 + variance), axis=-1))
+        third = jnp.sum(self.weight * offset * (offset**2 + 3 * variance), axis=-1)
+        return jnp.stack([mean, sd, third / sd**3, 1 / jnp.sum(self.weight * self.inverse_width, axis=-1)])
+
+
+def quantiles(groups: Sequence[Kernels], levels: Array) -> tuple[Array, Array]:
+    """The quantiles of the rows of all the groups, and how far each may be off. `levels` has a row for each."""
+    splits = np.cumsum([len(group.centre) for group in groups])[:-1]
+
+    def across(method: str, x: Array) -> Array:
+        return jnp.concatenate([getattr(g, method)(part) for g, part in zip(groups, jnp.split(x, splits), strict=True)])
+
+    def logit(p: Array) -> Array:
+        return jnp.log(p / (1 - p))
+
+    mean, sd, skew, width = jnp.concatenate([group.shape() for group in groups], axis=1)[..., None]
+    z = 4.91 * (levels**0.14 - (1 - levels) ** 0.14)  # Tukey's lambda distribution, close to the normal
+    guess = mean + sd * (z + jnp.clip(skew, -1.5, 1.5) * (z * z - 1) / 6)
+    bend = levels * (1 - levels)
+    # A heavy tail inflates the sd, so the precision sought goes by the kernels' own widths too.
+    root, slope = increasing_root(
+        lambda x: logit(jnp.clip(across("cdf", x), 0, 1)) - logit(levels),
+        guess,
+        _PEAK * jnp.exp(-z * z / 2) / (bend * sd),
+        0.02 * jnp.minimum(sd, 3 * width),
+    )
+    pdf = jnp.maximum(slope * bend, 1e-6 / sd)
+    moved = tangent_of((levels - across("cdf", root)) / lax.stop_gradient(jnp.maximum(across("pdf", root), 1e-6 / sd)))
+    return root + moved, lax.stop_gradient((1.5 * jnp.abs(across("last_term", root)) + 1e-7) / pdf)

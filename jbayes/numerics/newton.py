@@ -86,10 +86,11 @@ def climb(
         last = jnp.max(jnp.abs(trial - end.position) / widest)
         length = jnp.minimum(length, jnp.maximum(3 * last, 1) / jnp.max(jnp.abs(direction) / widest))
 
-        stayed = (height >= end.height - 4 * noise) & (state.gain * state.length < precision**2) & ~better
-        accept = better | (stayed & jnp.isfinite(spot.log_mass))
-        stalled = ~accept & (state.gain * state.length**2 < precision**2 / 50)
-        converged = jnp.where(accept, steady & (distance < precision), stalled & jnp.isfinite(end.height))
+        # A step too short to matter still measures the frame anew.
+        near = ~better & (state.gain * state.length**2 < precision**2 / 2) & jnp.isfinite(spot.log_mass + distance)
+        accept = better | (near & (height > end.height - 1))
+        converged = accept & steady & ((distance < precision) | near)
+        converged |= ~accept & (state.gain * state.length**2 < precision**2 / 1e4) & jnp.isfinite(end.height)  # a cliff
         end = choose(accept, spot, end)
         heaviest = choose(end.log_mass > heaviest.log_mass, end, heaviest)
         lost = ~jnp.isfinite(end.height) | ((end.log_mass < heaviest.log_mass - _FUNNEL_DROP) & (not exact))
@@ -143,7 +144,8 @@ def _refit(frame: Array, slope: Array, curvature: Array, widest: Array) -> tuple
         row = jnp.where(index < k, curvature[k], 0)
         floor = jnp.maximum(_MAX_GROWTH**-2, jnp.max(jnp.abs(frame[:, k]) / widest) ** 2)
         definite = jnp.max(row**2 / jnp.maximum(jnp.abs(jnp.diagonal(curvature)), _MAX_GROWTH**-2))
-        pivot = jnp.maximum(jnp.maximum(jnp.abs(curvature[k, k]), floor), definite)
+        pivot = jnp.maximum(jnp.abs(curvature[k, k]), floor)
+        pivot = jnp.where(pivot > definite, pivot, 2 * definite)
         ratio, scale = row / pivot, lax.rsqrt(pivot)
         stretch = jnp.where(index == k, scale, 1)
         frame = (frame - frame[:, k, None] * ratio[None, :]) * stretch[None, :]

@@ -1,34 +1,50 @@
 """Roots of increasing functions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-_MAX_STEPS = 80
+_MAX_STEPS = 60
 
 
-def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Array, scale: Any, tol: Any) -> Array:
-    """Solve function(x)[0] = 0 elementwise, given the slope in function(x)[1]. No gradient flows through this.
+class _State(NamedTuple):
+    x: Array
+    step: Array  # the one that led to x; zero once done
+    value: Array  # before that step
+    slope: Array
+    low: Array
+    high: Array
 
-    Newton's method, kept inside the bracket found so far. Until there is one, a step is at most `scale`, which doubles.
-    An element stops once its step is under `tol`.
+
+def increasing_root(function: Callable[[Array], Array], start: Array, slope: Any, tol: Any) -> tuple[Array, Array]:
+    """Solve function(x) = 0 elementwise, from a guess at the root and its slope. Gives both, with no gradient.
+
+    The secant method, kept inside the bracket found so far. An element stops once its step is under `tol`.
     """
-    start, scale, tol = lax.stop_gradient((start, scale, tol))
+    start, slope, tol = lax.stop_gradient(jnp.broadcast_arrays(start, slope, tol))
+    reach = 4 / slope
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, low, high, reach, last_step, done, steps = state
-        value, slope = lax.stop_gradient(function(x))
-        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
-        step = jnp.where(slope > 0, -value / slope, jnp.nan)
-        bracketed = jnp.isfinite(high - low)
-        useful = (x + step >= low) & (x + step <= high) & (jnp.abs(step) <= jnp.where(bracketed, last_step, reach))
-        fallback = jnp.where(bracketed, (low + high) / 2 - x, jnp.where(value < 0, reach, -reach))
-        step = jnp.where(done, 0, jnp.where(useful, step, fallback))
-        finished = ~(jnp.abs(step) > jnp.where(useful, tol, tol / 16)) | jnp.isnan(value)
-        return x + step, low, high, 2 * reach, 0.9 * jnp.abs(step), finished, steps + 1
+    def improve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        old, count = _State(*carry[0]), carry[1]
+        value = lax.stop_gradient(function(old.x))
+        low, high = jnp.where(value < 0, old.x, old.low), jnp.where(value < 0, old.high, old.x)
+        first, done = count == 0, (old.step == 0) & (count > 0)
+        slope = jnp.where(first | done, old.slope, (value - old.value) / old.step)
+        step, width = -value / slope, high - low
+        longest = jnp.where(
+            width < jnp.inf, jnp.where(count % 3 == 2, 0.5, 1) * width, jnp.fmax(reach, 3 * abs(old.step))
+        )
+        useful = (slope > 0) & (slope < jnp.inf) & (abs(step) <= longest)
+        step = jnp.where(useful, step, jnp.where(value < 0, 1, -1) * jnp.fmin(width / 2, longest))
+        # A slope is trusted only once it has been measured, and over a short way.
+        settled = useful & ~first & (abs(step) <= tol) & (abs(step * old.step) <= 30 * tol**2)
+        step = jnp.where(first & (abs(step) < tol / 4), tol / 4, jnp.where(done, 0, step))
+        settled |= ~(width > tol / 16) | jnp.isnan(value + step)
+        return jnp.stack([old.x + step, jnp.where(settled, 0, step), value, slope, low, high]), count + 1
 
-    far = jnp.full_like(start, jnp.inf)
-    state = (start, -far, far, scale + jnp.zeros_like(start), far, jnp.zeros(start.shape, bool), jnp.asarray(0))
-    return lax.while_loop(lambda s: ~s[-2].all() & (s[-1] < _MAX_STEPS), improve, state)[0]
+    zero = jnp.zeros_like(start)
+    state = jnp.stack([start, zero, zero, slope, zero - jnp.inf, zero + jnp.inf]), jnp.asarray(0)
+    found = lax.while_loop(lambda s: (s[1] == 0) | (jnp.any(s[0][1] != 0) & (s[1] < _MAX_STEPS)), improve, state)[0]
+    return found[0], found[3]

@@ -26,7 +26,7 @@ class Noise:
     def normal(self) -> Array:
         if self.key is not None:
             return jax.scipy.special.ndtri(self.uniform())
-        return constant(normal(self.count, self.dimension))
+        return constant(special.ndtri(_uniform(self.count, self.dimension)))
 
     def student(self, rows: int, df: int) -> Array:
         """The first rows as a spherical Student t, for an even df."""
@@ -36,8 +36,15 @@ class Noise:
         return self.normal()[:rows] * jnp.sqrt(df / chi_square)
 
 
-def normal(count: int, dimension: int) -> np.ndarray:
-    return special.ndtri(_uniform(count, dimension))
+def scattered(count: int, dimension: int) -> np.ndarray:
+    """A few well-spread normal points, from the additive sequence of the generalised golden ratio.
+
+    They do for probes, and spare a fit that needs no Sobol points half a second of importing.
+    """
+    golden = 2.0
+    for _ in range(40):
+        golden = (1 + golden) ** (1 / (dimension + 1))
+    return special.ndtri((0.5 + np.outer(golden ** -np.arange(1.0, dimension + 1), np.arange(count))) % 1)
 
 
 def rotations(count: int, dimension: int) -> Array:
@@ -59,7 +66,7 @@ def constant(values: np.ndarray) -> Array:
 
 @lru_cache(maxsize=32)
 def _uniform(count: int, dimension: int) -> np.ndarray:
-    from scipy.stats import qmc  # slow to import, and closed forms never need it
+    from scipy.stats import qmc  # slow to import
 
     points = qmc.Sobol(dimension, rng=dimension).random_base2((count - 1).bit_length())[:count]
     return points.T + 2.0**-31
@@ -68,7 +75,7 @@ def _uniform(count: int, dimension: int) -> np.ndarray:
 @lru_cache(maxsize=8)
 def _student(count: int, dimension: int, rows: int, df: int) -> np.ndarray:
     """Normal points, each moved along its ray to the same quantile of the radius."""
-    points = normal(count, dimension)[:rows]
+    points = special.ndtri(_uniform(count, dimension)[:rows])
     square = np.sum(points**2, axis=0)
     share = special.betaincinv(df / 2, rows / 2, special.chdtrc(rows, square))
     return points * np.sqrt(df * (1 / share - 1) / square)

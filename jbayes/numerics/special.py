@@ -56,15 +56,14 @@ def _cornish_fisher(cumulants: Array, level: Array) -> Array:
     return mean + jnp.sqrt(variance) * (z + shift)
 
 
-def _invert(cdf_and_log_pdf: Callable[[Array], tuple[Array, Array]], guess: Array, level: Array, large: Array) -> Array:
-    """Newton's method on the logit of the CDF, which is close to straight in both tails."""
+def _invert(cdf: Callable[[Array], Array], cumulants: Array, level: Array, large: Array) -> Array:
+    """Solve for the logit of the CDF, which is close to straight in both tails."""
+    guess, sd = _cornish_fisher(cumulants, level), jnp.sqrt(cumulants[1])
 
-    def excess(x: Array) -> tuple[Array, Array]:
-        cdf, log_pdf = cdf_and_log_pdf(x)
-        miss, slope = special.logit(jnp.clip(cdf, 0, 1)) - special.logit(level), jnp.exp(log_pdf) / (cdf * (1 - cdf))
-        return jnp.where(large, 0, miss), jnp.where(large, 1, jnp.where(jnp.isfinite(miss), slope, 0))
+    def excess(x: Array) -> Array:
+        return jnp.where(large, (x - guess) / sd, special.logit(jnp.clip(cdf(x), 0, 1)) - special.logit(level))
 
-    root = increasing_root(excess, guess, 2.0, jnp.finfo(guess.dtype).eps ** 0.55)
+    root = increasing_root(excess, guess, 2 / sd, sd * jnp.finfo(guess.dtype).eps ** 0.45)[0]
     return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, root))
 
 
@@ -72,27 +71,24 @@ def _log_gamma(shapes: Array, level: Array) -> Array:
     large = _is_large(shapes[0])
     shape = jnp.where(large, 1, shapes[0])
 
-    def cdf_and_log_pdf(u: Array) -> tuple[Array, Array]:
-        log_pdf = shape * u - jnp.exp(u) - special.gammaln(shape)
-        return jnp.where(u < -40, jnp.exp(log_pdf) / shape, special.gammainc(shape, jnp.exp(u))), log_pdf
+    def cdf(u: Array) -> Array:
+        return jnp.where(u < -40, jnp.exp(shape * u - lax.lgamma(shape + 1)), special.gammainc(shape, jnp.exp(u)))
 
-    guess = _cornish_fisher(_log_gamma_cumulants(jnp.maximum(shapes[0], 1)), level)
-    return _invert(cdf_and_log_pdf, guess, level, large)
+    return _invert(cdf, _log_gamma_cumulants(jnp.maximum(shapes[0], 1)), level, large)
 
 
 def _logit_beta(shapes: Array, level: Array) -> Array:
     large = _is_large(shapes.min())
     a, b = jnp.where(large, 1, shapes)
 
-    def cdf_and_log_pdf(u: Array) -> tuple[Array, Array]:
-        log_pdf = -a * jax.nn.softplus(-u) - b * jax.nn.softplus(u) - special.betaln(a, b)
-        # Work from the nearer end of (0, 1), where x is exact.
-        near, far = jnp.where(u < 0, a, b), jnp.where(u < 0, b, a)
-        tail = jnp.where(jnp.abs(u) > 60, jnp.exp(log_pdf) / near, special.betainc(near, far, special.expit(-abs(u))))
-        return jnp.where(u < 0, tail, 1 - tail), log_pdf
+    def cdf(u: Array) -> Array:
+        """Worked from the nearer end of (0, 1), where x is exact, and by its leading power where x would underflow."""
+        near, far, held = jnp.where(u < 0, a, b), jnp.where(u < 0, b, a), jnp.minimum(abs(u), 60)
+        tail = special.betainc(near, far, special.expit(-held)) * jnp.exp(near * (held - abs(u)))
+        return jnp.where(u < 0, tail, 1 - tail)
 
     of_a, of_b = _log_gamma_cumulants(jnp.maximum(shapes, 1)).T
-    return _invert(cdf_and_log_pdf, _cornish_fisher(of_a + of_b * jnp.array([-1, 1, -1, 1]), level), level, large)
+    return _invert(cdf, of_a + of_b * jnp.array([-1, 1, -1, 1]), level, large)
 
 
 def _student(shapes: Array, level: Array) -> Array:

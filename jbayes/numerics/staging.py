@@ -67,7 +67,8 @@ class Staged:
                 results = self._run(equation.params["jaxpr"], operands)
             elif primitive.name == "pow" and _is_real_power(equation):
                 base, exponent = operands
-                results = [self._apply(_power, base, self._apply(_log_size, base), exponent)]
+                edges = self._apply(_edges, exponent)
+                results = [self._apply(_power, base, self._apply(_log_size, base), exponent, edges)]
             else:
                 result = self._apply(partial(primitive.bind, **primitive.get_bind_params(equation.params)), *operands)
                 if primitive.multiple_results:
@@ -104,10 +105,13 @@ def _log_size(base: Array) -> Array:
     return jnp.log(jnp.where(base == 0, 1, jnp.abs(base)))
 
 
-def _power(base: Array, log_size: Array, exponent: Array) -> Array:
-    """base ** exponent from log|base|, with IEEE's answers for a zero or negative base."""
-    size = jnp.exp(exponent * log_size)
+def _edges(exponent: Array) -> tuple[Array, Array]:
+    """The powers of minus one and of zero."""
     half = exponent / 2
     sign = jnp.where(half == jnp.floor(half), 1, jnp.where(exponent == jnp.floor(exponent), -1, jnp.nan))
-    at_zero = jnp.where(exponent > 0, 0, jnp.where(exponent == 0, 1, jnp.inf))
-    return jnp.where(base == 0, at_zero, size * jnp.where(base < 0, sign, 1)).astype(size.dtype)
+    return sign, jnp.where(exponent > 0, 0, jnp.where(exponent == 0, 1, jnp.inf))
+
+
+def _power(base: Array, log_size: Array, exponent: Array, edges: tuple[Array, Array]) -> Array:
+    size = jnp.exp(exponent * log_size)
+    return jnp.where(base == 0, edges[1], size * jnp.where(base < 0, edges[0], 1)).astype(size.dtype)

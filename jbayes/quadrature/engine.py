@@ -11,14 +11,15 @@ from jax import Array
 from jbayes.density import Density
 from jbayes.density.space import elements
 from jbayes.exploration import Findings, explore
-from jbayes.exploration.findings import unexplored
+from jbayes.exploration.findings import MOST_STARTS, unexplored
 from jbayes.model import Model
 from jbayes.priors.dependent import resolve
 from jbayes.priors.spread import elementwise
 from jbayes.quadrature import grid_law, grid_placement, mixture, mixture_law
 from jbayes.quadrature.grid import Grid
 from jbayes.section import Section
-from jbayes.solution import Engine, Outline, Solution
+from jbayes.solution import Engine, Hint, Solution
+from jbayes.status import Status
 
 MAX_GRID_DIMENSION = 3
 MAX_DIMENSION = 8
@@ -32,13 +33,15 @@ class _Effort(NamedTuple):
     pilot: int  # points for each component in a round
     rounds: int
     points: int
+    standard_errors: float  # of independent points, in the error; Sobol points do better on a smooth posterior
 
 
 _EFFORTS = {
-    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 4, 2**17),
-    "standard": _Effort((16, 16), (256, 48, 32), 8, 256, 6, 2**15),
-    "thorough": _Effort((64, 64), (4096, 256, 80), 32, 512, 16, 2**21),
+    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
+    "standard": _Effort((16, 16), (256, 48, 32), 8, 256, 6, 2**15, 1.8),
+    "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 32, 512, 10, 2**21, 3.0),
 }
+_REFINED_AXIS = (256, 64, 40)
 _PILOT_AXIS = (96, 32, 20)
 
 
@@ -102,7 +105,7 @@ class Quadrature(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
 
-    def place(self, density: Density, key: Array, hint: Outline | None) -> Placement:
+    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
         if dimension > MAX_DIMENSION:
             raise ValueError(
@@ -118,13 +121,12 @@ class Quadrature(Engine):
             return Placement(grid, unexplored(density, grid.centre, grid.frame))
         if not self._uses_grid(dimension):
             findings = explore(density, effort.starts[1], thorough)
-            pilots = effort.components * effort.pilot * effort.rounds
-            fitted = mixture.fit(density, findings, effort.components, effort.pilot, effort.rounds)
+            least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
+            fitted, pilots = mixture.fit(density, findings, effort.components, effort.pilot, least)
             return Placement(fitted, findings._replace(evaluations=findings.evaluations + pilots))
-        findings, size = explore(density, effort.starts[0], thorough), self._axis(dimension)
+        findings, size = explore(density, effort.starts[0], thorough, hint.again), self._axis(dimension)
         if not thorough:
-            reach = 9.0 * (size / 16) ** 1.5
-            return Placement(Grid.around(findings.best.position, findings.best.frame, reach, size), findings)
+            return Placement(_grid_around(findings.best.position, findings.best.frame, size), findings)
         grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
         return Placement(replace(grid, size=size), findings._replace(evaluations=findings.evaluations + pilots))
 
@@ -135,7 +137,7 @@ class Quadrature(Engine):
             law, report, outline = grid_law.solve(density, rule, findings, closed, self.effort != "quick")
         else:
             most = self.nodes or _EFFORTS[self.effort].points
-            law, report, outline = mixture_law.solve(density, rule, findings, most, tol)
+            law, report, outline = mixture_law.solve(density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol)
         log_evidence = jnp.where(density.space.proper, report.log_evidence, jnp.nan)
         return Solution(law, report._replace(log_evidence=log_evidence), outline)
 
@@ -161,3 +163,28 @@ class Quadrature(Engine):
         )
         low, high = self._box(density)
         return jnp.stack([low <= lower, high >= upper])
+
+
+@dataclass(frozen=True)
+class Refinement(Quadrature):
+    """A finer grid on the outline that a quick one found. With no search of its own, it is quick to compile."""
+
+    takes_hints: ClassVar[bool] = True
+
+    effort: Literal["quick", "standard", "thorough"] = "quick"
+
+    def _axis(self, dimension: int) -> int:
+        return _REFINED_AXIS[dimension - 1]
+
+    def accepts(self, hint: Hint) -> Any:
+        return hint.findings.status == Status.OK
+
+    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
+        assert hint.outline is not None
+        grid = _grid_around(*hint.outline, self._axis(density.space.dimension))
+        return Placement(grid, hint.findings._replace(evaluations=0 * hint.findings.evaluations))
+
+
+def _grid_around(centre: Array, frame: Array, size: int) -> Grid:
+    """More nodes go partly to a finer spacing and partly to a longer reach."""
+    return Grid.around(centre, frame, min(9.0 * size / 16, 60.0), size)

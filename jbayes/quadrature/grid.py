@@ -13,9 +13,19 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.density import Density, Nodes
-from jbayes.numerics import linalg
+from jbayes.numerics import linalg, sobol
+from jbayes.numerics.fusion import flatten
+from jbayes.solution import Outline
 
-STRETCH = 1.5
+STRETCH = 2.2
+_SD_IN_T = 0.92  # of a standard normal
+
+
+class Weighted(NamedTuple):
+    weight: Array  # sums to one
+    nodes: Nodes  # with those of no weight set to the middle one's values
+    middle: Array  # each element's value at the middle node
+    log_evidence: Array
 
 
 @jax.tree_util.register_dataclass
@@ -38,16 +48,16 @@ class Grid:
         return (self.size,) * len(self.centre)
 
     @property
+    def indices(self) -> np.ndarray:
+        """Each node's index on each axis."""
+        return np.indices(self.shape).reshape(len(self.shape), -1)
+
+    @property
     def spacing(self) -> Array:
         return (self.high - self.low) / self.size
 
-    @property
-    def t(self) -> Array:
-        """The nodes of each axis."""
-        return self.at(np.arange(self.size) + 0.5)
-
     def at(self, place: Any) -> Array:
-        """t at a number of cells from the low end."""
+        """t at a number of cells from the low end of each axis."""
         return self.low[:, None] + self.spacing[:, None] * place
 
     def stretch(self, t: Array) -> tuple[Array, Array]:
@@ -57,61 +67,67 @@ class Grid:
         grown = jnp.exp(t / STRETCH)
         return STRETCH * (grown - 1 / grown) / 2, (grown + 1 / grown) / 2
 
-    def evaluate(self, density: Density) -> "Weighted":
-        z, slope = self.stretch(self.t)
-        dimension = len(z)
+    def _cells(self) -> tuple[Array, Array]:
+        """The nodes of each axis in z, and the widths of their cells."""
+        z, slope = self.stretch(self.at(np.arange(self.size) + 0.5))
+        return z, slope * self.spacing[:, None]
 
-        def along(axis: int, values: Array, rank: int) -> Array:
-            return values.reshape([-1 if k == axis else 1 for k in range(rank)])
+    def coordinate(self, index: int) -> Array:
+        """One coordinate of the nodes. It varies along only the first index + 1 axes."""
+        return self.centre[index] + sum(self._along(index, self._cells()[0]))
 
-        axes = [
-            self.centre[i] + sum(self.frame[i, k] * along(k, z[k], i + 1) for k in range(i + 1))
-            for i in range(dimension)
-        ]
-        nodes = density.tensor_nodes(axes)
-        log_cell = sum(along(k, jnp.log(slope[k] * self.spacing[k]), dimension) for k in range(dimension))
-        log_mass = nodes.log_density + jnp.ravel(log_cell)
-        top = lax.stop_gradient(log_mass.max())
-        mass = jnp.exp(log_mass - top)
+    def step(self, index: int) -> Array:
+        """How far that coordinate moves from a node to the next, along the axis where it moves most."""
+        steps = self._along(index, self._cells()[1])
+        for step in steps[1:]:
+            steps[0] = jnp.maximum(jnp.abs(steps[0]), jnp.abs(step))
+        return jnp.abs(steps[0])
+
+    def _along(self, index: int, axes: Array) -> list[Array]:
+        return [(self.frame[index, k] * axes[k]).reshape(-1, *[1] * (index - k)) for k in range(index + 1)]
+
+    def evaluate(self, density: Density) -> Weighted:
+        dimension = len(self.shape)
+        nodes = density.tensor_nodes([self.coordinate(index) for index in range(dimension)])
+        widths = self._cells()[1]
+        volume = jnp.ones(())
+        for axis in range(dimension):
+            volume = volume[..., None] * widths[axis]
+        top = lax.stop_gradient(nodes.log_density.max())
+        mass = jnp.exp(nodes.log_density - top) * flatten(volume)
         total = mass.sum()
-        return Weighted(mass / total, nodes, top + jnp.log(total) + linalg.log_determinant(self.frame))
 
-    def moments(self, weight: Array, axes: Array) -> tuple[Array, Array]:
-        """The mean and covariance of quantities that each vary along one axis."""
-        dimension = len(axes)
-        cube = weight.reshape(self.shape)
+        place = jnp.clip((-self.low / self.spacing).astype(int), 0, self.size - 1)
+        middle = jnp.sum(place * self.size ** np.arange(dimension)[::-1])
 
-        def margin(*kept: int) -> Array:
-            return cube.sum(tuple(k for k in range(dimension) if k not in kept))
+        def tidy(rows: Array) -> tuple[Array, Array]:
+            usual = lax.stop_gradient(jnp.nan_to_num(rows[:, middle], posinf=0, neginf=0))
+            return jnp.where(
+                (mass > 0) | (jnp.abs(rows) < jnp.finfo(rows.dtype).max ** 0.25), rows, usual[:, None]
+            ), usual
 
-        mean = jnp.stack([jnp.sum(margin(k) * axes[k]) for k in range(dimension)])
-        offset = axes - mean[:, None]
+        (values, usual), marginal, variance = tidy(nodes.values), tidy(nodes.marginal)[0], tidy(nodes.variance)[0]
+        log_evidence = top + jnp.log(total) + linalg.log_determinant(self.frame)
+        return Weighted(mass / total, Nodes(nodes.log_density, values, marginal, variance), usual, log_evidence)
 
-        def covariance(i: int, j: int) -> Array:
-            if i == j:
-                return jnp.sum(margin(i) * offset[i] ** 2)
-            return jnp.sum(margin(i, j) * offset[i][:, None] * offset[j][None, :])
+    def spread(self, weight: Array) -> tuple[Array, Array]:
+        """The mean of t, and the root of its covariance over that for a standard normal. Both exist for any tail."""
+        dimension = len(self.shape)
+        place = self.indices + 0.5 - self.size / 2
+        patterns = np.concatenate([place, (place[:, None] * place[None, :]).reshape(dimension**2, -1)])
+        sums = jnp.matmul(weight, sobol.constant(patterns.T), precision="highest")
+        mean = sums[:dimension]
+        covariance = sums[dimension:].reshape(dimension, dimension) - mean[:, None] * mean[None, :]
+        root = self.spacing[:, None] * linalg.cholesky(covariance + np.eye(dimension) / 12) / _SD_IN_T
+        return self.low + (mean + self.size / 2) * self.spacing, root
 
-        return mean, jnp.array([[covariance(*sorted((i, j))) for j in range(dimension)] for i in range(dimension)])
+    def outline(self, mean: Array, root: Array) -> Outline:
+        shift, slope = self.stretch(mean)
+        return Outline(self.centre + linalg.product(self.frame, shift), linalg.product(self.frame * slope, root))
 
     def resolves(self, position: Array, frame: Array) -> Array:
         """Whether a mode lies inside the grid, in cells that are not much wider than it is."""
-        t = STRETCH * jnp.arcsinh(linalg.solve_lower(self.frame, position - self.centre) / STRETCH)
-        cell = linalg.solve_lower(frame, self.frame * (self.stretch(t)[1] * self.spacing)[None, :])
-        return jnp.all((t > self.low) & (t < self.high)) & (linalg.row_norms(cell.T).max() < 3)
-
-
-class Weighted(NamedTuple):
-    weight: Array  # sums to one
-    nodes: Nodes
-    log_evidence: Array
-
-    def standardised(self) -> tuple[Array, Array, Array, Array]:
-        """Each element's mean and sd, and each node's part in the means of its z-score and of the square of that."""
-        weight = self.weight
-        values, variance = (jnp.where(weight > 0, x, 0) for x in (self.nodes.values, self.nodes.variance))
-        mean = jnp.sum(weight * values, axis=1)
-        first = weight * (values - mean[:, None])
-        second = first * (values - mean[:, None]) + weight * variance
-        square = second.sum(axis=1)
-        return mean, jnp.sqrt(square), first * lax.rsqrt(square)[:, None], second / square[:, None]
+        z = linalg.solve_lower(self.frame, position - self.centre)
+        cell = linalg.solve_lower(frame, self.frame * (jnp.hypot(1, z / STRETCH) * self.spacing)[None, :])
+        inside = (z > self.stretch(self.low)[0]) & (z < self.stretch(self.high)[0])
+        return jnp.all(inside & (jnp.sum(cell**2, axis=0) < 9))

@@ -1,5 +1,6 @@
 """Summaries of a posterior on a grid, and how far they may be off."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -8,15 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.density import Density
-from jbayes.density.space import labels
 from jbayes.exploration import Findings
-from jbayes.numerics import linalg, sobol
+from jbayes.numerics import kernels, linalg
 from jbayes.numerics.kernels import Kernels
+from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.sobol import Noise
+from jbayes.quadrature import grid_error
 from jbayes.quadrature.grid import Grid
 from jbayes.solution import (
     LEVELS,
-    Outline,
     Report,
     Solution,
     existing_moments,
@@ -25,8 +26,8 @@ from jbayes.solution import (
 )
 
 # Kernel widths, in steps between nodes. A density shows ripples that a CDF integrates away, so it needs more.
-_QUANTILE_WIDTH = 0.6
-_DENSITY_WIDTH = 0.9
+_QUANTILE_WIDTH = 0.9
+_DENSITY_WIDTH = 1.15
 
 
 class GridLaw(NamedTuple):
@@ -39,43 +40,37 @@ class GridLaw(NamedTuple):
     def point_count(self) -> int:
         return 4096 if self.marginal.shape[-2] <= 2 else 8192
 
-    def _kernels(self, centre: Array, variance: Array, width: float, rank: int | None = None) -> Kernels:
-        """For a quantity that varies along only the first `rank` axes, the others are summed out."""
-        shape = self.grid.shape[:rank]
-        weight = self.weight.reshape(*shape, -1).sum(axis=-1)
-        centre, variance = (x.reshape(*shape, -1)[..., 0] for x in (centre, variance))
-        step = lax.stop_gradient(jnp.stack([_step(centre, axis) for axis in range(len(shape))]).max(axis=0))
-        parts = step * width, weight, centre, variance
-        return Kernels.at_least(*(jnp.where(weight > 0, x, 0).ravel() for x in parts))
+    def _kernels(self, density: Density, rows: list[int], width: float) -> Kernels:
+        """For elements of one kind: a coordinate, with the axes that it does not vary along summed out, or others."""
+        grid, axis = self.grid, density.space.axes[rows[0]]
+        if axis is not None:
+            weight = self.weight.reshape(grid.size ** (axis + 1), -1).sum(axis=1)
+            return Kernels.at_least(
+                flatten(width * grid.step(axis))[None], weight, flatten(grid.coordinate(axis))[None], None
+            )
+        centre, variance = (stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
+        cube = centre.reshape(-1, *grid.shape)
+        step = reduce(jnp.maximum, [jnp.abs(jnp.gradient(cube, axis=k)) for k in range(1, cube.ndim)])
+        return Kernels.at_least(flatten(width * step).reshape(centre.shape), self.weight, centre, variance)
 
     def _quantiles_and_errors(self, density: Density, levels: Array) -> tuple[Array, Array]:
-        space = density.space
-        own_axis = {name: k + 1 for k, name in enumerate(labels(space.free_shapes))}
-        ranks = [
-            own_axis.get(label) if label.split("[")[0] in space.marginal_transforms else None
-            for label in labels(space.shapes)
-        ]
+        axes = density.space.axes
+        others = [row for row, axis in enumerate(axes) if axis is None]
+        groups = [[row] for row, axis in enumerate(axes) if axis is not None] + [others] * bool(others)
+        order = np.concatenate(groups)
 
         def solve(levels: Array) -> tuple[Array, Array]:
-            found = {}
-            for rank in dict.fromkeys(r if r != space.dimension else None for r in ranks):
-                rows = [i for i, r in enumerate(ranks) if (r if r != space.dimension else None) == rank]
-                parts = (jnp.stack([x[i] for i in rows]) for x in (self.marginal, self.variance, levels))
-                group = jax.vmap(lambda c, v, p, rank=rank: self._kernels(c, v, _QUANTILE_WIDTH, rank).quantiles(p))(
-                    *parts
-                )
-                found |= {i: (group[0][k], group[1][k]) for k, i in enumerate(rows)}
-            values, errors = zip(*(found[i] for i in range(len(ranks))), strict=True)
-            return jnp.stack(values), jnp.stack(errors)
+            found = kernels.quantiles([self._kernels(density, rows, _QUANTILE_WIDTH) for rows in groups], levels[order])
+            return found[0][np.argsort(order)], found[1][np.argsort(order)]
 
-        return quantiles_from_marginal_scale(space, solve, levels)
+        return quantiles_from_marginal_scale(density.space, solve, levels)
 
     def quantiles(self, density: Density, levels: Array) -> Array:
         return self._quantiles_and_errors(density, levels)[0]
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
-        kernels = self._kernels(self.marginal[element], self.variance[element], _DENSITY_WIDTH)
-        return jnp.maximum(lax.map(kernels.pdf, x, batch_size=16), 0)
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        smooth = self._kernels(density, [element], _DENSITY_WIDTH)
+        return jnp.maximum(lax.map(lambda at: smooth.pdf(at[None, None])[0, 0], x, batch_size=16), 0)
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
         """Pick a place along each axis in turn by its conditional CDF, then weight by the true density."""
@@ -101,67 +96,20 @@ class GridLaw(NamedTuple):
         return parameters, log_density + jnp.log(slope).sum(axis=0) - log_proposal
 
 
-def _step(centre: Array, axis: int) -> Array:
-    """The mean distance to a node's two neighbours along an axis, or to the one that it has."""
-    gaps = jnp.abs(jnp.diff(centre, axis=axis))
-    before, after = (
-        jnp.pad(gaps, [pad if k == axis else (0, 0) for k in range(centre.ndim)], constant_values=jnp.nan)
-        for pad in ((1, 0), (0, 1))
-    )
-    before, after = jnp.where(before < jnp.inf, before, after), jnp.where(after < jnp.inf, after, before)
-    return jnp.where(before < jnp.inf, (before + after) / 2, 0)
-
-
 def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool, tails_known: bool) -> Solution:
-    """`closed` marks the ends of the axes, low and high, that lie on a bound of the prior's support."""
     found = grid.evaluate(density)
-    mean, sd, first, second = found.standardised()
+    moments = grid_error.moments(grid, found, findings.moments, closed)
     law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
     quantiles, quantile_errors = law._quantiles_and_errors(density, jnp.array(LEVELS))
+    outline = grid.outline(*grid.spread(found.weight))
 
-    centre, covariance = grid.moments(found.weight, grid.stretch(grid.t)[0])
-    frame = linalg.product(grid.frame, linalg.cholesky(covariance))
-    outline = Outline(grid.centre + linalg.product(grid.frame, centre), frame)
+    mean, sd = existing_moments(moments.mean, moments.sd, findings.moments)
     evaluations = findings.evaluations + found.weight.size
-    report = Report(
-        *existing_moments(mean, sd, findings.moments), quantiles, found.log_evidence, mean, findings.status, evaluations
+    report = Report(mean, sd, quantiles, found.log_evidence, mean, findings.status, evaluations)
+    quantile_errors += moments.mass_error * (quantiles[:, 2:] - quantiles[:, :1]) / 3.29
+    error = worst_error(report, (moments.sd * moments.mean_error, moments.sd * moments.sd_error, quantile_errors))
+    error += findings.missed(~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame), *outline)
+    error = jnp.where(
+        moments.unbounded & (not tails_known), jnp.inf, error + grid_error.rounding(found.log_evidence, grid)
     )
-
-    moments = jnp.concatenate([jnp.array([True]), findings.moments >= 1, findings.moments >= 2])
-    parts = jnp.where(moments[:, None], jnp.concatenate([found.weight[None], first, second]), 0)
-    of_mass, of_first, of_second, unbounded = _rule_errors(grid, parts, closed)
-    spread = (quantiles[:, 2:] - quantiles[:, :1]) / 3.29
-    errors = sd * of_first, sd * of_second, quantile_errors + 2 * of_mass * spread
-    error = worst_error(report, errors)
-    if len(findings.modes.height) > 1:
-        unseen = ~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame)
-        error += findings.missed(unseen, *outline)
-    error = jnp.where(unbounded & (not tails_known), jnp.inf, error + _rounding(found.log_evidence, grid))
     return Solution(law, report._replace(error=lax.stop_gradient(findings.error(error))), outline)
-
-
-def _rounding(log_evidence: Array, grid: Grid) -> Array:
-    """What floating point adds: noise in the log density, and nodes too close together to tell apart."""
-    steps = jnp.max(jnp.abs(grid.centre) / jnp.abs(jnp.diagonal(grid.frame)))
-    return 2 * jnp.finfo(grid.centre.dtype).eps * (jnp.abs(log_evidence) + steps)
-
-
-def _rule_errors(grid: Grid, parts: Array, closed: Array | bool) -> tuple[Array, Array, Array, Array]:
-    """Errors in the mass, the means and the sds, from nested rules and from what lies beyond the ends.
-
-    `parts` has each node's part in the mass, then in each mean, then in each variance. Also says if a tail is not falling.
-    """
-    index = np.indices(grid.shape).reshape(len(grid.shape), -1)
-    shells = [index == place for place in (0, grid.size - 1, 1, grid.size - 2)]
-    patterns = sobol.constant(np.concatenate([(-1.0) ** index, *shells]).T)
-    sums = jnp.matmul(parts, patterns, precision="highest").reshape(len(parts), 5, -1)
-    # The alternating sum is half the gap between the two rules that take every other node of an axis.
-    nested, outer, inner = sums[:, 0], jnp.abs(sums[:, 1:3]), jnp.abs(sums[:, 3:])
-    # Evenly spaced in t, a power-law tail is a geometric series.
-    ratio = jnp.where(outer > 0, outer / inner, 0)
-    beyond = jnp.where(closed, 0, outer / (1 - jnp.minimum(ratio, 0.95))).sum(axis=(1, 2))
-    unbounded = jnp.any((ratio > 0.7) & (outer > 1e-8) & ~jnp.asarray(closed))
-    size = len(parts) // 2
-    of_first = jnp.abs(nested[1 : size + 1]).max(axis=1) + beyond[1 : size + 1]
-    of_second = (jnp.abs(nested[size + 1 :] - nested[0]).max(axis=1) + beyond[size + 1 :]) / 2
-    return jnp.abs(nested[0]).max() / 2 + 5 * beyond[0], of_first, of_second, unbounded

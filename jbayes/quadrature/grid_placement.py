@@ -8,13 +8,12 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
-from jbayes.numerics import linalg, newton
+from jbayes.numerics import newton
 from jbayes.quadrature.grid import STRETCH, Grid
 
 _ROUNDS = 14
-_SD_IN_T = 0.88  # of a standard normal
 _NEGLIGIBLE = 1e-7
-_LONGEST = 30.0  # in t, which is 4e8 sds
+_LONGEST = 20 * STRETCH  # in t, which is 5e8 sds
 
 
 def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, Array]:
@@ -26,20 +25,16 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
     def improve(state: tuple[Grid, Array, Array]) -> tuple[Grid, Array, Array]:
         grid, _, rounds = state
         found = grid.evaluate(density)
-        mean, covariance = grid.moments(found.weight, grid.t)
-        root = linalg.cholesky(covariance + jnp.diag(grid.spacing**2 / 12)) / _SD_IN_T
-        shift, slope = grid.stretch(mean)
-        moved = replace(
-            grid, centre=grid.centre + linalg.product(grid.frame, shift), frame=linalg.product(grid.frame * slope, root)
-        )
+        mean, root = grid.spread(found.weight)
+        moved = replace(grid, **grid.outline(mean, root)._asdict())
         steady = (jnp.abs(mean).max() < 0.3) & (jnp.abs(root - np.eye(len(mean))).max() < 0.2)
         steady |= (rounds >= _ROUNDS // 2) | ~jnp.isfinite(moved.frame.sum())
 
-        _, _, first, second = found.standardised()
+        square = (found.nodes.values - found.middle[:, None]) ** 2 + found.nodes.variance
         moments = findings.moments[:, None]
-        spread = jnp.abs(first) / jnp.abs(first).sum(axis=1, keepdims=True)
-        parts = jnp.where(moments == 2, second, jnp.where(moments == 1, spread, 0))
-        low, high, open_ended = _ends(grid, found.weight + jnp.nan_to_num(parts, nan=0).sum(axis=0))
+        parts = found.weight * jnp.where(moments == 2, square, jnp.where(moments == 1, jnp.sqrt(square), 0))
+        shares = jnp.nan_to_num(parts / parts.sum(axis=1, keepdims=True))
+        low, high, open_ended = _ends(grid, found.weight + shares.sum(axis=0))
         grid = newton.choose(steady, replace(grid, low=low, high=high), moved)
         return grid, steady & ~open_ended, rounds + 1
 

@@ -4,7 +4,7 @@ Several components bend along a curved ridge, narrow down a funnel or sit on sep
 EM on pilot points. The components have equal shares of the points. The last is kept wide, as a defence.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,25 @@ from jax import Array, lax
 from jbayes.density import Density
 from jbayes.exploration import Findings
 from jbayes.numerics import linalg, sobol
+from jbayes.numerics.fusion import flatten, stack
+from jbayes.numerics.newton import choose
 from jbayes.numerics.sobol import Noise
 
 _POWERS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.05, 0.01, 0.0])
-_DEFENCE = 2.0
+_DEFENCE = 1.5
+_DF = 6
+_GOOD = 0.87
+_STREAK = 1
+_INIT = 2.2
+_MOST_ROUNDS = 32
+_TABLE_ROUNDS = 4
+_SIZE = 1.05
+_TILT = 6.0
+_WANT = 4.0
 
 
 def degrees_of_freedom(dimension: int) -> int:
-    return 8
+    return _DF
 
 
 class Mixture(NamedTuple):
@@ -40,7 +51,7 @@ class Mixture(NamedTuple):
             self.centres[:, i, None] + sum(self.frames[:, i, k, None] * blocks[k] for k in range(i + 1))
             for i in range(dimension)
         ]
-        return jnp.stack(rows).reshape(dimension, -1)
+        return stack([flatten(row) for row in rows])
 
     def _whiten(self, u: Array) -> list[Array]:
         """For each coordinate, the points in each component's frame."""
@@ -62,26 +73,35 @@ class Mixture(NamedTuple):
 
     def log_pdf(self, u: Array) -> Array:
         densities, log_scale, _ = self._densities(self._whiten(u))
-        return jnp.log(densities.sum(axis=0)) + log_scale
+        return jnp.log(lax.optimization_barrier(densities).sum(axis=0)) + log_scale
 
     @property
     def outline(self) -> tuple[Array, Array]:
         return self.centres[-1], self.frames[-1] / _DEFENCE
 
 
-def fit(density: Density, findings: Findings, components: int, points: int, rounds: int) -> Mixture:
-    dimension = density.space.dimension
-    total = components * points
-    table = Noise(total * min(rounds, 4), dimension).student(dimension, degrees_of_freedom(dimension))
-    turns = sobol.rotations(rounds, dimension)
+def fit(density: Density, findings: Findings, components: int, points: int, least: Any) -> tuple[Mixture, Array]:
+    """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations."""
+    dimension, total = density.space.dimension, components * points
+    table = Noise(total * _TABLE_ROUNDS, dimension).student(dimension, degrees_of_freedom(dimension))
+    turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
 
-    def improve(round: Array, mixture: Mixture) -> Mixture:
-        z = lax.dynamic_slice_in_dim(table, round % 4 * total, total, axis=1)
-        improved = _refit(density, mixture, mixture.carry(linalg.product(turns[round // 4], z)), findings.moments)
+    def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
+        mixture, good, rounds = state
+        z = lax.dynamic_slice_in_dim(table, rounds % _TABLE_ROUNDS * total, total, axis=1)
+        u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
+        improved, efficiency = lax.stop_gradient(_refit(density, mixture, u, findings.moments))
         usable = jnp.isfinite(improved.centres.sum() + jnp.log(jax.vmap(jnp.diagonal)(improved.frames)).sum())
-        return lax.stop_gradient(jax.tree.map(lambda new, old: jnp.where(usable, new, old), improved, mixture))
+        return choose(usable, improved, mixture), jnp.where(efficiency > _GOOD**dimension, good + 1, 0), rounds + 1
 
-    return lax.fori_loop(0, rounds, improve, _first_guess(density, findings, components))
+    def unfinished(state: tuple[Mixture, Array, Array]) -> Array:
+        _, good, rounds = state
+        hopeful = (findings.status == 0) & (rounds < jnp.minimum(3 * least + 4, _MOST_ROUNDS))
+        return hopeful & ((rounds < least) | (good < _STREAK))
+
+    start = _first_guess(density, findings, components), jnp.asarray(0), jnp.asarray(0)
+    mixture, _, rounds = lax.while_loop(unfinished, improve, start)
+    return mixture, rounds * total
 
 
 def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
@@ -92,24 +112,27 @@ def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
         np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
     )
     source = jnp.where(own, order, 0)
-    scatter = jax.vmap(linalg.product)(modes.frame[source], sobol.constant(sobol.normal(count, space.dimension).T))
-    centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * scatter)
-    frames = modes.frame[source] * np.resize([1.0, 1.4], count)[:, None, None]
+    scatter = jax.vmap(linalg.product)(modes.frame[source], sobol.constant(sobol.scattered(count, space.dimension).T))
+    centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _INIT * scatter)
+    frames = modes.frame[source] * _INIT * np.resize([1.0, 1.4], count)[:, None, None]
     wide = jnp.where(space.vague, 3 * linalg.row_norms(modes.frame[0]), space.spread)
     return Mixture(
         centres.at[-1].set(jnp.where(space.vague, modes.position[0], space.centre)), frames.at[-1].set(jnp.diag(wide))
     )
 
 
-def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> Mixture:
+def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tuple[Mixture, Array]:
+    """A better mixture, and the effective share of the points from this one."""
     count, dimension = mixture.centres.shape
     nodes = density.nodes(u)
     whitened = mixture._whiten(u)
     densities, _, closeness = mixture._densities(whitened)
     proposal = densities.sum(axis=0)
-    weight = _flatten(nodes.log_density - jnp.log(proposal), 4.0 * count * dimension)
+    log_weight = nodes.log_density - jnp.log(proposal)
+    weight, untempered = _temper(log_weight, _WANT * count * dimension)
     weight *= _tail_interest(nodes.values, nodes.variance, weight, moments)
     weight /= weight.sum()
+    efficiency = jnp.where(untempered, 1 / (len(weight) * jnp.sum(weight**2)), 0)
 
     # The defence follows the whole posterior. Its own points are shared among the others, which draws them there.
     fitted = np.arange(count)[:, None] < count - 1
@@ -124,7 +147,7 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> Mixt
     trust = jnp.nan_to_num(effective / (effective + dimension + 2))[:, None]
     mean = jnp.nan_to_num(gram[:, 0, 1:])
     covariance = jnp.nan_to_num(gram[:, 1:, 1:]) - mean[:, :, None] * mean[:, None, :]
-    size = np.where(fitted, 1.1, _DEFENCE)[:, :, None] ** 2
+    size = np.where(fitted, _SIZE, _DEFENCE)[:, :, None] ** 2
     covariance = trust[:, :, None] * covariance * size + (1 - trust[:, :, None]) * np.eye(dimension)
     centres = mixture.centres + jax.vmap(linalg.product)(mixture.frames, mean * jnp.sqrt(trust))
     frames = jax.vmap(lambda frame, c: linalg.product(frame, linalg.cholesky(c)))(mixture.frames, covariance)
@@ -133,18 +156,19 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> Mixt
     idlest, neediest = jnp.argmin(mass[:-1]), jnp.argmax(weight)
     moves = (np.arange(count) == idlest) & (mass[idlest] < 0.25 / count)
     nearest = frames[jnp.argmax(densities[:-1, neediest])]
-    return Mixture(jnp.where(moves[:, None], u[:, neediest], centres), jnp.where(moves[:, None, None], nearest, frames))
+    centres, frames = jnp.where(moves[:, None], u[:, neediest], centres), jnp.where(moves[:, None, None], nearest, frames)
+    return Mixture(centres, frames), efficiency
 
 
-def _flatten(log_weight: Array, wanted: float) -> Array:
-    """The weights to the highest power that leaves enough effective points to fit to."""
+def _temper(log_weight: Array, wanted: float) -> tuple[Array, Array]:
+    """The weights to the highest power that leaves enough effective points to fit to, and whether that is one."""
     relative = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf)
     relative -= relative.max()
     powers = jnp.asarray(_POWERS[:-1], log_weight.dtype)
     weights = jnp.exp(powers[:, None] * relative)
     enough = weights.sum(axis=1) ** 2 > wanted * jnp.sum(weights**2, axis=1)
     weight = jnp.exp(powers[jnp.argmax(enough | (np.arange(len(powers)) == len(powers) - 1))] * relative)
-    return weight / weight.sum()
+    return weight / weight.sum(), enough[0]
 
 
 def _tail_interest(values: Array, variance: Array, weight: Array, moments: Array) -> Array:
@@ -153,4 +177,4 @@ def _tail_interest(values: Array, variance: Array, weight: Array, moments: Array
     square = (values - jnp.sum(weight * values, axis=1, keepdims=True)) ** 2 + jnp.where(weight > 0, variance, 0)
     square = jnp.nan_to_num(square / jnp.sum(weight * square, axis=1, keepdims=True))
     square = jnp.minimum(square, jnp.where(moments[:, None] == 2, 1e4, 4))
-    return jnp.sqrt(1 + 0.5 * jnp.mean(square**2, axis=0))
+    return jnp.sqrt(1 + _TILT * jnp.mean(square**2, axis=0))

@@ -17,11 +17,9 @@ from jbayes.quadrature.mixture import Mixture
 from jbayes.solution import LEVELS, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.tally import Tally
 
-BATCH = 4096
-_TABLE_BATCHES = 8
+BATCH = 2048
+_TABLE_BATCHES = 16
 _MAX_ROW_EVALUATIONS = 4e9
-# The error is this many standard errors of independent points. Sobol points do better than those.
-_STANDARD_ERRORS = 2.0
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +32,7 @@ class MixtureLaw:
     def quantiles(self, density: Density, levels: Array) -> Array:
         return self.tally.quantiles(density, levels)[0]
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return self.tally.pdf(element, x)
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
@@ -61,8 +59,11 @@ class _Ruler(NamedTuple):
     bins: Bins
 
 
-def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol: Any) -> Solution:
-    """Use up to `most` points. Where gradients may be taken the loop must be of fixed length, so all are used."""
+def solve(density: Density, mixture: Mixture, findings: Findings, most: int, margin: float, tol: Any) -> Solution:
+    """Use up to `most` points; the error is `margin` standard errors.
+
+    Where gradients may be taken the loop must be of fixed length, so all are used.
+    """
     space = density.space
     dimension, batches = space.dimension, -(-most // BATCH)
     noise = Noise(BATCH * min(batches, _TABLE_BATCHES), dimension + space.linear_size)
@@ -82,7 +83,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
         return ruler, jax.tree.map(jnp.add, sums, _sum(ruler, log_weight, values, nodes.marginal))
 
     def summarise(count: Array, ruler: _Ruler, sums: _Sums) -> tuple[Tally, Report]:
-        return _summarise(density, findings, ruler, sums, count * BATCH)
+        return _summarise(density, findings, ruler, sums, count * BATCH, margin)
 
     size = len(findings.moments)
     ruler = _Ruler(jnp.zeros(()), jnp.zeros(size), jnp.ones(size), Bins(jnp.zeros(size), jnp.ones(size)))
@@ -98,11 +99,11 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
             ruler, sums = lax.fori_loop(done, wanted, lambda batch, state: add(batch, *state), tuple(rest))
             error = summarise(wanted, ruler, sums)[1].error
             needed = wanted * (error / tol) ** 2
-            hopeless = (wanted >= 16) & ~(needed < 30 * limit)
+            hopeless = (wanted >= 32) & ~(needed < 4 * limit)
             more = jnp.minimum(jnp.ceil(jnp.fmin(needed, 3 * wanted)).astype(int), limit)
             return wanted, jnp.where((error <= tol) | hopeless, wanted, more), ruler, sums
 
-        state = jnp.asarray(0), jnp.where(findings.status == 0, min(2, batches), 1), ruler, sums
+        state = jnp.asarray(0), jnp.where(findings.status == 0, min(4, batches), 1), ruler, sums
         count, _, ruler, sums = lax.while_loop(lambda s: s[0] < jnp.where(findings.status == 0, s[1], 1), extend, state)
 
     tally, report = summarise(count, ruler, sums)
@@ -134,7 +135,7 @@ def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _S
     )
 
 
-def _summarise(density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array) -> tuple[Tally, Report]:
+def _summarise(density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array, margin: float) -> tuple[Tally, Report]:
     total = sums.first[0, 0]
     _, m, square = sums.first / total
     variance = square - m * m
@@ -149,12 +150,12 @@ def _summarise(density: Density, findings: Findings, ruler: _Ruler, sums: _Sums,
     squares_under = jnp.sum(jnp.where(under, sums.counts[:, 1, None], 0), axis=-1) / total**2
     of_cdf = (1 - levels) ** 2 * squares_under + levels**2 * (s0[:, None] - squares_under)
     tally = Tally(histograms, 1 / s0[0])
-    quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), _STANDARD_ERRORS * jnp.sqrt(of_cdf))
+    quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), margin * jnp.sqrt(of_cdf))
 
     mean, sd = existing_moments(ruler.origin + ruler.unit * m, ruler.unit * jnp.sqrt(variance), findings.moments)
     log_evidence = ruler.log_scale + jnp.log(total / count)
     report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count)
-    scale = _STANDARD_ERRORS * ruler.unit
+    scale = margin * ruler.unit
     errors = scale * jnp.sqrt(about_mean), scale * jnp.sqrt(of_variance / variance) / 2, of_quantiles
     error = worst_error(report, errors) + 2 * jnp.finfo(total.dtype).eps * jnp.abs(log_evidence)
     return tally, report._replace(error=lax.stop_gradient(error))

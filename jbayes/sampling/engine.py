@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings, explore
-from jbayes.exploration.findings import unexplored
+from jbayes.exploration.findings import MOST_STARTS, unexplored
 from jbayes.exploration.modes import choose_starts
 from jbayes.model import Model
 from jbayes.numerics import linalg
@@ -18,7 +18,7 @@ from jbayes.numerics.histogram import Histogram
 from jbayes.numerics.sobol import Noise
 from jbayes.sampling import chains, diagnostics
 from jbayes.section import Section
-from jbayes.solution import LEVELS, Engine, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.solution import LEVELS, Engine, Hint, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.status import Status
 from jbayes.tally import Tally
 
@@ -48,7 +48,7 @@ class Draws(NamedTuple):
     def quantiles(self, density: Density, levels: Array) -> Array:
         return self.tally.quantiles(density, levels)[0]
 
-    def marginal_pdf(self, density: Density, name: str, element: Array, x: Array) -> Array:
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return self.tally.pdf(element, x)
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
@@ -107,7 +107,7 @@ class NUTS(Engine):
             model, section._replace(extent=len(section.mask)) if section.extent is None else section, looped=False
         )
 
-    def place(self, density: Density, key: Array, hint: Outline | None) -> Placement:
+    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
         space = density.space
         if space.dimension > _SEARCH_LIMIT:
             starts = choose_starts(density, self.chains)[0]
@@ -115,13 +115,13 @@ class NUTS(Engine):
             findings = unexplored(density, starts[0], outline.frame)
             status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
             return Placement(starts, outline, findings._replace(status=status), jax.random.key_data(key))
-        findings = explore(density, 8 if self.draws else 64, thorough=True)
+        findings = explore(density, 16 if self.draws else MOST_STARTS, thorough=True)
         best = findings.best
         outline = Outline(best.position, best.frame)
-        if hint is not None:
+        if (seen := hint.outline) is not None:
             # An outline that spans several modes would be a poor scale for any of them.
-            usable = jnp.isfinite(hint.frame.sum()) & jnp.all(jnp.diagonal(hint.frame) > 0) & (findings.shares[0] > 0.5)
-            outline = Outline(*(jnp.where(usable, a, b) for a, b in zip(hint, outline, strict=True)))
+            usable = jnp.isfinite(seen.frame.sum()) & jnp.all(jnp.diagonal(seen.frame) > 0) & (findings.shares[0] > 0.5)
+            outline = Outline(*(jnp.where(usable, a, b) for a, b in zip(seen, outline, strict=True)))
         # One chain on each mode that matters shows, as disagreement, that they do not mix.
         order = jnp.argsort(-findings.shares)[np.arange(self.chains) % len(findings.shares)]
         source = jnp.where(findings.shares[order] > 0.01, order, 0)
@@ -156,7 +156,7 @@ class NUTS(Engine):
             length=length,
             dense_mass=searched,
             forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length
-            target_accept=self.target_accept or (0.8 if self.draws else 0.9),
+            target_accept=self.target_accept or (0.16 if self.draws else 0.9),
         )
         budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.count)) / self.chains
         budget = jnp.where(findings.status > Status.INACCURATE, 0, jnp.inf if self.draws else budget)

@@ -1,0 +1,65 @@
+"""The moments of a posterior on a grid, with their errors from nested rules and from what lies beyond the ends."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.numerics import sobol
+from jbayes.quadrature.grid import Grid, Weighted
+
+
+class Moments(NamedTuple):
+    mean: Array
+    sd: Array
+    mean_error: Array  # these two in sds
+    sd_error: Array
+    mass_error: Array
+    unbounded: Array  # some tail is not falling at the end of the grid
+
+
+def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) -> Moments:
+    """`closed` marks the ends of the axes, low and high, that lie on a bound of the prior's support.
+
+    Each sum that is needed is the nodes times a fixed pattern, so matrix products give them all.
+    """
+    index, dimension = grid.indices, len(grid.shape)
+    shells = [index == place for place in (0, grid.size - 1, 1, grid.size - 2)]
+    patterns = sobol.constant(np.concatenate([np.ones((1, index.shape[1])), (-1.0) ** index, *shells]).T)
+    offset = found.nodes.values - found.middle[:, None]
+    mass, first, second = (
+        jnp.matmul(part, patterns, precision="highest")
+        for part in (
+            found.weight,
+            found.weight * offset,
+            found.weight * offset * offset + found.weight * found.nodes.variance,
+        )
+    )
+    shift = first[:, :1]
+    variance = second[:, :1] - shift**2
+    second = jnp.where(existing[:, None] >= 2, (second - 2 * shift * first + shift**2 * mass) / variance - mass, 0)
+    first = jnp.where(existing[:, None] >= 1, (first - shift * mass) * lax.rsqrt(variance), 0)
+
+    sums = jnp.abs(jnp.concatenate([mass[None], first, second / 2])[:, 1:].reshape(-1, 5, dimension))
+    # The alternating sum is half the gap between the two rules that take every other node of an axis.
+    nested, outer, inner = sums[:, 0], sums[:, 1:3], sums[:, 3:]
+    # Evenly spaced in t, a power-law tail is a geometric series.
+    outer = jnp.where(closed, 0, outer)
+    ratio = jnp.where(outer > 0, outer / inner, 0)
+    beyond = jnp.sum(outer / (1 - jnp.minimum(ratio, 0.95)), axis=(1, 2))
+    errors, size = nested.max(axis=1) + beyond, len(shift)
+    return Moments(
+        found.middle + shift[:, 0],
+        jnp.sqrt(variance[:, 0]),
+        errors[1 : size + 1],
+        errors[size + 1 :],
+        errors[0] + 8 * beyond[0],
+        jnp.any((ratio > 0.7) & (outer > 1e-8)),
+    )
+
+
+def rounding(log_evidence: Array, grid: Grid) -> Array:
+    """What floating point adds: noise in the log density, and nodes too close together to tell apart."""
+    steps = jnp.max(jnp.abs(grid.centre / jnp.diagonal(grid.frame)))
+    return 2 * jnp.finfo(grid.centre.dtype).eps * (jnp.abs(log_evidence) + steps)
