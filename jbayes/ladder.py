@@ -22,7 +22,10 @@ def rungs(method: Any, plan: Plan) -> list[Engine]:
         return [Conjugate()]
     if method == "nuts" or (method == "auto" and plan.dimension > MAX_DIMENSION):
         return [NUTS()]
-    ladder: list[Engine] = [Quadrature("quick"), Quadrature("quick")]  # the same program, which persists the second time
+    ladder: list[Engine] = [
+        Quadrature("quick"),
+        Quadrature("quick"),
+    ]  # the same program, which persists the second time
     if plan.dimension <= MAX_GRID_DIMENSION:
         ladder += [Refinement(), Quadrature("standard"), Quadrature("thorough")]
     ladder.append(Quadrature("thorough", rule="sobol"))

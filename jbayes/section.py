@@ -29,7 +29,7 @@ class Section(NamedTuple):
 
     @property
     def count(self) -> Array:
-        return jnp.sum(self.mask)
+        return jnp.sum(self.mask, dtype=jnp.int32)
 
     def row(self, index: Any) -> dict[str, Array]:
         return {name: lax.dynamic_index_in_dim(column, index, keepdims=False) for name, column in self.rows.items()}
@@ -58,8 +58,7 @@ class Section(NamedTuple):
         return self.fold(lambda total, row, real: total + jnp.where(real, staged(row), 0), jnp.zeros(()))
 
     def all(self, predicate: Callable[[Row], Any]) -> Array:
-        holds = jax.vmap(lambda row: jnp.all(predicate(row)), axis_size=len(self.mask))(self.rows)
-        return jnp.all(holds | ~self.mask)
+        return self.fold(lambda holds, row, real: holds & (jnp.all(predicate(row)) | ~real), jnp.asarray(True))
 
 
 def _is_complete(numbers: Row) -> Any:

@@ -1,6 +1,7 @@
 """Which rows belong to which section."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -31,7 +32,7 @@ def group(table: Table, by: Sequence[str]) -> Groups:
     columns = [_comparable(table, name) for name in by]
     # Rows of a section mostly stand together, so only the first row of each run is looked up.
     changes = np.ones(len(table), bool)
-    changes[1:] = np.logical_or.reduce([_changes(column) for column in columns])
+    changes[1:] = reduce(np.logical_or, map(_changes, columns))
     heads = np.flatnonzero(changes)
     codes = _codes(columns[0], heads)
     for column in columns[1:]:
@@ -58,6 +59,8 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
 
 def _comparable(table: Table, name: str) -> Any:
     column = table.column(name)
+    if column.dtype.is_integer() and (values := column.to_numpy()).dtype.kind in "iu":
+        return values
     empty = column.is_null() | column.is_nan() if column.dtype.is_float() else column.is_null()
     if empty.any():
         raise ValueError(f"Column {name!r} of {table.name} names the section, but row {empty.arg_true()[0]} is empty.")

@@ -48,10 +48,11 @@ class Ragged:
         """Each section's rows, then copies of its last. A section with no rows gets ones."""
         counts = self.counts[sections]
         longest = max(counts.max(), 1)
-        index = self.starts[sections] + np.minimum(np.arange(longest)[:, None], counts - 1)
+        index = np.minimum(np.arange(longest)[:, None], counts - 1)
+        index += self.starts[sections]
         rows = {}
         for name, column in self.columns.items():
-            rows[name] = block = np.empty((capacity, len(sections)))
+            rows[name] = block = _aligned((capacity, len(sections)))
             if len(column):
                 np.take(column, index, out=block[:longest], mode="clip")
             block[:longest, counts == 0] = 1
@@ -106,6 +107,13 @@ class Network:
         attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.plan.attributes)
         valid = np.ones(len(sections), bool) & valid & (valid_rows if valid_rows is True else valid_rows.all(axis=0))
         return Chunk(rows, np.arange(capacity)[:, None] < self.rows.counts[sections], attributes, valid)
+
+
+def _aligned(shape: tuple[int, int]) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX takes without a copy."""
+    space = np.empty(shape[0] * shape[1] + 8)
+    start = -space.ctypes.data % 64 // 8
+    return space[start : start + shape[0] * shape[1]].reshape(shape)
 
 
 def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Any]:

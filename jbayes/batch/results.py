@@ -126,7 +126,9 @@ class Fit:
 
     def _by_label(self, names: list[str] | None, columns: list[str], values: list[np.ndarray]) -> Any:
         """A row a section and name, from arrays that have a row a section and a column a name."""
-        label = {} if names is None else {"parameter": (names, np.tile(np.arange(len(names)), len(self)))}
+        label = (
+            {} if names is None else {"parameter": (names, np.tile(np.arange(len(names), dtype=np.int32), len(self)))}
+        )
         numbers = {column: value.flatten() for column, value in zip(columns, values, strict=True)}
         return tables.build(self._keys, len(names or [0]), label | numbers)
 

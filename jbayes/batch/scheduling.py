@@ -12,8 +12,10 @@ from tqdm.auto import tqdm
 from jbayes.batch.keys import stable_order
 
 _NODES_IN_CACHE = 2**15
-_ROWS_IN_CACHE = 2**17
+_ROWS_IN_CACHE = 2**18
 _ACCELERATOR_FACTOR = 2**7
+_SHORT = 32
+_WINDOW = 2**16
 _QUIET_SECONDS = 2.0
 
 
@@ -25,14 +27,18 @@ class Job(NamedTuple):
 
 def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
     """The padded length for each count of rows. Every distinct one is a program to compile."""
-    smallest, factor = (64, 8) if padding_is_free else (32, 2)
-    steps = smallest * factor ** np.arange(26 // int(np.log2(factor)))
+    factor = 8 if padding_is_free else 2
+    steps = _SHORT * factor ** np.arange(26 // int(np.log2(factor)))
     return steps[np.searchsorted(steps, counts)]
 
 
 def cut(counts: np.ndarray, work: int, padding_is_free: bool) -> Iterator[Job]:
     """Chunks that fit the cache, of sections of like length."""
-    order = stable_order(counts)
+    # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
+    window = np.arange(len(counts)) // _WINDOW
+    order = stable_order(
+        np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
+    )
     breaks = np.diff(capacities(counts[order], padding_is_free))
     scale = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
     for alike in np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []:

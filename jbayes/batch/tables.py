@@ -62,17 +62,16 @@ class Table:
 def build(keys: Frame, repeats: int, columns: Mapping[str, Any]) -> Any:
     """A native table: each row of `keys` repeated, then the columns. One may be (labels, the index of each row's)."""
     backend = keys.implementation
-    parts = {}
-    if keys.columns:
-        repeated = keys if repeats == 1 else keys[np.repeat(np.arange(len(keys)), repeats)]
-        parts = nw.maybe_reset_index(repeated).to_dict()
+    parts: dict[str, Any] = {}
+    rows = np.repeat(np.arange(len(keys)), repeats)
+    for name in keys.columns:
+        parts[name] = keys.get_column(name)[rows]
     for name, values in columns.items():
-        if isinstance(values, tuple):
-            parts[name] = nw.maybe_reset_index(
-                nw.new_series(name, list(values[0]), nw.String, backend=backend)[values[1]]
-            )
-        else:
-            parts[name] = nw.new_series(name, values, backend=backend)
+        is_text = isinstance(values, tuple)
+        parts[name] = nw.new_series(name, list(values[0]), nw.String, backend=backend)[values[1]] if is_text else values
+    if backend.is_pandas():  # by default it would copy every column twice
+        natives = {name: x.to_native().array if isinstance(x, nw.Series) else x for name, x in parts.items()}
+        return backend.to_native_namespace().DataFrame(natives, copy=False)
     return nw.from_dict(parts, backend=backend).to_native()
 
 

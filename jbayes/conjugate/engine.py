@@ -18,7 +18,7 @@ class Conjugate(Engine):
     name: ClassVar[str] = "conjugate"
 
     def work(self, dimension: int) -> int:
-        return 16
+        return 4
 
     def place(self, density: Density, key: Array, hint: Hint) -> None:
         if not density.model.has_closed_form(density.section.attributes):

@@ -51,7 +51,7 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
     if starts == 1:
         found = modes.from_one_start(density, persist)
     else:
-        found = modes.from_many_starts(density, starts, 150 if thorough else 40)
+        found = modes.from_many_starts(density, starts, 150 if thorough else jnp.where(persist, 150, 25))
     spots = found.spots
     findings = Findings(spots, jnp.asarray(0), _all_moments(density), found.evaluations)
     nowhere = ~jnp.isfinite(findings.best.height)

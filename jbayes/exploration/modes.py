@@ -76,7 +76,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
     return Modes(modes, state.unsure | state.waiting.any(), jnp.asarray(False), evaluations)
 
 
-def from_many_starts(density: Density, count: int, max_steps: int) -> Modes:
+def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     starts, probes = choose_starts(density, count)
     climbs = jax.vmap(lambda start: _climb(density, start, max_steps))(starts)
     spots = jax.vmap(_resting_place)(climbs)

@@ -104,5 +104,7 @@ class Squares(NamedTuple):
     def inverse_root(self) -> list[list[Any]]:
         """The rows of an upper triangle R for which R·Rᵀ = (XᵀWX)⁻¹."""
         size = len(self.weight)
-        columns = [self.solve([1 / jnp.sqrt(self.weight[k]) if j == k else 0.0 for j in range(size)]) for k in range(size)]
+        columns = [
+            self.solve([1 / jnp.sqrt(self.weight[k]) if j == k else 0.0 for j in range(size)]) for k in range(size)
+        ]
         return [list(row) for row in zip(*columns, strict=True)]

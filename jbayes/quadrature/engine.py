@@ -120,7 +120,7 @@ class Quadrature(Engine):
             )
             return Placement(grid, unexplored(density, grid.centre, grid.frame))
         if not self._uses_grid(dimension):
-            findings = explore(density, effort.starts[1], thorough)
+            findings = explore(density, effort.starts[1], thorough, hint.again)
             least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
             fitted, pilots = mixture.fit(density, findings, effort.components, effort.pilot, least)
             return Placement(fitted, findings._replace(evaluations=findings.evaluations + pilots))
@@ -137,7 +137,9 @@ class Quadrature(Engine):
             law, report, outline = grid_law.solve(density, rule, findings, closed, self.effort != "quick")
         else:
             most = self.nodes or _EFFORTS[self.effort].points
-            law, report, outline = mixture_law.solve(density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol)
+            law, report, outline = mixture_law.solve(
+                density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol
+            )
         log_evidence = jnp.where(density.space.proper, report.log_evidence, jnp.nan)
         return Solution(law, report._replace(log_evidence=log_evidence), outline)
 

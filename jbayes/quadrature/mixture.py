@@ -18,30 +18,19 @@ from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.newton import choose
 from jbayes.numerics.sobol import Noise
 
-_POWERS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.05, 0.01, 0.0])
-_DEFENCE = 1.5
-_DF = 6
-_GOOD = 0.87
-_STREAK = 1
-_INIT = 2.2
+DF = 6
+_POWERS = np.array([1.0, 0.6, 0.3, 0.1, 0.01])
+_DEFENCE = 1.5  # the last component's width, over the posterior's
+_SLACK = 1.05  # the same for the others
+_FIRST_WIDTH = 2.2  # EM narrows a component faster than it widens one
+_GOOD_SHARE = 0.87  # of effective points, for each dimension, at which a fit is done
 _MOST_ROUNDS = 32
 _TABLE_ROUNDS = 4
-_SIZE = 1.05
-_TILT = 6.0
-_WANT = 4.0
-
-
-def degrees_of_freedom(dimension: int) -> int:
-    return _DF
 
 
 class Mixture(NamedTuple):
     centres: Array
     frames: Array
-
-    @property
-    def df(self) -> int:
-        return degrees_of_freedom(self.centres.shape[-1])
 
     def carry(self, z: Array) -> Array:
         """Send consecutive blocks of the standard points z through the components."""
@@ -63,7 +52,7 @@ class Mixture(NamedTuple):
     def _densities(self, whitened: list[Array]) -> tuple[Array, Array, Array]:
         """Each component's density over exp(log scale), that log scale, and 1/(1 + r²/df)."""
         count, dimension = self.centres.shape
-        df = self.df
+        df = DF
         log_volumes = jax.vmap(linalg.log_determinant)(self.frames)
         reference = log_volumes.mean()
         closeness = df / (df + sum(r * r for r in whitened))
@@ -83,7 +72,7 @@ class Mixture(NamedTuple):
 def fit(density: Density, findings: Findings, components: int, points: int, least: Any) -> tuple[Mixture, Array]:
     """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations."""
     dimension, total = density.space.dimension, components * points
-    table = Noise(total * _TABLE_ROUNDS, dimension).student(dimension, degrees_of_freedom(dimension))
+    table = Noise(total * _TABLE_ROUNDS, dimension).student(dimension, DF)
     turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
 
     def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
@@ -92,14 +81,14 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
         u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
         improved, efficiency = lax.stop_gradient(_refit(density, mixture, u, findings.moments))
         usable = jnp.isfinite(improved.centres.sum() + jnp.log(jax.vmap(jnp.diagonal)(improved.frames)).sum())
-        return choose(usable, improved, mixture), jnp.where(efficiency > _GOOD**dimension, good + 1, 0), rounds + 1
+        return choose(usable, improved, mixture), efficiency > _GOOD_SHARE**dimension, rounds + 1
 
     def unfinished(state: tuple[Mixture, Array, Array]) -> Array:
         _, good, rounds = state
         hopeful = (findings.status == 0) & (rounds < jnp.minimum(3 * least + 4, _MOST_ROUNDS))
-        return hopeful & ((rounds < least) | (good < _STREAK))
+        return hopeful & ((rounds < least) | ~good)
 
-    start = _first_guess(density, findings, components), jnp.asarray(0), jnp.asarray(0)
+    start = _first_guess(density, findings, components), jnp.asarray(False), jnp.asarray(0)
     mixture, _, rounds = lax.while_loop(unfinished, improve, start)
     return mixture, rounds * total
 
@@ -113,8 +102,8 @@ def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
     )
     source = jnp.where(own, order, 0)
     scatter = jax.vmap(linalg.product)(modes.frame[source], sobol.constant(sobol.scattered(count, space.dimension).T))
-    centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _INIT * scatter)
-    frames = modes.frame[source] * _INIT * np.resize([1.0, 1.4], count)[:, None, None]
+    centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _FIRST_WIDTH * scatter)
+    frames = modes.frame[source] * _FIRST_WIDTH * np.resize([1.0, 1.4], count)[:, None, None]
     wide = jnp.where(space.vague, 3 * linalg.row_norms(modes.frame[0]), space.spread)
     return Mixture(
         centres.at[-1].set(jnp.where(space.vague, modes.position[0], space.centre)), frames.at[-1].set(jnp.diag(wide))
@@ -129,7 +118,7 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     densities, _, closeness = mixture._densities(whitened)
     proposal = densities.sum(axis=0)
     log_weight = nodes.log_density - jnp.log(proposal)
-    weight, untempered = _temper(log_weight, _WANT * count * dimension)
+    weight, untempered = _temper(log_weight, 4.0 * count * dimension)
     weight *= _tail_interest(nodes.values, nodes.variance, weight, moments)
     weight /= weight.sum()
     efficiency = jnp.where(untempered, 1 / (len(weight) * jnp.sum(weight**2)), 0)
@@ -140,14 +129,10 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     mass = shares.sum(axis=1)
     effective = mass**2 / jnp.sum(shares**2, axis=1)
     latent = shares * jnp.where(fitted, closeness, 1)
-    features = jnp.stack([jnp.ones_like(latent), *whitened], axis=1)
-    gram = jnp.einsum("kin,kjn->kij", features * latent[:, None], features, precision="highest")
-    gram /= gram[:, :1, :1]
+    mean, covariance = _local_moments(mixture, [r[-1] for r in whitened], latent)
     # Few effective points move a component only part of the way.
     trust = jnp.nan_to_num(effective / (effective + dimension + 2))[:, None]
-    mean = jnp.nan_to_num(gram[:, 0, 1:])
-    covariance = jnp.nan_to_num(gram[:, 1:, 1:]) - mean[:, :, None] * mean[:, None, :]
-    size = np.where(fitted, _SIZE, _DEFENCE)[:, :, None] ** 2
+    size = np.where(fitted, _SLACK, _DEFENCE)[:, :, None] ** 2
     covariance = trust[:, :, None] * covariance * size + (1 - trust[:, :, None]) * np.eye(dimension)
     centres = mixture.centres + jax.vmap(linalg.product)(mixture.frames, mean * jnp.sqrt(trust))
     frames = jax.vmap(lambda frame, c: linalg.product(frame, linalg.cholesky(c)))(mixture.frames, covariance)
@@ -156,15 +141,38 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     idlest, neediest = jnp.argmin(mass[:-1]), jnp.argmax(weight)
     moves = (np.arange(count) == idlest) & (mass[idlest] < 0.25 / count)
     nearest = frames[jnp.argmax(densities[:-1, neediest])]
-    centres, frames = jnp.where(moves[:, None], u[:, neediest], centres), jnp.where(moves[:, None, None], nearest, frames)
+    centres, frames = (
+        jnp.where(moves[:, None], u[:, neediest], centres),
+        jnp.where(moves[:, None, None], nearest, frames),
+    )
     return Mixture(centres, frames), efficiency
+
+
+def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Array, Array]:
+    """Each component's weighted mean and covariance in its own frame, from points z in the last one's frame."""
+    dimension = len(z)
+    first, second = np.triu_indices(dimension + 1)
+    terms = [jnp.ones_like(z[0]), *z]
+    products = stack([terms[i] * terms[j] for i, j in zip(first, second, strict=True)])
+    sums = jnp.sum(lax.optimization_barrier(weights)[:, None] * products, axis=-1)  # a matmul this small is slower
+    place = np.zeros((dimension + 1, dimension + 1), int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+
+    def move(centre: Array, frame: Array, gram: Array) -> tuple[Array, Array]:
+        change = linalg.solve_lower(frame, jnp.column_stack([mixture.centres[-1] - centre, mixture.frames[-1]]))
+        mean, turn = gram[0], change[:, 1:]
+        covariance = (gram - mean[:, None] * mean[None, :])[1:, 1:]
+        return linalg.product(change, mean), linalg.product(linalg.product(turn, covariance), turn.T)
+
+    mean, covariance = jax.vmap(move)(*mixture, (sums / sums[:, :1])[:, place])
+    return jnp.nan_to_num(mean), jnp.nan_to_num(covariance)
 
 
 def _temper(log_weight: Array, wanted: float) -> tuple[Array, Array]:
     """The weights to the highest power that leaves enough effective points to fit to, and whether that is one."""
     relative = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf)
     relative -= relative.max()
-    powers = jnp.asarray(_POWERS[:-1], log_weight.dtype)
+    powers = jnp.asarray(_POWERS, log_weight.dtype)
     weights = jnp.exp(powers[:, None] * relative)
     enough = weights.sum(axis=1) ** 2 > wanted * jnp.sum(weights**2, axis=1)
     weight = jnp.exp(powers[jnp.argmax(enough | (np.arange(len(powers)) == len(powers) - 1))] * relative)
@@ -177,4 +185,4 @@ def _tail_interest(values: Array, variance: Array, weight: Array, moments: Array
     square = (values - jnp.sum(weight * values, axis=1, keepdims=True)) ** 2 + jnp.where(weight > 0, variance, 0)
     square = jnp.nan_to_num(square / jnp.sum(weight * square, axis=1, keepdims=True))
     square = jnp.minimum(square, jnp.where(moments[:, None] == 2, 1e4, 4))
-    return jnp.sqrt(1 + _TILT * jnp.mean(square**2, axis=0))
+    return jnp.sqrt(1 + 6 * jnp.mean(square**2, axis=0))

@@ -13,7 +13,7 @@ from jbayes.exploration import Findings
 from jbayes.numerics import linalg, sobol
 from jbayes.numerics.histogram import BINS, Bins, Histogram
 from jbayes.numerics.sobol import Noise
-from jbayes.quadrature.mixture import Mixture
+from jbayes.quadrature.mixture import DF, Mixture
 from jbayes.solution import LEVELS, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.tally import Tally
 
@@ -37,7 +37,7 @@ class MixtureLaw:
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
         dimension = density.space.dimension
-        u = self.mixture.carry(noise.student(dimension, self.mixture.df))
+        u = self.mixture.carry(noise.student(dimension, DF))
         parameters, log_density = density.draws(u, noise.normal()[dimension:])
         return parameters, log_density - self.mixture.log_pdf(u)
 
@@ -67,7 +67,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
     space = density.space
     dimension, batches = space.dimension, -(-most // BATCH)
     noise = Noise(BATCH * min(batches, _TABLE_BATCHES), dimension + space.linear_size)
-    table, steps = noise.student(dimension, mixture.df), noise.normal()[dimension:]
+    table, steps = noise.student(dimension, DF), noise.normal()[dimension:]
     turns = sobol.rotations(-(-batches // _TABLE_BATCHES), dimension)
     linear_turns = sobol.rotations(len(turns), max(space.linear_size, 1))
 
@@ -135,7 +135,9 @@ def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _S
     )
 
 
-def _summarise(density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array, margin: float) -> tuple[Tally, Report]:
+def _summarise(
+    density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array, margin: float
+) -> tuple[Tally, Report]:
     total = sums.first[0, 0]
     _, m, square = sums.first / total
     variance = square - m * m
