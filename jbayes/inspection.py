@@ -34,6 +34,7 @@ class Plan:
     shapes: dict[str, tuple[int, ...]]
     dimension: int
     has_closed_form: bool
+    improper: bool  # the prior, whatever its numbers
 
 
 class _MissingColumn(ValueError, KeyError):
@@ -122,7 +123,9 @@ def _trace(model: Model, rows: Source, attributes: Source, whole: Any, length: i
             model.observation(space.typical, new_row)
             predictors = tuple(new_row.read)
         closed = model.has_closed_form(section)
-        plans.append(Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed))
+        plans.append(
+            Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, space.proper is False)
+        )
 
     jax.eval_shape(run, model)
     return plans[0]

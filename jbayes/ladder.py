@@ -8,11 +8,12 @@ from jbayes.inspection import Plan
 from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
 from jbayes.sampling import NUTS
 from jbayes.solution import Engine
+from jbayes.status import DEFAULT_TOL
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
 
 
-def rungs(method: Any, plan: Plan) -> list[Engine]:
+def rungs(method: Any, plan: Plan, tol: float) -> list[Engine]:
     """A section goes on to the next while its answer is inaccurate. An engine as the method is a ladder of one."""
     if isinstance(method, Engine):
         return [method]
@@ -22,19 +23,26 @@ def rungs(method: Any, plan: Plan) -> list[Engine]:
         return [Conjugate()]
     if method == "nuts" or (method == "auto" and plan.dimension > MAX_DIMENSION):
         return [NUTS()]
-    ladder: list[Engine] = [
-        Quadrature("quick"),
-        Quadrature("quick"),
-    ]  # the same program, which persists the second time
-    if plan.dimension <= MAX_GRID_DIMENSION:
-        ladder += [Refinement(), Quadrature("standard"), Quadrature("thorough")]
-    ladder.append(Quadrature("thorough", rule="sobol"))
+    ladder = _quadrature(plan, tol)
     return [*ladder, NUTS()] if method == "auto" else ladder
+
+
+def _quadrature(plan: Plan, tol: float) -> list[Engine]:
+    """An engine that stands twice is compiled once, and tries harder the second time."""
+    quick: list[Engine] = [Quadrature("quick")] * 2
+    careful: list[Engine] = [Quadrature("thorough", rule="sobol")]
+    if plan.dimension <= MAX_GRID_DIMENSION:
+        # In three dimensions Sobol points reach the usual tol five times as fast as a finer grid.
+        cheaper = plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03
+        quick += [Quadrature("quick", rule="sobol")] * 2 if cheaper else [Refinement()]
+        careful = [Quadrature("standard"), *([] if cheaper else [Quadrature("thorough")]), *careful]
+    # Only the careful rungs follow the tails, as an improper prior needs.
+    return careful if plan.improper else quick + careful
 
 
 def single(method: Any, plan: Plan) -> Engine:
     """For code inside JAX, which cannot climb: an effort that is enough for most posteriors."""
-    first = rungs(method, plan)[0]
+    first = rungs(method, plan, DEFAULT_TOL)[0]
     return Quadrature() if isinstance(method, str) and isinstance(first, Quadrature) else first
 
 

@@ -166,9 +166,11 @@ class Model:
         possible = has_valid_arguments(found) & jnp.all(found.support(value))  # type: ignore[misc]
         return jnp.where(possible, jnp.sum(found.log_prob(value)), -jnp.inf)
 
-    def log_likelihood(self, p: Mapping[str, Any], section: Section, looped: bool = True) -> Array:
+    def log_likelihood(
+        self, p: Mapping[str, Any], section: Section, looped: bool = True, saturate: bool = False
+    ) -> Array:
         if self.form.log_joint_likelihood is None:
-            return section.total(lambda row: self.row_log_likelihood(p, row), looped)
+            return section.total(lambda row: self.row_log_likelihood(p, row), looped, saturate)
         total = jnp.asarray(self.form.log_joint_likelihood(p, section.rows, section.mask), float)
         if total.size != 1:
             raise ValueError(f"log_joint_likelihood must give one number, not an array of shape {total.shape}.")

@@ -34,8 +34,10 @@ class Section(NamedTuple):
     def row(self, index: Any) -> dict[str, Array]:
         return {name: lax.dynamic_index_in_dim(column, index, keepdims=False) for name, column in self.rows.items()}
 
-    def stage(self, function: Callable[[Row], Any]) -> Staged:
-        return Staged(function, {name: jax.ShapeDtypeStruct(c.shape[1:], c.dtype) for name, c in self.rows.items()})
+    def stage(self, function: Callable[[Row], Any], saturate: bool = False) -> Staged:
+        return Staged(
+            function, {name: jax.ShapeDtypeStruct(c.shape[1:], c.dtype) for name, c in self.rows.items()}, saturate
+        )
 
     def fold(self, step: Callable[[Carry, Row, Array], Carry], start: Carry) -> Carry:
         """Apply step(carry, row, is_real) to each row.
@@ -49,9 +51,9 @@ class Section(NamedTuple):
 
         return lax.fori_loop(0, len(self.mask) if self.extent is None else self.extent, body, start)
 
-    def total(self, function: Callable[[Row], Array], looped: bool = True) -> Array:
+    def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
         """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""
-        staged = self.stage(lambda row: jnp.sum(function(row)).astype(float))
+        staged = self.stage(lambda row: jnp.sum(function(row)).astype(float), saturate)
         if not looped:
             terms = jax.vmap(staged, axis_size=len(self.mask))(self.rows)
             return jnp.sum(jnp.where(self.mask, terms, 0))

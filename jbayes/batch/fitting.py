@@ -54,7 +54,7 @@ def fit(
     attributes = Source("sections=, which was not given", {}, lambda _: None) if listed is None else listed.source()
     with jax.enable_x64(True):
         plan = inspect(model, rows.source(), attributes)
-    engines = ladder.rungs(method, plan)
+    engines = ladder.rungs(method, plan, tol)
     network = Network.read(rows, by, listed, plan, model.response)
     climbed = climb(model, network, engines, Settings(method, float(tol), int(seed), progress))
     _report_failures(climbed)

@@ -69,7 +69,7 @@ class Space:
             centre, spread = lax.stop_gradient(centre_and_spread(prior))
             transform = biject_to(prior.support)
             self.typical[name] = lax.stop_gradient(transform(centre))
-            self.proper &= is_proper(prior)
+            self.proper = _both(self.proper, is_proper(prior))
             self.valid &= has_valid_arguments(prior)
             if name in linear:
                 if not is_real(prior.support):
@@ -176,6 +176,11 @@ class Space:
             for support in [elementwise(resolve(self.priors[name], self.typical).support)]
         }
         return np.array([falls.get(name, False) for name in self.owners])
+
+
+def _both(first: Any, second: Any) -> Any:
+    """`and`, which stays a plain False where either is one."""
+    return False if first is False or second is False else first & second
 
 
 def _check_linear(priors: Mapping[str, Any], linear: Sequence[str]) -> None:

@@ -54,7 +54,8 @@ class Density:
             given = collapse(self.model, self.section, space, parameters)
             parameters |= assemble(given.mean, space.linear_shapes)
         else:
-            given = Conditional([], [], self.model.log_likelihood(parameters, self.section, self.looped), 0.0, False)
+            log_likelihood = self.model.log_likelihood(parameters, self.section, self.looped, space.proper is False)
+            given = Conditional([], [], log_likelihood, 0.0, False)
         log_joint = log_prior + given.peak
         return Point(_finite(log_joint + given.log_volume + log_jacobian), _finite(log_joint), parameters, given)
 

@@ -21,6 +21,7 @@ class Findings(NamedTuple):
     status: Array  # INACCURATE where a quick search cannot vouch for what it found
     moments: Array  # for each element, how many of its mean and variance exist
     evaluations: Array
+    ridge: Spot | None = None  # where the tails run, if they were followed
 
     @property
     def best(self) -> Spot:
@@ -60,7 +61,7 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
         improper = seen.improper | _ran_away(density, findings.best)
         status = jnp.where(found.rugged & (starts < MOST_STARTS), Status.INACCURATE, Status.OK)
         status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, status))
-        findings = Findings(spots, status, seen.moments, found.evaluations + seen.evaluations)
+        findings = Findings(spots, status, seen.moments, found.evaluations + seen.evaluations, seen.ridge)
     else:
         unsure = (
             nowhere

@@ -99,16 +99,20 @@ def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
 def choose_starts(density: Density, count: int) -> tuple[Array, int]:
     """Starts, and the number of probes. Each start is chosen from its own group of probes.
 
-    The first is the best of all. A quarter are the best of their groups, which finds narrow peaks, and the rest the
-    better of a pair, so that they stay apart. Wider probes stand in where the data rule out the prior's middle.
+    The first is the best of all. Half are the better of a pair, so that they stay apart, with wider probes standing in
+    where the data rule out the prior's middle. Half are the best in a slab across one axis, which finds narrow peaks.
     """
     size, groups = density.space.dimension, np.arange(count)
-    z = sobol.scattered(_PROBES_A_START * count, size).reshape(size, _PROBES_A_START, count)
-    z[:, :2] *= np.resize([1.5, 1.5, 3.0, 1.0], count)
-    z[:, 2:] *= np.resize([1.0, 1.0, 2.0, 0.5, 2.0, 4.0, 1.0, 8.0], _PROBES_A_START - 2)[:, None]
+    z = sobol.scattered(_PROBES_A_START * count, size).reshape(size, count, _PROBES_A_START).swapaxes(1, 2).copy()
+    z[:, :2, ::2] *= np.resize([1.5, 3.0, 1.0], z[0, 0, ::2].shape)
+    z[:, 2:, ::2] *= np.resize([1.0, 2.0, 0.5, 4.0, 1.0, 8.0], _PROBES_A_START - 2)[:, None]
+    for axis in range(size):
+        slabs = groups[1::2][axis::size]
+        if len(slabs):
+            z[axis][:, slabs] = np.linspace(-3.5, 3.5, _PROBES_A_START * len(slabs)).reshape(len(slabs), -1).T
     probes = prior_points(density.space, z.reshape(size, -1))
     heights = jax.vmap(density, 1)(probes).reshape(_PROBES_A_START, count)
-    paired = jnp.isfinite(heights[:2].max(axis=0)) & (groups % 4 != 3)
+    paired = jnp.isfinite(heights[:2].max(axis=0)) & (groups % 2 == 0)
     row = jnp.argmax(jnp.where(paired & (np.arange(_PROBES_A_START)[:, None] > 1), -jnp.inf, heights), axis=0)
     chosen = jnp.where(jnp.isfinite(heights.max(axis=0)) & (groups > 0), row * count + groups, heights.argmax())
     return probes[:, chosen].T, heights.size

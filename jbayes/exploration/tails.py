@@ -15,7 +15,7 @@ from jbayes.density import Density
 from jbayes.numerics import linalg, newton
 from jbayes.numerics.newton import Spot
 
-_STEPS = 8
+_STEPS = 10
 _GONE = 50.0  # nats; further down, a plateau is more likely a library's clipping than the model
 _FLAT = np.array([0.005, 0.02, 0.02])  # rates of decay that count as none, for the mass and two moments
 
@@ -23,6 +23,7 @@ _FLAT = np.array([0.005, 0.02, 0.02])  # rates of decay that count as none, for 
 class Tails(NamedTuple):
     improper: Array
     moments: Array  # for each element, how many of its mean and variance exist
+    ridge: Spot  # the stretches of each path, as if they were modes
     evaluations: Array
 
 
@@ -35,6 +36,7 @@ class _Walk(NamedTuple):
     log_prior: Array
     prior_rate: Array
     gone: Array
+    ridge: Spot
     evaluations: Array
 
 
@@ -47,7 +49,10 @@ def follow(density: Density, mode: Spot) -> Tails:
     # Under a proper prior the mass can only be infinite if the likelihood rises as fast as the prior falls.
     improper = endless[:, 0, 0] & ((walks.prior_rate < -0.05) | ~jnp.asarray(density.space.proper))
     infinite = (endless[:, 1:] & (walks.rates[:, 1:] > walks.rates[:, :1] + 0.1)).any(axis=0)
-    return Tails(improper.any(), jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)), walks.evaluations.sum())
+    ridge = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), walks.ridge)
+    return Tails(
+        improper.any(), jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)), ridge, walks.evaluations.sum()
+    )
 
 
 def _walk(density: Density, mode: Spot, values: Array, axis: Array, side: Array) -> _Walk:
@@ -55,7 +60,10 @@ def _walk(density: Density, mode: Spot, values: Array, axis: Array, side: Array)
     pushed, warped = np.arange(space.dimension) == axis, jnp.asarray(space.warped)[axis]
     sd, eps = linalg.row_norms(mode.frame)[axis], jnp.finfo(mode.position.dtype).eps
     # As far as rounding allows: 20 e-folds of a log scale, or 7e7 sds of a plain one.
-    near, far = jnp.where(warped, jnp.minimum(3 * sd, 2), 3 * sd), jnp.where(warped, -0.55 * np.log(eps), sd / eps**0.5)
+    near, far = (
+        jnp.where(warped, jnp.minimum(2 * sd, 1.5), 3 * sd),
+        jnp.where(warped, -0.55 * np.log(eps), sd / eps**0.5),
+    )
 
     def offset(step: Array) -> Array:
         return jnp.where(step < 0, 0, near * (far / near) ** (step / (_STEPS - 1)))
@@ -87,10 +95,18 @@ def _walk(density: Density, mode: Spot, values: Array, axis: Array, side: Array)
         heading = jnp.where(pushed, 0, spot.position - last.position) / (here - before)
         evaluations = walk.evaluations + climb.steps * newton.stencil_size(space.dimension)
         prior_rate = (log_prior - walk.log_prior) / span
-        return _Walk(walk.step + 1, spot, heading, levels, rates, log_prior, prior_rate, gone, evaluations)
+        along = jnp.where(pushed, side, heading) * (offset(walk.step + 1) - here) / 2
+        across = jnp.where(pushed[:, None], 0, spot.frame)
+        frame = linalg.cholesky(linalg.product(across, across.T) + along[:, None] * along[None, :])
+        stretch = Spot(u, frame, spot.height, spot.height + linalg.log_determinant(frame))
+        ridge = jax.tree.map(lambda path, new: path.at[walk.step].set(new), walk.ridge, stretch)
+        return _Walk(walk.step + 1, spot, heading, levels, rates, log_prior, prior_rate, gone, ridge, evaluations)
 
     heading = side * linalg.product(mode.frame, mode.frame[axis]) / sd**2
     frame = jnp.where(pushed[:, None] | pushed[None, :], sd * np.eye(space.dimension), mode.frame)
     levels, zero, count = jnp.zeros((3, len(values))), jnp.zeros(()), jnp.asarray(0)
-    start = _Walk(count, mode._replace(frame=frame), heading, levels, levels, zero, zero, jnp.asarray(False), count)
+    ridge = jax.tree.map(lambda x: jnp.stack([x] * _STEPS), mode._replace(log_mass=zero - jnp.inf))
+    start = _Walk(
+        count, mode._replace(frame=frame), heading, levels, levels, zero, zero, jnp.asarray(False), ridge, count
+    )
     return lax.while_loop(lambda walk: ~walk.gone & (walk.step < _STEPS), advance, start)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-BINS = 512
-_PER_OCTAVE = 16.0  # bins to each doubling of the distance from the centre, so ±65,000 cores in all
+BINS = 1024
+_PER_OCTAVE = 40.0  # bins to each doubling of the distance from the centre, so ±7,000 cores in all
 
 
 class Bins(NamedTuple):

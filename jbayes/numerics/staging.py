@@ -1,7 +1,8 @@
 """Split a function of one row into the part that rows share and the part that they do not.
 
-XLA on the CPU moves nothing out of a loop, and its `pow` is ten times as slow as `exp` and `log` together. Users write
-one plain function of parameters and a row; this runs the shared part once, before the loop over rows.
+Users write one plain function of parameters and a row, and XLA on the CPU makes a poor loop of it: it moves nothing
+out, its `pow` is five times as slow as `exp` and `log` together, and one `exp` fused behind another stalls the
+processor. This runs the shared part once, rewrites `pow`, and stores a slow result before the next one needs it.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,20 +15,29 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal
 
+_SLOW = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh"})
+
 
 @dataclass(frozen=True)
 class _Later:
     """A value that needs the row: its place on the tape."""
 
     slot: int
+    slow: frozenset[int] = frozenset()  # the latest slow operations on the way to it
 
 
 class Staged:
-    """`function`, with everything that does not depend on its argument already computed."""
+    """`function`, with everything that does not depend on its argument already computed.
 
-    def __init__(self, function: Callable[[Any], Any], example: Any) -> None:
+    With `saturate`, exp stops short of zero and infinity. A likelihood that levels off then stays level for ever,
+    where overflow would end it with a cliff and make an improper posterior look proper.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], example: Any, saturate: bool = False) -> None:
+        self._saturate = saturate
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
         self._tape: list[tuple[Callable[..., Any], Sequence[Any]]] = []
+        self._stored: set[int] = set()
         self._inputs = len(traced.in_avals)
         self._structure = jax.tree.structure(shapes)
         self._outputs = self._run(traced, [_Later(slot) for slot in range(self._inputs)])
@@ -39,7 +49,8 @@ class Staged:
             return values[item.slot] if isinstance(item, _Later) else item
 
         for operation, operands in self._tape:
-            values.append(operation(*map(read, operands)))
+            value = operation(*map(read, operands))
+            values.append(jax.lax.optimization_barrier(value) if len(values) in self._stored else value)
         return jax.tree.unflatten(self._structure, map(read, self._outputs))
 
     @property
@@ -47,11 +58,15 @@ class Staged:
         """The function's result, with None for each leaf that depends on the argument."""
         return jax.tree.unflatten(self._structure, [None if isinstance(o, _Later) else o for o in self._outputs])
 
-    def _apply(self, operation: Callable[..., Any], *operands: Any) -> Any:
-        if not any(isinstance(operand, _Later) for operand in operands):
+    def _apply(self, operation: Callable[..., Any], *operands: Any, slow: bool = False) -> Any:
+        later = [operand for operand in operands if isinstance(operand, _Later)]
+        if not later:
             return operation(*operands)
+        slot, earlier = self._inputs + len(self._tape), frozenset().union(*(operand.slow for operand in later))
         self._tape.append((operation, operands))
-        return _Later(self._inputs + len(self._tape) - 1)
+        if slow and jax.default_backend() == "cpu":
+            self._stored |= earlier
+        return _Later(slot, frozenset([slot]) if slow else earlier)
 
     def _run(self, traced: Any, arguments: Sequence[Any]) -> list[Any]:
         jaxpr = traced.jaxpr
@@ -65,12 +80,17 @@ class Staged:
             primitive = equation.primitive
             if primitive.name == "jit":
                 results = self._run(equation.params["jaxpr"], operands)
+            elif primitive.name == "exp" and self._saturate:
+                results = [self._apply(_saturated_exp, *operands, slow=True)]
             elif primitive.name == "pow" and _is_real_power(equation):
                 base, exponent = operands
                 edges = self._apply(_edges, exponent)
-                results = [self._apply(_power, base, self._apply(_log_size, base), exponent, edges)]
+                results = [
+                    self._apply(_power, base, self._apply(_log_size, base, slow=True), exponent, edges, slow=True)
+                ]
             else:
-                result = self._apply(partial(primitive.bind, **primitive.get_bind_params(equation.params)), *operands)
+                bind = partial(primitive.bind, **primitive.get_bind_params(equation.params))
+                result = self._apply(bind, *operands, slow=primitive.name in _SLOW)
                 if primitive.multiple_results:
                     results = [self._apply(partial(_item, i), result) for i in range(len(equation.outvars))]
                 else:
@@ -92,6 +112,11 @@ def _needed(jaxpr: Any) -> list[Any]:
 
 def _item(index: int, results: Sequence[Any]) -> Any:
     return results[index]
+
+
+def _saturated_exp(x: Array) -> Array:
+    limit = 0.9 * jnp.log(jnp.finfo(jnp.result_type(x)).max)
+    return jnp.exp(jnp.where(jnp.isinf(x), x, jnp.clip(x, -limit, limit)))
 
 
 def _is_real_power(equation: Any) -> bool:

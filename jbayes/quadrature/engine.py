@@ -38,8 +38,8 @@ class _Effort(NamedTuple):
 
 _EFFORTS = {
     "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
-    "standard": _Effort((16, 16), (256, 48, 32), 8, 256, 6, 2**15, 1.8),
-    "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 32, 512, 10, 2**21, 3.0),
+    "standard": _Effort((16, 16), (256, 48, 32), 12, 256, 5, 2**15, 1.8),
+    "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
 }
 _REFINED_AXIS = (256, 64, 40)
 _PILOT_AXIS = (96, 32, 20)
@@ -123,12 +123,15 @@ class Quadrature(Engine):
             findings = explore(density, effort.starts[1], thorough, hint.again)
             least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
             fitted, pilots = mixture.fit(density, findings, effort.components, effort.pilot, least)
-            return Placement(fitted, findings._replace(evaluations=findings.evaluations + pilots))
+            fitted = mixture.reinforce(fitted, findings, effort.components // 3) if thorough else fitted
+            return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilots))
         findings, size = explore(density, effort.starts[0], thorough, hint.again), self._axis(dimension)
         if not thorough:
             return Placement(_grid_around(findings.best.position, findings.best.frame, size), findings)
         grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
-        return Placement(replace(grid, size=size), findings._replace(evaluations=findings.evaluations + pilots))
+        return Placement(
+            replace(grid, size=size), findings._replace(ridge=None, evaluations=findings.evaluations + pilots)
+        )
 
     def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
         rule, findings = placement

@@ -1,5 +1,6 @@
 """The moments of a posterior on a grid, with their errors from nested rules and from what lies beyond the ends."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ from jax import Array, lax
 
 from jbayes.numerics import sobol
 from jbayes.quadrature.grid import Grid, Weighted
+
+_ORDER = 8
 
 
 class Moments(NamedTuple):
@@ -54,9 +57,23 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
         jnp.sqrt(variance[:, 0]),
         errors[1 : size + 1],
         errors[size + 1 :],
-        errors[0] + 8 * beyond[0],
+        errors[0] + 8 * beyond[0] + _roughness(found.weight.reshape(grid.shape)),
         jnp.any((ratio > 0.7) & (outer > 1e-8)),
     )
+
+
+def _roughness(weight: Array) -> Array:
+    """The mass in features that are as narrow as a cell, such as the neck of a funnel, by high differences.
+
+    Nested rules agree on such a feature when it lies midway between nodes, though both miss it.
+    """
+    worst, size = jnp.zeros(()), len(weight)
+    order = min(_ORDER, size - 1)
+    for axis in range(weight.ndim):
+        parts = (lax.slice_in_dim(weight, k, size - order + k, axis=axis) for k in range(order + 1))
+        difference = sum((-1) ** k * math.comb(order, k) / 2**order * part for k, part in enumerate(parts))
+        worst = jnp.maximum(worst, jnp.abs(difference).sum())
+    return 1.5 * worst
 
 
 def rounding(log_evidence: Array, grid: Grid) -> Array:

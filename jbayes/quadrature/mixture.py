@@ -93,6 +93,22 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
     return mixture, rounds * total
 
 
+def reinforce(mixture: Mixture, findings: Findings, count: int) -> Mixture:
+    """Add components on the stretches of the tails that have the fewest points for their mass.
+
+    EM goes by mass, so it leaves the neck of a funnel to rare points of huge weight.
+    """
+    ridge = findings.ridge
+    assert ridge is not None
+    log_share = ridge.log_mass - findings.best.log_mass
+    need = ridge.height - mixture.log_pdf(ridge.position.T)
+    need = jnp.where((log_share > -9) & jnp.isfinite(need + log_share), need, -jnp.inf)
+    chosen = jnp.argsort(-need)[np.arange(count) % len(need)]
+    found = Mixture(ridge.position[chosen], ridge.frame[chosen])
+    added = jax.vmap(choose)(jnp.isfinite(need[chosen]), found, jax.tree.map(lambda x: x[-count:], mixture))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), added, mixture)
+
+
 def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
     """A component on each mode that might matter, the rest around the best one, and the last like the prior."""
     space, modes = density.space, findings.modes

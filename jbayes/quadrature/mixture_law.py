@@ -76,8 +76,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
         u = mixture.carry(linalg.product(turns[batch // _TABLE_BATCHES], z))
         nodes = density.nodes(u, linalg.product(linear_turns[batch // _TABLE_BATCHES], step) if len(step) else step)
         log_weight = nodes.log_density - mixture.log_pdf(u)
-        live = jnp.isfinite(log_weight)
-        log_weight, values = jnp.where(live, log_weight, -jnp.inf), jnp.where(live, nodes.values, 0)
+        log_weight, values = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf), nodes.values
         measured = lax.stop_gradient((log_weight, values, nodes.marginal))
         ruler = lax.cond(batch == 0, lambda: _measure(*measured), lambda: ruler)
         return ruler, jax.tree.map(jnp.add, sums, _sum(ruler, log_weight, values, nodes.marginal))
@@ -111,7 +110,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
     volumes = jax.vmap(linalg.log_determinant)(modes.frame) + dimension / 2 * np.log(2 * np.pi)
     visits = count * BATCH * jnp.exp(mixture.log_pdf(modes.position.T) + volumes)
     error = lax.stop_gradient(findings.error(report.error + findings.missed(visits < 10, *outline)))
-    law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 8 else 131072)
+    law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 16 else 131072)
     return Solution(law, report._replace(error=error), outline)
 
 
@@ -123,15 +122,16 @@ def _measure(log_weight: Array, values: Array, marginal: Array) -> _Ruler:
 
 
 def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
-    weight = jnp.exp(log_weight - ruler.log_scale)
-    z = jnp.where(weight > 0, (values - ruler.origin[:, None]) / ruler.unit[:, None], 0)
+    weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
+    z = (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None]
+    z = lax.optimization_barrier(jnp.where((jnp.abs(z) < jnp.inf) | (weight > 0), z, 0))
     once, twice = weight * z, weight * z * z
     total, square = (jnp.full(len(z), x.sum()) for x in (weight, weight**2))
     products = (weight, once), (once, once), (once, twice), (twice, twice)
     return _Sums(
         jnp.stack([total, once.sum(axis=1), twice.sum(axis=1)]),
         lax.stop_gradient(jnp.stack([square, *(jnp.sum(a * b, axis=1) for a, b in products)])),
-        jax.vmap(lambda bins, x: bins.count(x, weight, weight**2))(ruler.bins, marginal),
+        lax.map(lambda pair: pair[0].count(pair[1], weight, weight**2), (ruler.bins, marginal)),
     )
 
 

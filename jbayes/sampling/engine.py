@@ -115,7 +115,7 @@ class NUTS(Engine):
             findings = unexplored(density, starts[0], outline.frame)
             status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
             return Placement(starts, outline, findings._replace(status=status), jax.random.key_data(key))
-        findings = explore(density, 16 if self.draws else MOST_STARTS, thorough=True)
+        findings = explore(density, 16 if self.draws else MOST_STARTS, thorough=True)._replace(ridge=None)
         best = findings.best
         outline = Outline(best.position, best.frame)
         if (seen := hint.outline) is not None:

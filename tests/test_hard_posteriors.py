@@ -1,0 +1,45 @@
+"""The promise: "ok" means within tol, and what has no posterior is named."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jbayes as jb
+from benchmarks.workloads import WORKLOADS
+from tests.hard_cases import CASES
+from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hard_case(name):
+    model, table, truth = CASES[name]()
+    if isinstance(truth, str):
+        with pytest.warns(jb.FitWarning, match=f"1 {truth}"):
+            assert jb.fit(model, table).summary()[SUMMARIES].isna().all(axis=None)
+    else:
+        assert worst_miss(jb.fit(model, table).summary(), truth) < 0.08
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("name", ["rare_design", "lost_sign"])
+def test_a_fixed_effort_that_is_too_small_says_so(name):
+    with pytest.warns(jb.FitWarning, match="inaccurate"):
+        jb.fit(*CASES[name]()[:2], method=jb.Quadrature("quick"))
+
+
+def test_nuts_does_not_pass_modes_that_it_cannot_move_between():
+    with pytest.warns(jb.FitWarning, match="inaccurate"):
+        fit = jb.fit(*CASES["lost_sign"]()[:2], method="nuts")
+    assert fit.diagnostics().r_hat[0] > 1.5
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["weibull", "power", "sigmoid"])
+def test_workloads_against_reference_answers(name):
+    truth = pd.read_csv(SHARED / "workloads" / f"{name}.answers.csv").set_index(["section", "parameter"])
+    fit = jb.fit(WORKLOADS[name].model, pd.read_csv(SHARED / "workloads" / f"{name}.data.csv"), by="section")
+    found = fit.summary().set_index(["section", "parameter"]).loc[truth.index]
+    miss = (found[SUMMARIES] - truth[SUMMARIES]).abs().div(truth.sd, axis=0).max(axis=1).groupby("section").max()
+    assert np.mean(miss <= 0.05) >= 0.95 and miss.max() < 0.15
+    np.testing.assert_allclose(fit.diagnostics().log_evidence, truth.log_evidence.groupby("section").first(), atol=0.04)
