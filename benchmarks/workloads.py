@@ -20,7 +20,6 @@ class Workload:
     prior: dict[str, Any]
     model: jb.Model
     observe: Callable[[np.random.Generator, Truth, np.ndarray], dict[str, np.ndarray]]
-    row_log_likelihood: Callable[..., Any]  # for the peers, written as their users would
 
     def simulate(self, sections: int, seed: int = 0, rows: np.ndarray | None = None) -> tuple[pd.DataFrame, Truth]:
         """A table, and each section's true parameters. Visits are about a year apart."""
@@ -54,7 +53,7 @@ class _Line(Workload):
 
 def _curve(prior, distribution, response, observe, **options) -> Workload:
     model = jb.Model(likelihood=distribution, response=response, prior=prior, **options)
-    return Workload(prior, model, observe, lambda p, row: distribution(p, row).log_prob(row[response]))
+    return Workload(prior, model, observe)
 
 
 def _censor(rng, life):
@@ -72,12 +71,6 @@ def _sigmoid(p, age, xp=jnp):
 
 def _logistic(p, age, xp=jnp):
     return p["top"] / (1 + xp.exp(-p["speed"] * (age - p["middle"])))
-
-
-def _weibull_life(p, row):
-    log_ratio = jnp.log(row["time"] / p["scale"])
-    log_hazard = jnp.log(p["shape"] / p["scale"]) + (p["shape"] - 1) * log_ratio
-    return row["failed"] * log_hazard - jnp.exp(p["shape"] * log_ratio)
 
 
 def _lognormal_life(p, row):
@@ -100,13 +93,11 @@ WORKLOADS = {
         {},
         jb.models.linear("iri", ["age"], prior=LINE_PRIOR),
         lambda rng, p, age: {"age": age, "iri": rng.normal(p["intercept"] + p["age"] * age, p["sigma"])},
-        None,
     ),
     "weibull": Workload(
         _WEIBULL_PRIOR,
         jb.models.weibull("time", failed="failed", prior=_WEIBULL_PRIOR),
         lambda rng, p, age: _censor(rng, p["scale"] * rng.weibull(p["shape"])),
-        _weibull_life,
     ),
     "power": _curve(
         {
@@ -142,6 +133,5 @@ WORKLOADS = {
         _LOGNORMAL_PRIOR,
         jb.Model(log_likelihood=_lognormal_life, prior=_LOGNORMAL_PRIOR),
         _observe_lognormal,
-        _lognormal_life,
     ),
 }

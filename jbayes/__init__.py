@@ -2,6 +2,7 @@
 
 from jbayes import models, priors
 from jbayes.batch import Fit, fit
+from jbayes.comparison import Comparison, compare
 from jbayes.conjugate import Conjugate
 from jbayes.inference import infer
 from jbayes.model import Model
@@ -13,6 +14,7 @@ from jbayes.status import FitWarning, Status
 
 __all__ = [
     "NUTS",
+    "Comparison",
     "Conjugate",
     "Fit",
     "FitWarning",
@@ -20,6 +22,7 @@ __all__ = [
     "Posterior",
     "Quadrature",
     "Status",
+    "compare",
     "fit",
     "given",
     "infer",

@@ -57,8 +57,8 @@ def infer(
     )
     if len(set(sizes.values())) > 1 or any(len(size) != 1 for size in sizes.values()):
         raise ValueError(f"Every column, and the mask, must have one entry a row, but their shapes start {sizes}.")
-    given = [x.dtype for x in rows.values() if jnp.issubdtype(x.dtype, jnp.floating)]
-    dtype = jnp.promote_types(jnp.result_type(*given or [float]), jnp.float32)
+    given = [jax.dtypes.canonicalize_dtype(x.dtype) for x in rows.values() if jnp.issubdtype(x.dtype, jnp.floating)]
+    dtype = jnp.promote_types(jnp.result_type(*given) if given else jnp.result_type(float), jnp.float32)
     mask = jnp.ones(next(iter(sizes.values()), 0), bool) if mask is None else jnp.asarray(mask, bool)
     rows, attributes = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
 

@@ -37,7 +37,7 @@ class Plan:
     improper: bool  # the prior, whatever its numbers
 
 
-class _MissingColumn(ValueError, KeyError):
+class _Missing(ValueError, KeyError):
     __str__ = ValueError.__str__
 
 
@@ -45,7 +45,12 @@ def missing_column(name: Any, source: str, available: Sequence[Any]) -> Exceptio
     names = {str(column).casefold(): column for column in available}
     near = [names[match] for match in difflib.get_close_matches(str(name).casefold(), names)]
     hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"It has {list(available)[:30]}."
-    return _MissingColumn(f"There is no column {name!r} in {source}. {hint if available else ''}".strip())
+    return _Missing(f"There is no column {name!r} in {source}. {hint if available else ''}".strip())
+
+
+class _Parameters(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise _Missing(f"The likelihood reads p[{name!r}], but {name!r} has no prior. The parameters are {list(self)}.")
 
 
 class _Recorder(Mapping[str, Any]):
@@ -92,7 +97,7 @@ def _with_fewest_whole_columns(model: Model, rows: Source, attributes: Source, l
     try:
         return attempt(None)
     except (TypeError, IndexError, ValueError) as error:
-        if isinstance(error, _MissingColumn):
+        if isinstance(error, _Missing):
             raise
     floats: set[str] = set()
     plan = attempt(floats)
@@ -110,17 +115,18 @@ def _trace(model: Model, rows: Source, attributes: Source, whole: Any, length: i
     def run(model: Model) -> None:
         section, row, new_row = (_Recorder(source, whole(source)) for source in (attributes, rows, rows))
         space = Space(model.priors(section), model.linear(section))
+        typical = _Parameters(space.typical)
         if model.form.log_joint_likelihood:
             row.leading = (length,)
-            model.log_likelihood(space.typical, Section(row, jnp.ones(length, bool), {}, True))  # type: ignore[arg-type]
+            model.log_likelihood(typical, Section(row, jnp.ones(length, bool), {}, True))  # type: ignore[arg-type]
         else:
-            model.row_log_likelihood(space.typical, row)
+            model.row_log_likelihood(typical, row)
             model.family.is_possible(row)
         if model.response is not None:
             row[model.response]
         predictors = None
-        if model.form.likelihood or model.family.predictive(space.typical, new_row) is not None:
-            model.observation(space.typical, new_row)
+        if model.form.likelihood or model.family.predictive(typical, new_row) is not None:
+            model.observation(typical, new_row)
             predictors = tuple(new_row.read)
         closed = model.has_closed_form(section)
         plans.append(

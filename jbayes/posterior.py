@@ -103,7 +103,9 @@ class Posterior:
 
         def of_one(post: Posterior) -> Any:
             parameters, weight = _points(post)
-            return jax.tree.map(lambda x: jnp.tensordot(weight, x.astype(float), 1, "highest"), jax.vmap(f)(parameters))
+            return jax.tree.map(
+                lambda x: jnp.tensordot(weight, x.astype(float), 1, precision="highest"), jax.vmap(f)(parameters)
+            )
 
         return self._each(of_one)
 
@@ -112,7 +114,7 @@ class Posterior:
 
         def event(p: Parameters) -> Any:
             happens = f(p)
-            if any(jnp.result_type(x) != bool for x in jax.tree.leaves(happens)):
+            if any(jnp.result_type(x) != jnp.bool_ for x in jax.tree.leaves(happens)):
                 raise TypeError('probability takes a condition, such as lambda p: p["rate"] > 0.1.')
             return happens
 

@@ -28,7 +28,7 @@ class Section(NamedTuple):
         return self._replace(valid=self.valid & complete)
 
     @property
-    def count(self) -> Array:
+    def size(self) -> Array:
         return jnp.sum(self.mask, dtype=jnp.int32)
 
     def row(self, index: Any) -> dict[str, Array]:

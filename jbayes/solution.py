@@ -35,13 +35,15 @@ class Law(Protocol):
 
 
 class Report(NamedTuple):
-    mean: Array
-    sd: Array
-    quantiles: Array  # at LEVELS
-    log_evidence: Array
-    error: Array
-    status: Array
-    evaluations: Array
+    """JAX arrays for one section or, in a fit, NumPy arrays with a row a section."""
+
+    mean: Any
+    sd: Any
+    quantiles: Any  # at LEVELS
+    log_evidence: Any
+    error: Any
+    status: Any
+    evaluations: Any
     ess: Any = jnp.nan
     r_hat: Any = jnp.nan
     divergences: Any = jnp.nan
@@ -105,19 +107,17 @@ class Engine:
         return True
 
 
-def worst_error(report: Report, errors: tuple[Array, Array, Array]) -> Array:
-    """The largest of the errors in the means, sds and quantiles, in posterior sds.
+def worst_error(report: Report, errors: tuple[Any, ...], xp: Any = jnp) -> Any:
+    """The largest of the errors in the means, sds and quantiles, in posterior sds. With NumPy, of a batch of reports.
 
     For quantiles the unit is (q95 − q05)/3.29 where the sd does not exist or is over three times that.
     """
     of_mean, of_sd, of_quantiles = errors
-    spread = (report.quantiles[:, -1] - report.quantiles[:, 0]) / 3.29
-    unit = jnp.where(jnp.isfinite(report.sd), report.sd, spread)
-    worst = jnp.maximum(
-        jnp.maximum(jnp.where(jnp.isfinite(report.mean), of_mean, 0), jnp.where(report.sd == jnp.inf, 0, of_sd)) / unit,
-        of_quantiles.max(axis=1) / jnp.where(unit > 3 * spread, spread, unit),
-    )
-    return jnp.where(worst >= 0, worst, jnp.inf).max()
+    spread = (report.quantiles[..., -1] - report.quantiles[..., 0]) / 3.29
+    unit = xp.where(xp.isfinite(report.sd), report.sd, spread)
+    of_moments = xp.maximum(xp.where(xp.isfinite(report.mean), of_mean, 0), xp.where(report.sd == xp.inf, 0, of_sd))
+    worst = xp.maximum(of_moments / unit, of_quantiles.max(axis=-1) / xp.where(unit > 3 * spread, spread, unit))
+    return xp.where(worst >= 0, worst, xp.inf).max(axis=-1)
 
 
 def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Array]:

@@ -109,7 +109,7 @@ def test_functions_of_the_parameters(name, method, float64):
         x, sd = marginal.ppf([0.1, 0.3, 0.5, 0.8]), marginal.std()
         np.testing.assert_allclose(post.density(parameter, x), marginal.pdf(x), rtol=3 * EXACT[method])
         assert post.probability(lambda p, k=parameter, at=x[1]: p[k] < at) == pytest.approx(0.3, abs=allowed / 3)
-        square = post.expect(lambda p, k=parameter, m=marginal.mean(): (p[k] - m) ** 2)
+        square = post.expect(lambda p, k=parameter, d=marginal: (p[k] - d.mean()) ** 2)
         assert np.sqrt(square) == pytest.approx(sd, rel=allowed)
         assert post.quantile(0.2, of=lambda p, k=parameter: -p[k]) == pytest.approx(-x[3], abs=allowed * sd)
         assert stats.kstest(np.asarray(draws[parameter]), marginal.cdf).statistic < 0.05

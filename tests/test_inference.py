@@ -59,8 +59,10 @@ def test_masked_rows_may_hold_anything_and_a_batch_answers_as_one(float64):
     data = {"age": np.where(mask, AGE, np.nan), "iri": np.where(mask, IRI, -1e300)}
     batch = jax.vmap(lambda rows, mask: jb.infer(model, rows, mask=mask))(data, mask)
     assert batch.ok.all()
-    assert batch.mean["exponent"][0] == pytest.approx(alone.mean["exponent"], rel=1e-9)
-    assert batch.quantile([0.1, 0.9])["initial"][0] == pytest.approx(alone.quantile([0.1, 0.9])["initial"], rel=1e-9)
+    assert batch.mean["exponent"][0] == pytest.approx(float(alone.mean["exponent"]), rel=1e-9)
+    assert np.asarray(batch.quantile([0.1, 0.9])["initial"][0]) == pytest.approx(
+        np.asarray(alone.quantile([0.1, 0.9])["initial"]), rel=1e-9
+    )
     assert batch.sample(jax.random.key(0), 5)["initial"].shape == (2, 5)
 
 

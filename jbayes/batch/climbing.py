@@ -28,7 +28,6 @@ class Rung(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    method: Any
     tol: float
     seed: int
     progress: bool | None

@@ -43,22 +43,24 @@ def fit(
 
     >>> fit(model, surveys, by="section").summary()
     """
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"fit takes a jbayes.Model and then a table, but its first argument is a {type(model).__name__}."
-        )
     ladder.check_tol(tol)
-    by = [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]  # type: ignore[list-item]
+    network = read(model, table, by, sections)
+    climbed = climb(model, network, ladder.rungs(method, network.plan, tol), Settings(float(tol), int(seed), progress))
+    _report_failures(climbed)
+    return Fit(climbed)
+
+
+def read(model: Model, table: Any, by: Any, sections: Any) -> Network:
+    """Check the tables against the model, and take from them what it reads."""
+    if not isinstance(model, Model):
+        raise TypeError(f"The first argument must be a jbayes.Model, not a {type(model).__name__}.")
+    names = [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
-    check_free(by, RESULT_COLUMNS, "the table")
+    check_free(names, RESULT_COLUMNS, "the table")
     attributes = Source("sections=, which was not given", {}, lambda _: None) if listed is None else listed.source()
     with jax.enable_x64(True):
         plan = inspect(model, rows.source(), attributes)
-    engines = ladder.rungs(method, plan, tol)
-    network = Network.read(rows, by, listed, plan, model.response)
-    climbed = climb(model, network, engines, Settings(method, float(tol), int(seed), progress))
-    _report_failures(climbed)
-    return Fit(climbed)
+    return Network.read(rows, names, listed, plan, model.response)
 
 
 def _report_failures(climbed: Climb) -> None:
@@ -70,10 +72,9 @@ def _report_failures(climbed: Climb) -> None:
             raise ValueError(f"Cannot integrate out {list(climbed.model.form.linear)}: {Status.INVALID_MODEL.advice}.")
         status[refuted] = Status.INACCURATE
     if failed := np.count_nonzero(status):
-        causes = [
-            f"{np.sum(status == cause):,} {cause.label} (first: {keys.describe(network.keys, int(np.argmax(status == cause)))}): {cause.advice}."
-            for cause in Status
-            if cause != Status.OK and np.any(status == cause)
-        ]
+        causes = []
+        for cause in map(Status, np.unique(status[status != Status.OK])):
+            first = keys.describe(network.keys, int(np.argmax(status == cause)))
+            causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
         message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
         warnings.warn(message, FitWarning, stacklevel=3)

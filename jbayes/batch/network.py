@@ -102,6 +102,12 @@ class Network:
         keys = keying.append(self.keys, listed.keys[new]) if len(new) else self.keys
         return Network(keys, replace(self.rows, starts=starts, counts=counts), attributes, dropped, self.plan)
 
+    def take(self, sections: np.ndarray) -> "Network":
+        rows = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
+        attributes = {name: values[sections] for name, values in self.attributes.items()}
+        keys = self.keys[sections] if self.keys.columns else self.keys
+        return Network(keys, rows, attributes, self.dropped[sections], self.plan)
+
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
         rows, valid_rows = typed(self.rows.padded(sections, capacity), self.plan.columns)
         attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.plan.attributes)

@@ -47,7 +47,7 @@ class Derive:
 
 
 def predict(density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
-    """For each new row, the mean, sd and quantiles. `own` is the rows, and a mask of the real ones, which come first."""
+    """For each new row, the mean, sd and quantiles. `own` is the rows and their mask, with padding last."""
     rows, mask = own
     predictor = functionals.predictor(density, law, levels)
 

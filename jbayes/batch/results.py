@@ -73,7 +73,7 @@ class Fit:
         return self._by_label(self._labels, ["mode"], [found])
 
     def closed_form(self) -> Any:
-        """A row a section: the numbers of its exact posterior, such as b0, m, M, k and the weights on prior and data."""
+        """A row a section: the numbers of its exact posterior, and the weights on prior and data."""
         names, values = _columns(self._climb.ask(queries.closed_form, 1) or [], 0)
         tables.check_free(self._keys.columns, names, "the table")
         return tables.build(self._keys, 1, {name: values[:, k].copy() for k, name in enumerate(names)})
@@ -86,7 +86,7 @@ class Fit:
         return self._by_label(None if names == [""] else names, _names(levels), list(np.moveaxis(values, -1, 0)))
 
     def predict(self, new: Any, quantiles: Sequence[float] = LEVELS) -> Any:
-        """The rows of `new`, with the mean, sd and quantiles of the response. They are NaN where a covariate is missing."""
+        """The rows of `new`, with the mean, sd and quantiles of the response. A missing covariate gives NaN."""
         levels, table, plan = _levels(quantiles), Table(new, "the new table"), self._climb.network.plan
         if plan.predictors is None:
             raise ValueError("Only a model with likelihood= can predict: a log likelihood gives no distribution.")

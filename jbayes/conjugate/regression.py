@@ -113,7 +113,7 @@ def solve(prior: NormalInverseGamma, design: Design, response: str, section: Sec
         prior_rows = jnp.column_stack([prior_root.T, linalg.product(prior_root.T, mean)])
         fit = least_squares.by_reflections(jnp.concatenate([prior_rows, jnp.where(section.mask[:, None], rows, 0)]))
 
-    eps, count = jnp.finfo(fit.residual.dtype).eps, section.count
+    eps, count = jnp.finfo(fit.residual.dtype).eps, section.size
     sum_squares, df = prior.sum_squares + fit.residual, prior.df + count
     exact_fit = (prior.sum_squares == 0) & (fit.residual <= (100 * eps) ** 2 * fit.response_square)
     improper = fit.singular | (df <= 0) | exact_fit

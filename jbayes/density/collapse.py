@@ -60,7 +60,7 @@ def _has_normal_rows(model: Model, section: Section, space: Space) -> bool:
 
 
 def _by_least_squares(model: Model, section: Section, space: Space, parameters: Callable[..., Any]) -> Conditional:
-    """For a normal likelihood. Where the noise is the same in every row, the rows are summed once for all its values."""
+    """For a normal likelihood. Where rows share their noise, they are summed once for all its values."""
     size = space.linear_size
     zeros = [jnp.zeros(())] * size
 
@@ -84,10 +84,10 @@ def _by_least_squares(model: Model, section: Section, space: Space, parameters: 
 
     data, log_sds = section.fold(absorb, (Squares.empty(size), jnp.zeros(())))
     if common_weight is not None:
-        log_sds = section.count * common_log_sd
+        log_sds = section.size * common_log_sd
     prior, prior_peak = _as_squares(lambda offset: space.linear_log_prior(parameters(offset)), zeros)
     joint = prior.merge(data, 1.0 if common_weight is None else common_weight)
-    peak = prior_peak - joint.residual / 2 - log_sds - section.count * _HALF_LOG_2PI
+    peak = prior_peak - joint.residual / 2 - log_sds - section.size * _HALF_LOG_2PI
     log_volume = size * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
     return Conditional(joint.solve(), joint.inverse_root(), peak, log_volume, joint.summary().singular)
 

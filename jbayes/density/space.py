@@ -60,6 +60,7 @@ class Space:
         self.free_shapes: dict[str, tuple[int, ...]] = {}
         self.marginal_transforms: dict[str, Any] = {}
         self.typical: Parameters = {}
+        self.linear_spread: Parameters = {}
         self.proper: Any = True
         self.valid: Any = True
         centres, spreads, warped = [], [], []
@@ -74,6 +75,7 @@ class Space:
             if name in linear:
                 if not is_real(prior.support):
                     raise ValueError(f"{name!r} is in linear=, so its prior must be normal or flat on the real line.")
+                self.linear_spread[name] = jnp.where(jnp.isnan(spread), 1, spread)
                 continue
             self.free_shapes[name] = centre.shape
             moving = parents(priors[name]) and jax.tree.leaves(prior.support)

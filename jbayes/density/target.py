@@ -11,8 +11,8 @@ from jax import Array
 from jbayes.density.collapse import Conditional, collapse
 from jbayes.density.space import Parameters, Space, assemble, elements
 from jbayes.model import Model
-from jbayes.numerics.gradients import through_live_nodes
 from jbayes.numerics.fusion import flatten, stack
+from jbayes.numerics.gradients import through_live_nodes
 from jbayes.section import Row, Section
 
 
@@ -114,20 +114,35 @@ class Density:
 
         return self.section.valid & self.space.valid & self.section.all(row_is_possible)
 
-    def departure(self, u: Array) -> tuple[Array, Array]:
-        """Whether the log posterior at u departs from a quadratic in the linear parameters, and whether it is singular."""
-        space, point = self.space, self.point(u)
-        given = point.conditional
-        steps = np.cos(np.outer(np.arange(1, space.linear_size + 1), [0.9, 2.3, 4.1, 5.6])) * [1, 3, -3, 30]
+    def _log_joint(self, others: Parameters, linear: Any) -> Array:
+        """Without the other parameters' prior."""
+        p = {**others, **assemble(linear, self.space.linear_shapes)}
+        return self.space.linear_log_prior(p) + self.model.log_likelihood(p, self.section)
 
-        def fall(step: Array) -> Array:
-            p = {**point.parameters, **assemble(given.at(step), space.linear_shapes)}
-            return given.peak - space.linear_log_prior(p) - self.model.log_likelihood(p, self.section)
+    def is_quadratic(self) -> Array:
+        """The claim of `linear=`, by third differences along lines across the prior."""
+        space = self.space
+        centre, spread = (jnp.stack(elements(x, space.linear_shapes)) for x in (space.typical, space.linear_spread))
+        steps = _directions(len(centre), 2)[:, :, None] * np.array([-4.4, -1.4, 1.6, 4.6])
+        points = centre[:, None] + spread[:, None] * steps.reshape(len(centre), -1)
+        heights = jax.vmap(self._log_joint, (None, 1))(space.typical, points).reshape(-1, 4)
+        third = jnp.abs(jnp.sum(heights * np.array([1, -3, 3, -1]), axis=1))
+        allowed = jnp.finfo(centre.dtype).eps ** 0.5 * (10 + jnp.abs(heights).sum(axis=1))
+        return ~jnp.isfinite(heights).any() | (jnp.isfinite(heights).all() & jnp.all(third <= allowed))
 
-        expected = np.sum(steps**2, axis=0) / 2
-        miss = jnp.abs(jax.vmap(fall, 1)(jnp.asarray(steps)) - expected)
-        allowed = 1e-3 + 30 * jnp.finfo(u.dtype).eps ** 0.5 * (jnp.abs(given.peak) + expected)
-        return jnp.isfinite(point.log_density) & ~jnp.all(miss <= allowed), given.singular
+    def collapse_at(self, u: Array) -> tuple[Array, Array]:
+        """Whether the linear parameters' normal matches the log posterior at u, and whether it is singular."""
+        point = self.point(u)
+        given, steps = point.conditional, _directions(self.space.linear_size, 2)
+        steps = 3 * np.concatenate([steps, -steps], axis=1)
+        heights = jax.vmap(lambda step: self._log_joint(point.parameters, given.at(step)), 1)(jnp.asarray(steps))
+        miss = jnp.abs(given.peak - heights - np.sum(steps**2, axis=0) / 2)
+        return jnp.all(miss <= 0.05) | ~jnp.isfinite(point.log_density), given.singular
+
+
+def _directions(size: int, count: int) -> np.ndarray:
+    """Columns in no special direction."""
+    return np.cos(np.outer(np.arange(1, size + 1), 0.6 + 1.9 * np.arange(count)))
 
 
 def _finite(log_density: Array) -> Array:

@@ -81,10 +81,10 @@ def _all_moments(density: Density) -> Array:
 def _judge(density: Density, findings: Findings) -> Findings:
     space, status = density.space, findings.status
     if space.linear_shapes:
-        departs, singular = jax.vmap(density.departure)(jnp.stack([space.centre, findings.best.position]))
-        status = jnp.where(departs[1], jnp.maximum(status, Status.INACCURATE), status)
-        status = jnp.where(singular.all() & ~jnp.asarray(space.proper), Status.IMPROPER, status)
-        status = jnp.where(departs[0] & ~singular[0], Status.INVALID_MODEL, status)
+        matches, singular = density.collapse_at(findings.best.position)
+        status = jnp.where(matches, status, jnp.maximum(status, Status.INACCURATE))
+        status = jnp.where(singular & ~jnp.asarray(space.proper), Status.IMPROPER, status)
+        status = jnp.where(density.is_quadratic(), status, Status.INVALID_MODEL)
     return findings._replace(status=jnp.where(density.is_possible(), status, Status.INVALID_DATA).astype(jnp.int8))
 
 

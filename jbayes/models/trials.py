@@ -27,7 +27,7 @@ class _Bernoulli(Family):
         return isinstance(stated["p"], dist.Beta)
 
     def closed_form(self, stated: Any, section: Section) -> Solution:
-        return beta.solve(stated["p"], jnp.sum(jnp.where(section.mask, section.rows[self.response], 0)), section.count)
+        return beta.solve(stated["p"], jnp.sum(jnp.where(section.mask, section.rows[self.response], 0)), section.size)
 
 
 def bernoulli(response: str, prior: Any) -> Model:

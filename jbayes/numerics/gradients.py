@@ -34,7 +34,7 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
 @jax.custom_jvp
 def tangent_of(x: Array) -> Array:
     """Zero, with the gradient of x. Where none is taken, x is never computed."""
-    return jnp.zeros_like(x)
+    return jnp.where(False, x, 0)  # unlike zeros_like, this is batched wherever x is
 
 
-tangent_of.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+tangent_of.defjvp(lambda primals, tangents: (tangent_of(*primals), tangents[0]))

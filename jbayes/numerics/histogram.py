@@ -6,6 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.numerics.gradients import tangent_of
+
+_ZOOMS = 4
 BINS = 1024
 _PER_OCTAVE = 40.0  # bins to each doubling of the distance from the centre, so ±7,000 cores in all
 
@@ -36,12 +39,12 @@ class Bins(NamedTuple):
         octaves = (place - BINS / 2) / _PER_OCTAVE
         return self.centre + self.core * jnp.sign(octaves) * (jnp.exp2(jnp.abs(octaves)) - 1)
 
-    def index(self, x: Array) -> Array:
+    def bin_of(self, x: Array) -> Array:
         return jnp.nan_to_num(self.locate(lax.stop_gradient(x))).astype(jnp.int32)
 
-    def count(self, values: Array, *weights: Array) -> Array:
+    def fill(self, values: Array, *weights: Array) -> Array:
         """For each set of weights, the weight in each bin."""
-        index = self.index(values)
+        index = self.bin_of(values)
         return jnp.stack([jnp.zeros(BINS).at[index].add(w, mode="promise_in_bounds") for w in weights])
 
 
@@ -55,17 +58,22 @@ class Histogram(NamedTuple):
         return cls(bins, below / below[-1])
 
     @classmethod
-    def of(cls, values: Array, weights: Array, zooms: int = 1) -> "Histogram":
-        """The mean of a heavy tail lies far from the bulk. Each zoom moves the bins onto the median found so far."""
+    def of(cls, values: Array, weights: Array) -> "Histogram":
+        """The mean of a heavy tail lies far from the bulk. Then the bins zoom in on the median found so far."""
 
         def fill(bins: Bins) -> Histogram:
-            return cls.from_counts(bins, bins.count(values, weights)[0])
+            return cls.from_counts(bins, bins.fill(values, weights)[0])
 
-        def zoom(_: Array, bins: Bins) -> Bins:
-            low, middle, high = lax.stop_gradient(fill(bins).quantiles(jnp.array([0.05, 0.5, 0.95])))
-            return Bins._of(middle, (high - low) / 4)
+        def zoom(state: tuple[Histogram, Array]) -> tuple[Histogram, Array]:
+            low, middle, high = state[0].quantiles(outer)
+            return lax.stop_gradient(fill(Bins._of(middle, (high - low) / 4))), state[1] + 1
 
-        return fill(lax.fori_loop(0, zooms, zoom, Bins.around(values, weights)))
+        def is_coarse(state: tuple[Histogram, Array]) -> Array:
+            return (jnp.ptp(state[0].find(outer)[0]) < 3 * _PER_OCTAVE) & (state[1] < _ZOOMS)
+
+        outer, first = jnp.array([0.05, 0.5, 0.95]), lax.stop_gradient(fill(Bins.around(values, weights)))
+        histogram = lax.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
+        return histogram._replace(below=histogram.below + tangent_of(fill(histogram.bins).below))
 
     def cdf(self, x: Array) -> Array:
         return jnp.interp(self.bins.locate(x), jnp.arange(BINS + 1.0), self.below)
@@ -94,6 +102,6 @@ def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
     """Between the least and greatest value in each quantile's bin, so that an atom is found exactly."""
     histogram = Histogram.of(values, weights)
     index, fraction = histogram.find(levels)
-    inside = (histogram.bins.index(values) == index[:, None]) & (weights > 0)
+    inside = (histogram.bins.bin_of(values) == index[:, None]) & (weights > 0)
     low, high = jnp.where(inside, values, jnp.inf).min(axis=1), jnp.where(inside, values, -jnp.inf).max(axis=1)
     return low + fraction * (high - low)

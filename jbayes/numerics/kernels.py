@@ -51,7 +51,7 @@ class Kernels(NamedTuple):
 
     def cdf(self, x: Array) -> Array:
         z, bell, r = self._terms(x)
-        # Abramowitz and Stegun 26.2.17, good to 8e-8. It shares an exp with the series; XLA's erf takes 6 times as long.
+        # Abramowitz and Stegun 26.2.17, good to 8e-8. It shares the series' exp; XLA's erf takes 6 times as long.
         t = 1 / (1 + 0.2316419 * jnp.abs(z))
         tail = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
         s = z * z

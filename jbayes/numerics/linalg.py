@@ -1,5 +1,7 @@
 """Linear algebra on matrices of a few rows, as elementwise work that XLA can fuse. LAPACK is 20 times as slow here."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -33,7 +35,7 @@ def cholesky(matrix: Array) -> Array:
     floor = 4 * size * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
     index = np.arange(size)
 
-    def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
+    def eliminate(rest: Array, k: Any) -> tuple[Array, Array]:
         positive = ~(rest[k, k] <= floor[k])
         column = jnp.where(positive & (index >= k), rest[k] * lax.rsqrt(jnp.where(positive, rest[k, k], 1)), 0)
         return rest - column[:, None] * column[None, :], column

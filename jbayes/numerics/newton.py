@@ -139,7 +139,7 @@ def _refit(frame: Array, slope: Array, curvature: Array, widest: Array) -> tuple
     """
     index = np.arange(len(slope))
 
-    def eliminate(state: tuple[Array, ...], k: Any) -> tuple[tuple[Array, ...], Array]:
+    def eliminate(state: Any, k: Any) -> tuple[Any, Array]:
         frame, slope, curvature = state
         row = jnp.where(index < k, curvature[k], 0)
         floor = jnp.maximum(_MAX_GROWTH**-2, jnp.max(jnp.abs(frame[:, k]) / widest) ** 2)

@@ -58,7 +58,7 @@ def rotations(count: int, dimension: int) -> Array:
 def constant(values: np.ndarray) -> Array:
     """A table of numbers for a compiled program.
 
-    It is copied because JAX remembers the dtype that it first gave a NumPy array, and the next program may want another.
+    It is a copy because JAX keeps the dtype that it first gave a NumPy array, though a later program wants another.
     The barrier keeps XLA from working through the table, slowly, while it compiles.
     """
     return lax.optimization_barrier(jnp.asarray(np.array(values, dtype=jnp.result_type(float), order="C")))

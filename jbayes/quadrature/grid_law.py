@@ -11,8 +11,8 @@ from jax import Array, lax
 from jbayes.density import Density
 from jbayes.exploration import Findings
 from jbayes.numerics import kernels, linalg
-from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.fusion import flatten, stack
+from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.sobol import Noise
 from jbayes.quadrature import grid_error
 from jbayes.quadrature.grid import Grid
@@ -50,7 +50,7 @@ class GridLaw(NamedTuple):
             )
         centre, variance = (stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
         cube = centre.reshape(-1, *grid.shape)
-        step = reduce(jnp.maximum, [jnp.abs(jnp.gradient(cube, axis=k)) for k in range(1, cube.ndim)])
+        step = reduce(jnp.maximum, [jnp.abs(jnp.asarray(jnp.gradient(cube, axis=k))) for k in range(1, cube.ndim)])
         return Kernels.at_least(flatten(width * step).reshape(centre.shape), self.weight, centre, variance)
 
     def _quantiles_and_errors(self, density: Density, levels: Array) -> tuple[Array, Array]:

@@ -42,14 +42,14 @@ class Mixture(NamedTuple):
         ]
         return stack([flatten(row) for row in rows])
 
-    def _whiten(self, u: Array) -> list[Array]:
+    def _whiten(self, u: Array) -> list[Any]:
         """For each coordinate, the points in each component's frame."""
         dimension = len(u)
         inverse = jax.vmap(lambda frame: linalg.solve_lower(frame, jnp.eye(dimension)))(self.frames)
         offsets = [u[k] - self.centres[:, k, None] for k in range(dimension)]
         return [sum(inverse[:, i, k, None] * offsets[k] for k in range(i + 1)) for i in range(dimension)]
 
-    def _densities(self, whitened: list[Array]) -> tuple[Array, Array, Array]:
+    def _densities(self, whitened: list[Any]) -> tuple[Array, Array, Any]:
         """Each component's density over exp(log scale), that log scale, and 1/(1 + r²/df)."""
         count, dimension = self.centres.shape
         df = DF
@@ -76,7 +76,7 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
     turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
 
     def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
-        mixture, good, rounds = state
+        mixture, _, rounds = state
         z = lax.dynamic_slice_in_dim(table, rounds % _TABLE_ROUNDS * total, total, axis=1)
         u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
         improved, efficiency = lax.stop_gradient(_refit(density, mixture, u, findings.moments))

@@ -91,7 +91,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
         count = jnp.asarray(batches)
         ruler, sums = lax.fori_loop(0, batches, lambda batch, state: add(batch, *state), (ruler, sums))
     else:
-        limit = jnp.clip(_MAX_ROW_EVALUATIONS / BATCH / jnp.maximum(density.section.count, 1), 4, batches).astype(int)
+        limit = jnp.clip(_MAX_ROW_EVALUATIONS / BATCH / jnp.maximum(density.section.size, 1), 4, batches).astype(int)
 
         def extend(state: tuple[Any, ...]) -> tuple[Any, ...]:
             done, wanted, *rest = state
@@ -131,7 +131,7 @@ def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _S
     return _Sums(
         jnp.stack([total, once.sum(axis=1), twice.sum(axis=1)]),
         lax.stop_gradient(jnp.stack([square, *(jnp.sum(a * b, axis=1) for a, b in products)])),
-        lax.map(lambda pair: pair[0].count(pair[1], weight, weight**2), (ruler.bins, marginal)),
+        lax.map(lambda pair: pair[0].fill(pair[1], weight, weight**2), (ruler.bins, marginal)),
     )
 
 

@@ -23,7 +23,7 @@ from jbayes.status import Status
 from jbayes.tally import Tally
 
 _SEARCH_LIMIT = 12  # a Newton step costs the square of the dimension in evaluations
-_MOST_DRAWS = 2**17
+_MOST_DRAWS = 2**18
 _MOST_EVALUATIONS = 8e6
 _MOST_ROW_EVALUATIONS = 4e9
 _STANDARD_ERRORS = 2.5
@@ -69,7 +69,7 @@ class NUTS(Engine):
     """NUTS, started at the modes and scaled by their curvature.
 
     Args:
-        draws: for each chain. By default it draws until the error is within `tol`, up to 131,072 in all.
+        draws: for each chain. By default it draws until the error is within `tol`, up to 262,144 in all.
         chains: how many.
         warmup: steps of tuning for each chain; by default 200, or 1,000 above twelve dimensions.
         target_accept: raise it for smaller steps and fewer divergences.
@@ -156,9 +156,9 @@ class NUTS(Engine):
             length=length,
             dense_mass=searched,
             forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length
-            target_accept=self.target_accept or (0.16 if self.draws else 0.9),
+            target_accept=self.target_accept or (0.8 if self.draws else 0.9),
         )
-        budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.count)) / self.chains
+        budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.size)) / self.chains
         budget = jnp.where(findings.status > Status.INACCURATE, 0, jnp.inf if self.draws else budget)
         whitened = linalg.solve_lower(frame, (starts - centre).T).T
         log_density = lambda z: density(centre + linalg.product(frame, z))  # noqa: E731
@@ -201,7 +201,7 @@ def _summarise(
 
     def of_element(series: tuple[Array, Array]) -> tuple[Any, ...]:
         value, scaled = series
-        histogram = Histogram.of(scaled.ravel(), filled, zooms=0)
+        histogram = Histogram.of(scaled.ravel(), filled)
         mean = diagnostics.average(value, count)
         sd = jnp.sqrt(diagnostics.average((value - mean) ** 2, count))
         below = scaled < histogram.quantiles(jnp.array(LEVELS))[:, None, None]

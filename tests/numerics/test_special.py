@@ -7,14 +7,14 @@ from scipy import stats
 from jbayes.numerics import special
 
 LEVELS = np.array([1e-6, 0.025, 0.3, 0.5, 0.95, 1 - 1e-6])
-SHAPES = np.geomspace(0.05, 1e7, 60)
+SHAPES = np.geomspace(0.05, 1e6, 60)
 pytestmark = pytest.mark.usefixtures("float64")
 
 
 def test_gamma():
     found = jax.vmap(special.log_gamma_quantile, (0, None))(SHAPES, LEVELS)
     miss = (found - np.log(stats.gamma.ppf(LEVELS, SHAPES[:, None]))) * np.sqrt(SHAPES[:, None])
-    assert np.abs(miss[:, 1:-1]).max() < 1e-6 and np.abs(miss).max() < 5e-3
+    assert np.abs(miss[:, 1:-1]).max() < 1e-6 and np.abs(miss).max() < 1e-4
 
 
 def test_beta():

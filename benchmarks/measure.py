@@ -1,0 +1,84 @@
+"""One measurement, in a process of its own, so that its compile time and peak memory are its own too."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def in_new_process(**job) -> dict:
+    done = subprocess.run([sys.executable, "-m", "benchmarks.measure", json.dumps(job)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{job} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def _measure(tool, workload, sections, rows=None, references=None, repeats=3, one_core=False) -> dict:
+    if one_core and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    import jax
+    from numpyro.diagnostics import effective_sample_size
+
+    import jbayes as jb
+    from benchmarks import peers, reference
+    from benchmarks.workloads import WORKLOADS
+
+    warnings.simplefilter("ignore")
+    found, model = {}, WORKLOADS[workload].model
+    if tool.startswith("jbayes"):
+        method = jb.NUTS(draws=1000, chains=1) if tool == "jbayes NUTS" else "auto"
+
+        def run(table):
+            fit = jb.fit(model, table, by="section", method=method)
+            return fit, fit.summary()
+
+        def summaries(result):
+            return reference.as_array(result[1])
+
+    elif tool == "NumPy by hand":
+        run, summaries = peers.line_by_hand, reference.as_array
+    elif tool == "SciPy nquad":
+        run, summaries = (lambda table: peers.by_nquad(workload, table)), np.asarray
+    else:
+        jax.config.update("jax_enable_x64", True)
+        run = peers.nutpie_sampler(workload) if tool == "nutpie" else peers.jax_sampler(workload, *tool.lower().split())
+
+        def summaries(draws):
+            return peers.summarise(workload, draws)
+
+    counts = None if rows is None else np.array(rows)
+    table = WORKLOADS[workload].simulate(sections, seed=2024, rows=counts)[0]
+    result, found["first"] = timed(run, table)
+    if repeats:
+        found["warm"] = min(timed(run, table)[1] for _ in range(repeats))
+    found["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**30 if sys.platform == "darwin" else 2**20
+    )
+    if tool.startswith("jbayes"):
+        diagnostics = result[0].diagnostics()
+        found |= {"ok": (diagnostics.status == "ok").mean(), "ess": diagnostics.ess.sum()}
+    elif tool.endswith("map"):
+        found["ess"] = sum(effective_sample_size(draws[None]).min() for draws in result)
+    if references:
+        table, answers = reference.load(workload, Path(references))
+        few = min(sections, len(answers))
+        errors = reference.errors(summaries(run(table[table.section < few])), answers[:few])
+        found["errors"] = np.quantile(errors, [0.5, 0.95]).tolist()
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure(**json.loads(sys.argv[1]))))
