@@ -131,18 +131,21 @@ def nutpie_sampler(name: str) -> Sampler:
     import nutpie
     import pymc as pm
     import pytensor.tensor as pt
+    from pytensor.graph.traversal import ancestors
 
-    compiled = {}
+    compiled, read = {}, []
 
     def sample(table):
         rows = pad(table)
         if not compiled:
             with pm.Model() as model:
                 u = pm.Flat("u", shape=len(_start(name)), initval=_start(name))
-                pm.Potential("density", log_density(name, pt, u, {k: pm.Data(k, v[0]) for k, v in rows.items()}))
+                data = {k: pm.Data(k, v[0]) for k, v in rows.items()}
+                inputs = set(ancestors([pm.Potential("density", log_density(name, pt, u, data))]))
+            read.extend(k for k in data if data[k] in inputs)
             compiled["model"] = nutpie.compile_pymc_model(model)
         options = {"draws": DRAWS, "tune": WARMUP, "chains": 1, "cores": 1, "progress_bar": False, "seed": 0}
-        sections = ({k: v[i] for k, v in rows.items()} for i in range(len(rows["mask"])))
+        sections = ({k: rows[k][i] for k in read} for i in range(len(rows["mask"])))
         return np.stack(
             [nutpie.sample(compiled["model"].with_data(**s), **options).posterior["u"].values[0] for s in sections]
         )

@@ -16,6 +16,7 @@ _ROWS_IN_CACHE = 2**18
 _ACCELERATOR_FACTOR = 2**7
 _SHORT = 32
 _WINDOW = 2**16
+_SPARE_THREADS = 4  # so that a chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
 
 
@@ -58,7 +59,7 @@ def cores() -> int:
 def run(jobs: Sequence[Job], compute: Callable[[Job], Any], size: int, label: str, progress: bool | None) -> Any:
     """Gather compute(job), a pytree with a row a member, into NumPy arrays with `size` rows. None if there is no job.
 
-    XLA runs a chunk this small on one core and lets go of the GIL, so a thread a core keeps all of them busy.
+    XLA runs a chunk this small on one core and lets go of the GIL, so threads keep all of them busy.
     """
     gathered: dict[str, Any] = {}
 
@@ -75,7 +76,7 @@ def run(jobs: Sequence[Job], compute: Callable[[Job], Any], size: int, label: st
 
     hidden = None if progress is None else not progress  # None leaves it to tqdm: shown in a terminal or a notebook
     delay = 0 if progress else _QUIET_SECONDS
-    pool = ThreadPoolExecutor(cores())
+    pool = ThreadPoolExecutor(cores() + _SPARE_THREADS)
     try:
         with tqdm(total=size, desc=label, unit=" sections", disable=hidden, delay=delay, leave=False) as bar:
             for done in pool.map(work, jobs):

@@ -51,7 +51,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
 
     def climb_next(state: _Retry) -> _Retry:
         chosen, first = jnp.argmax(jnp.where(state.waiting, heights, -jnp.inf)), state.climbs == 0
-        climb = _climb(density, probes[:, chosen], jnp.where(persist, 60, 12))
+        climb = _climb(density, probes[:, chosen], jnp.where(persist, 60, 7))
         spot = _resting_place(climb)
         new = first | (jax.vmap(_separation, (0, None))(state.modes, spot) > 1).all()
         slot = np.arange(2) == jnp.where(first, 0, 1)

@@ -19,7 +19,6 @@ class Chain(NamedTuple):
 class Settings(NamedTuple):
     warmup: int
     length: int  # the most draws that a chain can hold
-    dense_mass: bool
     forward_mode: bool
     target_accept: float
 
@@ -35,6 +34,7 @@ def run(
 ) -> tuple[Chain, Array]:
     """Draw `first` in each chain, and then go on to wanted(chains, count) while that is more.
 
+    The coordinates should be whitened already: a diagonal mass matrix lets XLA compile a chain into a single loop.
     A chain stops after `budget` evaluations. Gives the chains and the count that all have reached.
     """
     start_kernel, kernel = hmc(lambda z: -log_density(z))
@@ -45,7 +45,6 @@ def run(
             position,
             warmup,
             step_size=0.5,
-            dense_mass=settings.dense_mass,
             target_accept_prob=settings.target_accept,
             trajectory_length=None,
             forward_mode_differentiation=settings.forward_mode,

@@ -15,9 +15,9 @@ def average(series: Array, count: Array) -> Array:
 
 
 def _batch_means(series: Array, count: Array, batches: int) -> Array:
-    member = jnp.arange(series.shape[-1])[:, None] * batches // count == jnp.arange(batches)
-    series = jnp.where(_filled(series, count), series, 0)
-    return jnp.matmul(series, member.astype(series.dtype), precision="highest") / member.sum(axis=0)
+    edges, place = jnp.arange(batches + 1) * count // batches, jnp.arange(series.shape[-1])[:, None]
+    member = ((place >= edges[:-1]) & (place < edges[1:])).astype(series.dtype)
+    return jnp.matmul(jnp.where(_filled(series, count), series, 0), member, precision="highest") / jnp.diff(edges)
 
 
 def standard_error(series: Array, count: Array) -> Array:

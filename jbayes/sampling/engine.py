@@ -108,6 +108,7 @@ class NUTS(Engine):
         )
 
     def place(self, density: Density, key: Array, hint: Hint) -> Placement:
+        density = Density(density.model, density.section)  # many points at once go faster in a loop over the rows
         space = density.space
         if space.dimension > _SEARCH_LIMIT:
             starts = choose_starts(density, self.chains)[0]
@@ -115,7 +116,8 @@ class NUTS(Engine):
             findings = unexplored(density, starts[0], outline.frame)
             status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
             return Placement(starts, outline, findings._replace(status=status), jax.random.key_data(key))
-        findings = explore(density, 16 if self.draws else MOST_STARTS, thorough=True)._replace(ridge=None)
+        thorough = not self.draws or space.proper is not True
+        findings = explore(density, 8 if self.draws else MOST_STARTS, thorough)._replace(ridge=None)
         best = findings.best
         outline = Outline(best.position, best.frame)
         if (seen := hint.outline) is not None:
@@ -154,7 +156,6 @@ class NUTS(Engine):
         settings = chains.Settings(
             warmup=self.warmup or (200 if searched else 1000),
             length=length,
-            dense_mass=searched,
             forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length
             target_accept=self.target_accept or (0.8 if self.draws else 0.9),
         )

@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import jbayes as jb
+from benchmarks.calibration import uniformity
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import scheduling
 from tests.truth import SUMMARIES, dense_grid, worst_miss
@@ -191,3 +192,8 @@ def test_progress_is_shown_on_a_terminal_only(monkeypatch):
         monkeypatch.setattr("sys.stderr", stream)
         jb.fit(LINE.model, LINE.simulate(3)[0], by="section")
         assert ("sections" in stream.getvalue()) == shown
+
+
+@pytest.mark.parametrize(("name", "sections"), [("linear", 5000), ("weibull", 3000), ("power", 400)])
+def test_true_parameters_rank_evenly_in_their_posteriors(name, sections):
+    assert (uniformity(name, sections, seed=1)["p-value"] > 0.001).all()
