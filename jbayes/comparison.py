@@ -113,7 +113,12 @@ def compare(
 def disagreement(found: Report, reference: Report) -> np.ndarray:
     """Each section's largest difference in a summary, in the unit of `error`."""
     with np.errstate(all="ignore"):
-        return worst_error(reference, tuple(np.abs(a - b) for a, b in zip(found[:3], reference[:3], strict=True)), np)
+        return worst_error(
+            reference,
+            tuple(np.abs(a - b) for a, b in zip(found[:3], reference[:3], strict=True)),
+            reference.sd < 1e-14 * (1e-200 + np.abs(reference.mean)),
+            np,
+        )
 
 
 def _defaults(plan: Plan) -> dict[str, Any]:

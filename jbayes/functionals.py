@@ -82,6 +82,8 @@ def predictor(density: Density, law: Any, levels: Array) -> Callable[[Row], Summ
             if response.shape() not in ((), (1,)):
                 raise ValueError(f"predict needs one response a row, but the likelihood has shape {response.shape()}.")
             drawn = jnp.where(has_valid_arguments(response), jnp.ravel(_draw(response, uniform, key)), jnp.nan)
+            if isinstance(response, dist.CategoricalProbs | dist.CategoricalLogits):  # NumPyro gives NaN for its mean
+                return drawn, None
             try:
                 return drawn, (jnp.sum(response.mean).astype(float), jnp.sum(response.variance).astype(float))
             except NotImplementedError:
@@ -117,6 +119,8 @@ def _draw(response: Any, uniform: Array, key: Array) -> Array:
             return response.icdf(u).astype(float)
         except (NotImplementedError, ImportError):
             pass
+    if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
+        response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
     return response.sample(key, (_RANDOM_RESPONSES,)).astype(float)
 
 

@@ -60,9 +60,13 @@ def infer(
     given = [jax.dtypes.canonicalize_dtype(x.dtype) for x in rows.values() if jnp.issubdtype(x.dtype, jnp.floating)]
     dtype = jnp.promote_types(jnp.result_type(*given) if given else jnp.result_type(float), jnp.float32)
     mask = jnp.ones(next(iter(sizes.values()), 0), bool) if mask is None else jnp.asarray(mask, bool)
-    rows, attributes = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
+    if model.response is not None and len(mask):
+        mask &= ~jnp.isnan(jnp.asarray(rows[model.response])).reshape(len(mask), -1).all(axis=1)
+    (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
+    checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
+    given_section = Section(rows, mask, attributes, jnp.all(jnp.array(checks)))
 
-    prepared, law, report = _infer(engine, model, rows, mask, attributes, key, tol)
+    prepared, law, report = _infer(engine, model, given_section, key, tol)
     if not isinstance(report.status, jax.core.Tracer) and report.status == Status.INVALID_MODEL:
         raise ValueError(f"Cannot integrate out {list(model.form.linear)}: {Status.INVALID_MODEL.advice}.")
     model = only_where(report.status <= Status.INACCURATE, model)
@@ -82,32 +86,31 @@ def _source(name: str, columns: Mapping[str, Any], leading: int) -> Source:
     return Source(name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: kinds.get(columns[n].dtype.kind))
 
 
-def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> dict[str, Array]:
+def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The columns in the dtypes that the model needs and, for those made whole, where that changed no value."""
     for name, column in columns.items():
         if column.dtype.kind in "USOMm":
             raise TypeError(f"{name!r} must hold numbers, but its dtype is {column.dtype}.")
-    return {name: jnp.asarray(column, dtypes[name]) for name, column in columns.items()}
+    cast = {name: jnp.asarray(column).astype(dtypes[name]) for name, column in columns.items()}
+    return cast, {name: cast[name] == column for name, column in columns.items() if dtypes[name] is not float}
 
 
-def _prepare(model: Model, rows: dict[str, Array], mask: Array, attributes: dict[str, Array]) -> Section:
+def _pad(section: Section) -> Section:
+    rows, mask = section.rows, section.mask
     if not len(mask):
         rows = {name: jnp.ones((1, *column.shape[1:]), column.dtype) for name, column in rows.items()}
         mask = jnp.zeros(1, bool)
-    if model.response is not None:
-        mask &= ~jnp.isnan(rows[model.response]).reshape(len(mask), -1).all(axis=1)
 
     def pad(column: Array) -> Array:
         filler = jnp.where(mask.any(), lax.stop_gradient(column[jnp.argmax(mask)]), jnp.ones((), column.dtype))
         return jnp.where(mask.reshape(-1, *[1] * (column.ndim - 1)), column, filler)
 
-    return Section({name: pad(column) for name, column in rows.items()}, mask, attributes, True).checked()
+    return section._replace(rows={name: pad(column) for name, column in rows.items()}, mask=mask).checked()
 
 
 @partial(jax.jit, static_argnums=0)
-def _infer(
-    engine: Engine, model: Model, rows: dict[str, Array], mask: Array, attributes: dict[str, Array], key: Any, tol: Any
-) -> tuple[Section, Any, Report]:
-    section = _prepare(model, rows, mask, attributes)
+def _infer(engine: Engine, model: Model, section: Section, key: Any, tol: Any) -> tuple[Section, Any, Report]:
+    section = _pad(section)
     frozen = engine.density(*lax.stop_gradient((model, section)))
     placement = engine.place(frozen, key, Hint())
     model, section = only_where(engine.is_sound(frozen, placement), (model, section))

@@ -34,7 +34,7 @@ class Plan:
     shapes: dict[str, tuple[int, ...]]
     dimension: int
     has_closed_form: bool
-    improper: bool  # the prior, whatever its numbers
+    needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
 
 
 class _Missing(ValueError, KeyError):
@@ -130,7 +130,15 @@ def _trace(model: Model, rows: Source, attributes: Source, whole: Any, length: i
             predictors = tuple(new_row.read)
         closed = model.has_closed_form(section)
         plans.append(
-            Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, space.proper is False)
+            Plan(
+                row.read,
+                predictors,
+                section.read,
+                space.shapes,
+                space.dimension,
+                closed,
+                space.proper is False or bool(space.components),
+            )
         )
 
     jax.eval_shape(run, model)

@@ -36,8 +36,8 @@ def _quadrature(plan: Plan, tol: float) -> list[Engine]:
         cheaper = plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03
         quick += [Quadrature("quick", rule="sobol")] * 2 if cheaper else [Refinement()]
         careful = [Quadrature("standard"), *([] if cheaper else [Quadrature("thorough")]), *careful]
-    # Only the careful rungs follow the tails, as an improper prior needs.
-    return careful if plan.improper else quick + careful
+    # Only the careful rungs follow the tails, and start from every component of a mixture.
+    return careful if plan.needs_care else quick + careful
 
 
 def single(method: Any, plan: Plan) -> Engine:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.density import Density, Space
+from jbayes.density.space import elements
 from jbayes.model import Model
 from jbayes.numerics.sobol import Noise
 from jbayes.section import Section
@@ -107,17 +108,18 @@ class Engine:
         return True
 
 
-def worst_error(report: Report, errors: tuple[Any, ...], xp: Any = jnp) -> Any:
+def worst_error(report: Report, errors: tuple[Any, ...], fixed: Any, xp: Any = jnp) -> Any:
     """The largest of the errors in the means, sds and quantiles, in posterior sds. With NumPy, of a batch of reports.
 
     For quantiles the unit is (q95 − q05)/3.29 where the sd does not exist or is over three times that.
+    Elements that are `fixed` have no error.
     """
     of_mean, of_sd, of_quantiles = errors
     spread = (report.quantiles[..., -1] - report.quantiles[..., 0]) / 3.29
     unit = xp.where(xp.isfinite(report.sd), report.sd, spread)
     of_moments = xp.maximum(xp.where(xp.isfinite(report.mean), of_mean, 0), xp.where(report.sd == xp.inf, 0, of_sd))
     worst = xp.maximum(of_moments / unit, of_quantiles.max(axis=-1) / xp.where(unit > 3 * spread, spread, unit))
-    return xp.where(worst >= 0, worst, xp.inf).max(axis=-1)
+    return xp.where(fixed, 0, xp.where(worst >= 0, worst, xp.inf)).max(axis=-1)
 
 
 def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Array]:
@@ -130,6 +132,8 @@ def quantiles_from_marginal_scale(space: Space, solve: Any, levels: Array) -> tu
     centre, miss = solve(jnp.where(space.reversed[:, None], 1 - levels, levels))
     points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
     values, low, high = jnp.split(points, 3, axis=1)
+    if space.fixed is not False:
+        values = jnp.where(space.fixed[:, None], jnp.stack(elements(space.typical, space.shapes))[:, None], values)
     return values, jnp.abs(high - low) / 2
 
 

@@ -35,6 +35,18 @@ def rare_design():
 
 
 @case
+def spike_and_slab():
+    """A component a thousand times as narrow as the other, in the middle of it."""
+    sds, y = np.array([1.0, 0.001]), np.array([1.0, 2.0])
+    prior = {
+        "effect": dist.MixtureSameFamily(dist.Categorical(probs=np.array([0.5, 0.5])), dist.Normal(np.zeros(2), sds))
+    }
+    model = jb.Model(likelihood=lambda p, row: dist.Normal(p["effect"], 1.0), response="y", prior=prior)
+    mass, variance = special.softmax(stats.norm.logpdf(y.mean(), 0, np.hypot(sds, 0.5**0.5))), 1 / (sds**-2 + 2)
+    return model, pd.DataFrame({"y": y}), {"effect": of_normal_mixture(mass, variance * y.sum(), np.sqrt(variance))}
+
+
+@case
 def aliased_frequency():
     """Evenly spaced readings cannot tell a frequency from its aliases."""
     t = np.arange(1.0, 11.0)

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
@@ -26,6 +27,13 @@ def test_hard_case(name):
 def test_a_fixed_effort_that_is_too_small_says_so(name):
     with pytest.warns(jb.FitWarning, match="inaccurate"):
         jb.fit(*CASES[name]()[:2], method=jb.Quadrature("quick"))
+
+
+@pytest.mark.parametrize("method", [jb.Quadrature("thorough", rule="sobol"), jb.Quadrature()])
+def test_a_variance_that_barely_exists_is_not_vouched_for(method):
+    model = jb.Model(log_likelihood=lambda p, row: 0 * row["y"], prior={"m": dist.StudentT(2.1, 0, 1)})
+    with pytest.warns(jb.FitWarning, match="inaccurate"):
+        jb.fit(model, pd.DataFrame({"y": [1.0]}), method=method)
 
 
 def test_nuts_does_not_pass_modes_that_it_cannot_move_between():

@@ -55,14 +55,52 @@ def test_vector_parameters_with_noise_that_varies_by_row():
     posterior = np.linalg.inv(np.linalg.inv(covariance) + design.T @ (design / noise[:, None] ** 2))
     mean = posterior @ (np.linalg.solve(covariance, [0.5, 1]) + design.T @ (Y / noise**2))
     table = TABLE.assign(lane=lane, noise=noise, road="good")
-    with pytest.warns(jb.FitWarning, match="road='no lane'"):
-        fit = jb.fit(model, pd.concat([table, table.assign(road="no lane", lane=[np.nan, *lane[1:]])]), by="road")
+    with pytest.warns(jb.FitWarning, match="2 invalid_data"):
+        fit = jb.fit(
+            model,
+            pd.concat(
+                [
+                    table,
+                    table.assign(road="no lane", lane=[np.nan, *lane[1:]]),
+                    table.assign(road="past the end", lane=lane + 1),
+                ]
+            ),
+            by="road",
+        )
     truth = {f"b[{k}]": of_distribution(stats.norm(mean[k], posterior[k, k] ** 0.5)) for k in range(2)}
     assert worst_miss(fit.summary()[:2], truth) < 1e-3
     evidence = stats.multivariate_normal(design @ [0.5, 1], design @ covariance @ design.T + np.diag(noise**2)).logpdf(
         Y
     )
     assert fit.diagnostics().log_evidence[0] == pytest.approx(evidence, abs=1e-4)
+
+
+def test_infer_refuses_an_index_that_is_not_whole(float64):
+    prior = {"b": dist.Normal(0, 1).expand([2])}
+    model = jb.Model(
+        likelihood=lambda p, row: dist.Normal(p["b"][row["k"]], 1), response="y", prior=prior, linear=["b"]
+    )
+    found = [
+        jb.infer(model, {"k": k, "y": [1, 5]}, method=jb.Quadrature("quick"))
+        for k in ([0, 1], [0, 0.9], [0, np.nan], [1, 2])
+    ]
+    assert [post.status for post in found] == [jb.Status.OK] + [jb.Status.INVALID_DATA] * 3
+    np.testing.assert_allclose(found[0].mean["b"], [0.5, 2.5])
+
+
+def test_a_correlation_matrix_whose_diagonal_cannot_vary():
+    model = jb.Model(log_likelihood=lambda p, row: row["y"] * jnp.log1p(p["c"][0, 1]), prior={"c": dist.LKJ(2, 2.0)})
+    summary = jb.fit(model, pd.DataFrame({"y": [1, 2]})).summary()
+    assert worst_miss(summary, {"c[0,1]": of_distribution(stats.beta(5, 2, -1, 2))}) < 0.05
+    np.testing.assert_allclose(summary[SUMMARIES].iloc[0], [1, 0, 1, 1, 1], atol=1e-9)
+
+
+def test_predicting_counts():
+    model = jb.Model(
+        likelihood=lambda p, row: dist.Binomial(row["n"], p["p"]), response="y", prior={"p": dist.Beta(1, 1)}
+    )
+    found = jb.fit(model, pd.DataFrame({"n": [10], "y": [3]})).predict(pd.DataFrame({"n": [20]}))
+    np.testing.assert_allclose(found[SUMMARIES].iloc[0], of_distribution(stats.betabinom(20, 4, 8)), rtol=2e-3)
 
 
 def test_a_simplex():
@@ -174,6 +212,10 @@ def model(**changes):
         (lambda: jb.fit(model(linear=["sigma"]), TABLE), "prior of 'b' depends on it"),
         (
             lambda: jb.fit(model(prior={"b": dist.Gamma(2, 1), "sigma": dist.Gamma(2, 1)}, linear=["b"]), TABLE),
+            "normal or flat",
+        ),
+        (
+            lambda: jb.fit(model(prior={"b": dist.Cauchy(0, 1), "sigma": dist.Gamma(2, 1)}, linear=["b"]), TABLE),
             "normal or flat",
         ),
         (lambda: jb.fit(model(prior={"sigma": dist.Gamma(2, 1)}), TABLE), "'b' has no prior"),

@@ -61,7 +61,8 @@ class Climb:
             chosen = np.flatnonzero(self.answered_by[sections] == index)
             part = self._ask_rung(rung, query, work, shared, sections, chosen, own)
             if part is not None:
-                whole = whole or jax.tree.map(lambda x: np.empty((len(sections), *x.shape[1:])), part)
+                if whole is None:
+                    whole = jax.tree.map(lambda x: np.empty((len(sections), *x.shape[1:])), part)
                 _assign(whole, chosen, part)
         _assign(whole, self.report.status[sections] > Status.INACCURATE, jax.tree.map(lambda _: np.nan, whole))
         return whole
@@ -74,7 +75,7 @@ class Climb:
         def compute(job: Job) -> Any:
             members = sections[chosen[job.members]]
             placements = _take(rung.placements, np.searchsorted(rung.sections, members))
-            inputs = placements, self.settings.tol, own and own(chosen[job.members]), shared
+            inputs = placements, self.settings.tol, own(chosen[job.members]) if own else None, shared
             chunk = self.network.chunk(members, job.capacity)
             return ask(engine, engine.in_lockstep(dimension), query, self.model, chunk, *inputs)
 

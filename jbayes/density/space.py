@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import IdentityTransform
 from jbayes.model import check_prior
 from jbayes.priors.dependent import parents, parents_first, resolve
 from jbayes.priors.improper import is_proper
-from jbayes.priors.spread import centre_and_spread, elementwise, is_real
+from jbayes.priors.spread import centre_and_spread, components, elementwise, is_normal_or_flat, is_real
 from jbayes.priors.validity import has_valid_arguments
 
 Parameters = dict[str, Any]
@@ -61,6 +61,7 @@ class Space:
         self.marginal_transforms: dict[str, Any] = {}
         self.typical: Parameters = {}
         self.linear_spread: Parameters = {}
+        self.components: dict[int, list[Array]] = {}  # centres and spreads, for coordinates with a mixture prior
         self.proper: Any = True
         self.valid: Any = True
         centres, spreads, warped = [], [], []
@@ -73,7 +74,7 @@ class Space:
             self.proper = _both(self.proper, is_proper(prior))
             self.valid &= has_valid_arguments(prior)
             if name in linear:
-                if not is_real(prior.support):
+                if not is_normal_or_flat(prior):
                     raise ValueError(f"{name!r} is in linear=, so its prior must be normal or flat on the real line.")
                 self.linear_spread[name] = jnp.where(jnp.isnan(spread), 1, spread)
                 continue
@@ -81,6 +82,12 @@ class Space:
             moving = parents(priors[name]) and jax.tree.leaves(prior.support)
             if elementwise(prior.support) is not None and not moving and not plain:
                 self.marginal_transforms[name] = transform
+            if (parts := components(prior)) is not None:
+                for k, index in enumerate(np.ndindex(centre.shape), len(warped)):
+                    self.components[k] = [
+                        jax.vmap(lambda x, i=index, s=centre.shape: jnp.broadcast_to(x, s)[i])(part)
+                        for part in lax.stop_gradient(parts)
+                    ]
             centres.append(centre.ravel())
             spreads.append(spread.ravel())
             warped += [not (plain or is_real(prior.support))] * centre.size
@@ -116,6 +123,19 @@ class Space:
     @property
     def linear_size(self) -> int:
         return sum(map(math.prod, self.linear_shapes.values()))
+
+    @property
+    def fixed(self) -> Any:
+        """The elements that cannot vary, such as the diagonal of a correlation matrix."""
+        if all(len(shape) < 2 or name in self.marginal_transforms for name, shape in self.shapes.items()):
+            return False
+        ends = (
+            self.typical | self.constrain(self.centre + jnp.cos(k * jnp.arange(1.0, self.dimension + 1)))[0]
+            for k in (1, 2)
+        )
+        first, second = (jnp.stack(elements(end, self.shapes)) for end in ends)
+        free = np.array([name in self.free_shapes and name not in self.marginal_transforms for name in self.owners])
+        return free & (jnp.abs(first - second) <= 16 * jnp.finfo(first.dtype).eps * jnp.abs(first))
 
     @property
     def widest(self) -> Array:

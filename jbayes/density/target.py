@@ -1,12 +1,13 @@
 """The log density that engines explore, sum and sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental import checkify
 
 from jbayes.density.collapse import Conditional, collapse
 from jbayes.density.space import Parameters, Space, assemble, elements
@@ -112,7 +113,15 @@ class Density:
                     possible &= jnp.all(support(row[str(model.response)]))
             return possible
 
-        return self.section.valid & self.space.valid & self.section.all(row_is_possible)
+        possible = self.section.valid & self.space.valid & self.section.all(row_is_possible)
+        if all(jnp.issubdtype(column.dtype, jnp.floating) for column in self.section.rows.values()):
+            return possible
+        # JAX clamps an index that is out of range, which would credit a row to the wrong element.
+        if model.form.log_joint_likelihood:
+            return possible & _indexes_in_range(lambda: model.log_likelihood(typical, self.section))
+        return possible & self.section.all(
+            lambda row: _indexes_in_range(lambda: model.row_log_likelihood(typical, row))
+        )
 
     def _log_joint(self, others: Parameters, linear: Any) -> Array:
         """Without the other parameters' prior."""
@@ -138,6 +147,11 @@ class Density:
         heights = jax.vmap(lambda step: self._log_joint(point.parameters, given.at(step)), 1)(jnp.asarray(steps))
         miss = jnp.abs(given.peak - heights - np.sum(steps**2, axis=0) / 2)
         return jnp.all(miss <= 0.05) | ~jnp.isfinite(point.log_density), given.singular
+
+
+def _indexes_in_range(function: Callable[[], Array]) -> Array:
+    error = checkify.checkify(function, checkify.index_checks)()[0]
+    return ~jnp.any(jnp.array([flag.any() for flag in jax.tree.leaves(error) if jnp.result_type(flag) == jnp.bool_]))
 
 
 def _directions(size: int, count: int) -> np.ndarray:

@@ -21,7 +21,8 @@ class Findings(NamedTuple):
     status: Array  # INACCURATE where a quick search cannot vouch for what it found
     moments: Array  # for each element, how many of its mean and variance exist
     evaluations: Array
-    ridge: Spot | None = None  # where the tails run, if they were followed
+    lightness: Array | None = None  # these two are known where the tails were followed; see `Tails`
+    ridge: Spot | None = None
 
     @property
     def best(self) -> Spot:
@@ -36,6 +37,12 @@ class Findings(NamedTuple):
         """The error from modes that a rule has no points in, given the centre and frame of what it did see."""
         far = jnp.sum(linalg.solve_lower(frame, (self.modes.position - centre).T) ** 2, axis=0)
         return jnp.sum(jnp.where(unseen & (self.shares > 0), self.shares * (10 + far / 2), 0))
+
+    def beyond(self, points: Array, sd: Array, quantiles: Array) -> Array:
+        """The error from tails so heavy that much of an sd lies past the farthest of this many points."""
+        if self.lightness is not None:
+            return points**-self.lightness / 2
+        return jnp.where(jnp.any(sd > 1.3 * (quantiles[:, -1] - quantiles[:, 0]) / 3.29), jnp.inf, 0)
 
     def error(self, estimate: Array) -> Array:
         return jnp.where(self.status == Status.OK, estimate, jnp.inf)
@@ -61,7 +68,9 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
         improper = seen.improper | _ran_away(density, findings.best)
         status = jnp.where(found.rugged & (starts < MOST_STARTS), Status.INACCURATE, Status.OK)
         status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, status))
-        findings = Findings(spots, status, seen.moments, found.evaluations + seen.evaluations, seen.ridge)
+        findings = Findings(
+            spots, status, seen.moments, found.evaluations + seen.evaluations, seen.lightness, seen.ridge
+        )
     else:
         unsure = (
             nowhere

@@ -51,7 +51,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
 
     def climb_next(state: _Retry) -> _Retry:
         chosen, first = jnp.argmax(jnp.where(state.waiting, heights, -jnp.inf)), state.climbs == 0
-        climb = _climb(density, probes[:, chosen], jnp.where(persist, 60, 7))
+        climb = _climb(density, probes[:, chosen], space.spread, jnp.where(persist, 60, 7))
         spot = _resting_place(climb)
         new = first | (jax.vmap(_separation, (0, None))(state.modes, spot) > 1).all()
         slot = np.arange(2) == jnp.where(first, 0, 1)
@@ -73,12 +73,13 @@ def from_one_start(density: Density, persist: Any) -> Modes:
     swap = state.modes.log_mass[1] > state.modes.log_mass[0]
     modes = jax.tree.map(lambda x: jnp.where(swap, x[::-1], x), state.modes)
     evaluations = (1 + state.climbs) * _QUICK_PROBES + state.steps * newton.stencil_size(size)
-    return Modes(modes, state.unsure | state.waiting.any(), jnp.asarray(False), evaluations)
+    return Modes(modes, state.unsure | state.waiting.any() | bool(space.components), jnp.asarray(False), evaluations)
 
 
 def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     starts, probes = choose_starts(density, count)
-    climbs = jax.vmap(lambda start: _climb(density, start, max_steps))(starts)
+    starts, spreads = _on_components(density, starts)
+    climbs = jax.vmap(lambda start, spread: _climb(density, start, spread, max_steps))(starts, spreads)
     spots = jax.vmap(_resting_place)(climbs)
     # A climb that is out of steps while its mass still grows may be on its way to anything.
     heaviest = jnp.maximum(climbs.heaviest.log_mass, spots.log_mass.max())
@@ -118,11 +119,23 @@ def choose_starts(density: Density, count: int) -> tuple[Array, int]:
     return probes[:, chosen].T, heights.size
 
 
-def _climb(density: Density, start: Array, max_steps: Any) -> newton.Climb:
+def _on_components(density: Density, starts: Array) -> tuple[Array, Array]:
+    """Move every other start onto a combination of mixture priors' components, at their own scale, however narrow."""
+    space, count = density.space, len(starts)
+    moved, spreads = starts, jnp.tile(space.spread, (count, 1))
+    choice = np.arange(count // 2)
+    for axis, (centres, widths) in space.components.items():
+        own = choice % len(centres)
+        choice = choice // len(centres) + own * (choice.max() < len(centres))  # digits of a counter, while they last
+        moved, spreads = moved.at[1::2, axis].set(centres[own]), spreads.at[1::2, axis].set(widths[own])
+    if space.components:
+        moved = jnp.where(jnp.isfinite(jax.vmap(density)(moved))[:, None], moved, starts)
+    return moved, jnp.where(jnp.isnan(spreads), space.spread, spreads)
+
+
+def _climb(density: Density, start: Array, spread: Array, max_steps: Any) -> newton.Climb:
     space = density.space
-    scale = jnp.where(
-        space.vague & ~space.warped, jnp.maximum(jnp.abs(start), 1e-3), jnp.minimum(space.spread, space.widest)
-    )
+    scale = jnp.where(space.vague & ~space.warped, jnp.maximum(jnp.abs(start), 1e-3), jnp.minimum(spread, space.widest))
     return newton.climb(density, start, jnp.diag(scale / 2), space.widest, max_steps)
 
 
@@ -132,6 +145,11 @@ def _resting_place(climb: newton.Climb) -> Spot:
 
 
 def _separation(first: Spot, second: Spot) -> Array:
-    """The squared distance, in the sds of whichever spot makes it longer."""
-    gap = first.position - second.position
-    return jnp.maximum(*(jnp.sum(linalg.solve_lower(spot.frame, gap) ** 2) for spot in (first, second)))
+    """The squared distance, in the sds of whichever spot makes it longer. A spike differs from a slab around it too."""
+    gap, sizes = (
+        first.position - second.position,
+        linalg.log_determinant(first.frame) - linalg.log_determinant(second.frame),
+    )
+    return (
+        jnp.maximum(*(jnp.sum(linalg.solve_lower(spot.frame, gap) ** 2) for spot in (first, second))) + (sizes / 2) ** 2
+    )

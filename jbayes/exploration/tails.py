@@ -23,6 +23,7 @@ _FLAT = np.array([0.005, 0.02, 0.02])  # rates of decay that count as none, for 
 class Tails(NamedTuple):
     improper: Array
     moments: Array  # for each element, how many of its mean and variance exist
+    lightness: Array  # N points miss a share N^−lightness of the variance that is slowest to converge
     ridge: Spot  # the stretches of each path, as if they were modes
     evaluations: Array
 
@@ -49,9 +50,16 @@ def follow(density: Density, mode: Spot) -> Tails:
     # Under a proper prior the mass can only be infinite if the likelihood rises as fast as the prior falls.
     improper = endless[:, 0, 0] & ((walks.prior_rate < -0.05) | ~jnp.asarray(density.space.proper))
     infinite = (endless[:, 1:] & (walks.rates[:, 1:] > walks.rates[:, :1] + 0.1)).any(axis=0)
+    of_mass, of_variance = walks.rates[:, 0], walks.rates[:, 2]
+    heavy = ~walks.gone[:, None] & ~infinite[1] & (of_variance > of_mass + 0.1) & (of_variance < 0)
+    lightness = jnp.min(jnp.where(heavy, of_variance / of_mass, jnp.inf))
     ridge = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), walks.ridge)
     return Tails(
-        improper.any(), jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)), ridge, walks.evaluations.sum()
+        improper.any(),
+        jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)),
+        lightness,
+        ridge,
+        walks.evaluations.sum(),
     )
 
 

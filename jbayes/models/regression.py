@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 
 from jbayes.conjugate import regression
 from jbayes.model import Family, Model
-from jbayes.priors import Flat, NormalInverseGamma
+from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
-from jbayes.priors.spread import is_real
+from jbayes.priors.spread import is_normal_or_flat
 from jbayes.section import Row, Section
 from jbayes.solution import Solution
 
@@ -48,8 +48,7 @@ class _Linear(Family):
         if isinstance(stated, NormalInverseGamma):
             return self.design.names
         needed = {parent for prior in stated.values() for parent in parents(prior)}
-        normal = [name for name in self.design.names if type(stated[name]) in (dist.Normal, Flat)]
-        return [name for name in normal if is_real(stated[name].support) and name not in needed]
+        return [name for name in self.design.names if is_normal_or_flat(stated[name]) and name not in needed]
 
     def has_closed_form(self, stated: Any) -> bool:
         return isinstance(stated, NormalInverseGamma)

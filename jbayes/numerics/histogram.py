@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -72,8 +73,7 @@ class Histogram(NamedTuple):
             return (jnp.ptp(state[0].find(outer)[0]) < 3 * _PER_OCTAVE) & (state[1] < _ZOOMS)
 
         outer, first = jnp.array([0.05, 0.5, 0.95]), lax.stop_gradient(fill(Bins.around(values, weights)))
-        histogram = lax.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
-        return histogram._replace(below=histogram.below + tangent_of(fill(histogram.bins).below))
+        return lax.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
 
     def cdf(self, x: Array) -> Array:
         return jnp.interp(self.bins.locate(x), jnp.arange(BINS + 1.0), self.below)
@@ -100,8 +100,21 @@ class Histogram(NamedTuple):
 
 def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
     """Between the least and greatest value in each quantile's bin, so that an atom is found exactly."""
+    live_values, live_weights = values, weights / weights.sum()
+    values, weights = lax.stop_gradient((live_values, live_weights))
     histogram = Histogram.of(values, weights)
     index, fraction = histogram.find(levels)
     inside = (histogram.bins.bin_of(values) == index[:, None]) & (weights > 0)
     low, high = jnp.where(inside, values, jnp.inf).min(axis=1), jnp.where(inside, values, -jnp.inf).max(axis=1)
-    return low + fraction * (high - low)
+    found = low + fraction * (high - low)
+    # The gradient is the implicit one of a smoothed CDF, since a single bin holds too few points for a slope.
+    share = jnp.minimum(levels, 1 - levels) / 4
+    width = (
+        jnp.maximum(
+            histogram.quantiles(levels + share) - histogram.quantiles(levels - share), histogram.bins.core / 1e3
+        )
+        / 4
+    )
+    steps = jax.nn.sigmoid(jnp.clip((found[:, None] - live_values) / width[:, None], -50, 50))
+    pdf = lax.stop_gradient(jnp.sum(weights * steps * (1 - steps), axis=1) / width)
+    return found - tangent_of(jnp.sum(live_weights * steps, axis=1) / pdf)

@@ -8,6 +8,8 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import biject_to, constraints
 
+from jbayes.priors.improper import Unnormalised
+
 
 def elementwise(support: Any) -> Any:
     """The constraint on each element, or None where the elements constrain each other."""
@@ -18,6 +20,13 @@ def elementwise(support: Any) -> Any:
 
 def is_real(support: Any) -> bool:
     return isinstance(elementwise(support), type(constraints.real))
+
+
+def is_normal_or_flat(prior: Any) -> bool:
+    if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return is_normal_or_flat(prior.base_dist)
+    kinds = dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal, dist.ImproperUniform, Unnormalised
+    return isinstance(prior, kinds) and is_real(prior.support)
 
 
 def centre_and_spread(prior: Any) -> tuple[Array, Array]:
@@ -31,13 +40,23 @@ def centre_and_spread(prior: Any) -> tuple[Array, Array]:
     return jnp.broadcast_to(centre, shape), jnp.broadcast_to(spread, shape)
 
 
-def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
-    if isinstance(prior, dist.MixtureSameFamily):
-        parts = _locate(prior.component_distribution, support)
-        return _span(*(jnp.moveaxis(part, prior.mixture_dim, 0) for part in jnp.broadcast_arrays(*parts)))
-    if isinstance(prior, dist.MixtureGeneral):
+def components(prior: Any) -> tuple[Array, Array] | None:
+    """The centre and spread of each component of a mixture, along a first axis. None for any other prior."""
+    support = elementwise(prior.support)
+    if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
+        return components(prior.base_dist)
+    if support is not None and isinstance(prior, dist.MixtureSameFamily):
+        parts = jnp.broadcast_arrays(*_locate(prior.component_distribution, support))
+        return jnp.moveaxis(parts[0], prior.mixture_dim, 0), jnp.moveaxis(parts[1], prior.mixture_dim, 0)
+    if support is not None and isinstance(prior, dist.MixtureGeneral):
         centres, spreads = zip(*(_locate(part, support) for part in prior.component_distributions), strict=True)
-        return _span(jnp.stack(centres), jnp.stack(spreads))
+        return jnp.stack(centres), jnp.stack(spreads)
+    return None
+
+
+def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
+    if (parts := components(prior)) is not None:
+        return _span(*parts)
     if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
         return _locate(prior.base_dist, support)
     inverse, real = biject_to(support).inv, is_real(support)

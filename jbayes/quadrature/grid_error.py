@@ -50,11 +50,11 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
     # Evenly spaced in t, a power-law tail is a geometric series.
     outer = jnp.where(closed, 0, outer)
     ratio = jnp.where(outer > 0, outer / inner, 0)
-    beyond = jnp.sum(outer / (1 - jnp.minimum(ratio, 0.95)), axis=(1, 2))
+    beyond = jnp.sum(outer / jnp.where(ratio < 1, jnp.maximum(1 - ratio, 1e-4), 1 / grid.size), axis=(1, 2))
     errors, size = nested.max(axis=1) + beyond, len(shift)
     return Moments(
         found.middle + shift[:, 0],
-        jnp.sqrt(variance[:, 0]),
+        jnp.sqrt(jnp.maximum(variance[:, 0], 0)),
         errors[1 : size + 1],
         errors[size + 1 :],
         errors[0] + 8 * beyond[0] + _roughness(found.weight.reshape(grid.shape)),

@@ -107,7 +107,9 @@ def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool
     evaluations = findings.evaluations + found.weight.size
     report = Report(mean, sd, quantiles, found.log_evidence, mean, findings.status, evaluations)
     quantile_errors += moments.mass_error * (quantiles[:, 2:] - quantiles[:, :1]) / 3.29
-    error = worst_error(report, (moments.sd * moments.mean_error, moments.sd * moments.sd_error, quantile_errors))
+    error = worst_error(
+        report, (moments.sd * moments.mean_error, moments.sd * moments.sd_error, quantile_errors), density.space.fixed
+    )
     error += findings.missed(~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame), *outline)
     error = jnp.where(
         moments.unbounded & (not tails_known), jnp.inf, error + grid_error.rounding(found.log_evidence, grid)

@@ -82,8 +82,14 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
         return ruler, jax.tree.map(jnp.add, sums, _sum(ruler, log_weight, values, nodes.marginal))
 
     def summarise(count: Array, ruler: _Ruler, sums: _Sums) -> tuple[Tally, Report]:
-        return _summarise(density, findings, ruler, sums, count * BATCH, margin)
+        tally, report = _summarise(density, findings, ruler, sums, count * BATCH, margin)
+        unseen = findings.missed(count * BATCH * shares_of_points < 10, *outline)
+        unseen += findings.beyond(count * float(BATCH), report.sd, report.quantiles)
+        return tally, report._replace(error=lax.stop_gradient(findings.error(report.error + unseen)))
 
+    outline, modes = Outline(*mixture.outline), findings.modes
+    volumes = jax.vmap(linalg.log_determinant)(modes.frame) + dimension / 2 * np.log(2 * np.pi)
+    shares_of_points = jnp.exp(mixture.log_pdf(modes.position.T) + volumes)
     size = len(findings.moments)
     ruler = _Ruler(jnp.zeros(()), jnp.zeros(size), jnp.ones(size), Bins(jnp.zeros(size), jnp.ones(size)))
     sums = _Sums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
@@ -106,12 +112,8 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
         count, _, ruler, sums = lax.while_loop(lambda s: s[0] < jnp.where(findings.status == 0, s[1], 1), extend, state)
 
     tally, report = summarise(count, ruler, sums)
-    outline, modes = Outline(*mixture.outline), findings.modes
-    volumes = jax.vmap(linalg.log_determinant)(modes.frame) + dimension / 2 * np.log(2 * np.pi)
-    visits = count * BATCH * jnp.exp(mixture.log_pdf(modes.position.T) + volumes)
-    error = lax.stop_gradient(findings.error(report.error + findings.missed(visits < 10, *outline)))
     law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 16 else 131072)
-    return Solution(law, report._replace(error=error), outline)
+    return Solution(law, report, outline)
 
 
 def _measure(log_weight: Array, values: Array, marginal: Array) -> _Ruler:
@@ -159,5 +161,5 @@ def _summarise(
     report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count)
     scale = margin * ruler.unit
     errors = scale * jnp.sqrt(about_mean), scale * jnp.sqrt(of_variance / variance) / 2, of_quantiles
-    error = worst_error(report, errors) + 2 * jnp.finfo(total.dtype).eps * jnp.abs(log_evidence)
+    error = worst_error(report, errors, density.space.fixed) + 2 * jnp.finfo(total.dtype).eps * jnp.abs(log_evidence)
     return tally, report._replace(error=lax.stop_gradient(error))

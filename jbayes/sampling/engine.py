@@ -173,6 +173,7 @@ class NUTS(Engine):
         divergences = run.divergences.sum()
         # A divergence marks a region that the chains cannot enter, and so a bias that no scatter shows.
         error = report.error + 20 * divergences / (count * self.chains)
+        error += findings.beyond(ess.min(), report.sd, report.quantiles)
         if searched:
             error += findings.missed(_visits(findings, u, count) == 0, centre, frame)
         report = report._replace(
@@ -214,4 +215,8 @@ def _summarise(
     quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), errors[:, 2:])
     mean, sd = existing_moments(mean, sd, findings.moments)
     report = Report(mean, sd, quantiles, jnp.asarray(jnp.nan), mean, findings.status, findings.evaluations)
-    return tally, report._replace(error=worst_error(report, (errors[:, 0], errors[:, 1], of_quantiles))), marginal
+    return (
+        tally,
+        report._replace(error=worst_error(report, (errors[:, 0], errors[:, 1], of_quantiles), density.space.fixed)),
+        marginal,
+    )
