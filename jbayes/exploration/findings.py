@@ -42,7 +42,7 @@ class Findings(NamedTuple):
         """The error from tails so heavy that much of an sd lies past the farthest of this many points."""
         if self.lightness is not None:
             return points**-self.lightness / 2
-        return jnp.where(jnp.any(sd > 1.3 * (quantiles[:, -1] - quantiles[:, 0]) / 3.29), jnp.inf, 0)
+        return jnp.where(jnp.any(sd > 1.6 * (quantiles[:, -1] - quantiles[:, 0]) / 3.29), jnp.inf, 0)
 
     def error(self, estimate: Array) -> Array:
         return jnp.where(self.status == Status.OK, estimate, jnp.inf)
