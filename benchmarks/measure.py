@@ -2,7 +2,7 @@
 
 import json
 import os
-import resource
+import re
 import subprocess
 import sys
 import time
@@ -24,6 +24,12 @@ def in_new_process(**job) -> dict:
 def timed(function, *arguments):
     start = time.perf_counter()
     return function(*arguments), time.perf_counter() - start
+
+
+def _peak_gib() -> float:
+    """Linux only. getrusage would count the parent's peak too."""
+    status = Path("/proc/self/status")
+    return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 2**20 if status.exists() else np.nan
 
 
 def _measure(tool, workload, sections, rows=None, references=None, repeats=3, one_core=False) -> dict:
@@ -64,9 +70,7 @@ def _measure(tool, workload, sections, rows=None, references=None, repeats=3, on
     result, found["first"] = timed(run, table)
     if repeats:
         found["warm"] = min(timed(run, table)[1] for _ in range(repeats))
-    found["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**30 if sys.platform == "darwin" else 2**20
-    )
+    found["memory"] = _peak_gib()
     if tool.startswith("jbayes"):
         diagnostics = result[0].diagnostics()
         found |= {"ok": (diagnostics.status == "ok").mean(), "ess": diagnostics.ess.sum()}

@@ -34,6 +34,7 @@ def _quadrature(plan: Plan, tol: float) -> list[Engine]:
     if plan.dimension <= MAX_GRID_DIMENSION:
         # In three dimensions Sobol points reach the usual tol five times as fast as a finer grid.
         cheaper = plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03
+        quick = quick[:1] if plan.dimension == MAX_GRID_DIMENSION else quick  # such a grid is too dear to do twice
         quick += [Quadrature("quick", rule="sobol")] * 2 if cheaper else [Refinement()]
         careful = [Quadrature("standard"), *([] if cheaper else [Quadrature("thorough")]), *careful]
     # Only the careful rungs follow the tails, and start from every component of a mixture.

@@ -50,13 +50,21 @@ def labels(shapes: Shapes) -> list[str]:
 class Space:
     """Coordinates for the parameters that are not integrated out. With `plain`, they are the parameters themselves.
 
+    They are in the order of the priors, with those in `last` at the end and each after those that it depends on.
+
     Each element also has a *marginal scale*, on which its quantiles are found: its own coordinate where it has one
     that no other element touches, and else its value.
     """
 
-    def __init__(self, priors: Mapping[str, Any], linear: Sequence[str] = (), plain: bool = False) -> None:
+    def __init__(
+        self, priors: Mapping[str, Any], linear: Sequence[str] = (), plain: bool = False, last: Sequence[str] = ()
+    ) -> None:
         _check_linear(priors, linear)
-        self.priors, self.plain, self.order = priors, plain, parents_first(priors)
+        self.priors, self.plain, self.order = (
+            priors,
+            plain,
+            parents_first(dict(sorted(priors.items(), key=lambda item: item[0] in last))),
+        )
         self.free_shapes: dict[str, tuple[int, ...]] = {}
         self.marginal_transforms: dict[str, Any] = {}
         self.typical: Parameters = {}

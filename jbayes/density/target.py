@@ -1,6 +1,7 @@
 """The log density that engines explore, sum and sample."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jbayes.density.space import Parameters, Space, assemble, elements
 from jbayes.model import Model
 from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.gradients import through_live_nodes
+from jbayes.numerics.staging import Staged
 from jbayes.section import Row, Section
 
 
@@ -38,7 +40,11 @@ class Density:
 
     def __init__(self, model: Model, section: Section, plain: bool = False, looped: bool = True) -> None:
         self.model, self.section, self.looped = model, section, looped
-        self.space = Space(model.priors(section.attributes), model.linear(section.attributes), plain)
+        settings = model.priors(section.attributes), model.linear(section.attributes), plain
+        self.space = space = Space(*settings)
+        noise = _noise_parameters(model, section, space)
+        if noise and list(space.free_shapes)[-len(noise) :] != noise:
+            self.space = Space(*settings, last=noise)
         self._point = jax.jit(self._evaluate)  # so that the user's function is traced once
 
     def __call__(self, u: Any) -> Array:
@@ -147,6 +153,20 @@ class Density:
         heights = jax.vmap(lambda step: self._log_joint(point.parameters, given.at(step)), 1)(jnp.asarray(steps))
         miss = jnp.abs(given.peak - heights - np.sum(steps**2, axis=0) / 2)
         return jnp.all(miss <= 0.05) | ~jnp.isfinite(point.log_density), given.singular
+
+
+def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]:
+    """Those that the likelihood's location does not read. On a grid's last axes, they share its evaluations."""
+    if model.form.likelihood is None or space.dimension not in (2, 3):
+        return []
+    row = section.row(0)
+
+    def location(name: str, value: Array) -> Any:
+        return getattr(model.observation({**space.typical, name: value}, row), "loc", value)
+
+    return [
+        name for name in space.free_shapes if Staged(partial(location, name), space.typical[name]).shared is not None
+    ]
 
 
 def _indexes_in_range(function: Callable[[], Array]) -> Array:

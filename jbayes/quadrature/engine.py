@@ -125,7 +125,10 @@ class Quadrature(Engine):
             fitted, pilots = mixture.fit(density, findings, effort.components, effort.pilot, least)
             fitted = mixture.reinforce(fitted, findings, effort.components // 3) if thorough else fitted
             return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilots))
-        findings, size = explore(density, effort.starts[0], thorough, hint.again), self._axis(dimension)
+        findings, size = (
+            explore(density, effort.starts[0], thorough, hint.again | (dimension >= MAX_GRID_DIMENSION)),
+            self._axis(dimension),
+        )
         if not thorough:
             return Placement(_grid_around(findings.best.position, findings.best.frame, size), findings)
         grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
