@@ -76,18 +76,16 @@ def scaling(references, figures) -> pd.DataFrame:
             ("sections", n, method, _seconds_a_section(weibull.model, weibull.simulate(n)[0], method=method))
             for n in counts
         ]
-    for length in 4, 32, 256, 2048, 16_384:
+    for length in 4, 32, 256, 2048:
         for method, count in ("quadrature", min(2048, 2**18 // length)), ("nuts", 2):
             table = weibull.simulate(count, rows=np.full(count, length))[0]
             rows.append(("rows a section", length, method, _seconds_a_section(weibull.model, table, method=method)))
-    for dimension in 1, 2, 3, 4, 6, 8, 12:
+    for dimension in 1, 2, 3, 4, 5, 8, 12:
         engines = {"quadrature": ("quadrature", 256 if dimension > 2 else 4096), "nuts": ("nuts", 4)}
         if dimension > 8:
             del engines["quadrature"]
         if dimension <= 5:
-            engines["grid of 16 an axis"] = jb.Quadrature("quick", rule="grid", nodes=16), 64 if dimension > 2 else 4096
-        if dimension == 6:
-            engines["grid of 16 an axis"] = jb.Quadrature("quick", rule="grid", nodes=16), 2
+            engines["grid of 16 an axis"] = jb.Quadrature("quick", rule="grid", nodes=16), 16 if dimension > 2 else 4096
         for label, (method, count) in engines.items():
             rows.append(
                 (

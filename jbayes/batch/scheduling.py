@@ -44,7 +44,9 @@ def cut(counts: np.ndarray, work: int, padding_is_free: bool) -> Iterator[Job]:
     scale = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
     for alike in np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []:
         capacity = int(capacities(counts[alike[0]], padding_is_free))
-        most = max(1, scale * min(_NODES_IN_CACHE // work, _ROWS_IN_CACHE // capacity))
+        most = max(
+            1, scale * min(_NODES_IN_CACHE // work, _ROWS_IN_CACHE // capacity // (1 if padding_is_free else 32))
+        )
         width = 1 << (most.bit_length() - 1)
         for start in range(0, len(alike), width):
             members = alike[start : start + width]

@@ -72,7 +72,8 @@ class Space:
         self.components: dict[int, list[Array]] = {}  # centres and spreads, for coordinates with a mixture prior
         self.proper: Any = True
         self.valid: Any = True
-        centres, spreads, warped = [], [], []
+        centres, spreads = [], []
+        warped: list[bool] = []
         for name in self.order:
             prior = resolve(priors[name], self.typical)
             check_prior(name, prior)

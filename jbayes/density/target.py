@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.experimental import checkify
 
 from jbayes.density.collapse import Conditional, collapse
@@ -17,6 +17,8 @@ from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.gradients import through_live_nodes
 from jbayes.numerics.staging import Staged
 from jbayes.section import Row, Section
+
+_ROWS_AT_ONCE = 2**18
 
 
 class Point(NamedTuple):
@@ -46,6 +48,12 @@ class Density:
         if noise and list(space.free_shapes)[-len(noise) :] != noise:
             self.space = Space(*settings, last=noise)
         self._point = jax.jit(self._evaluate)  # so that the user's function is traced once
+
+    @property
+    def holds_all_rows(self) -> bool:
+        """Whether a point takes memory for every row, and the rows are many. Points are then evaluated in batches."""
+        form = self.model.form
+        return len(self.section.mask) > 64 and bool(form.log_joint_likelihood or (form.log_likelihood and form.linear))
 
     def __call__(self, u: Any) -> Array:
         return self.point(u).log_density
@@ -88,6 +96,10 @@ class Density:
         """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
 
         def evaluate(points: Array) -> Nodes:
+            if self.holds_all_rows:
+                batch = max(1, _ROWS_AT_ONCE // len(self.section.mask))
+                columns = points.T, None if steps is None else steps.T
+                return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=batch))
             return _stack(jax.vmap(self._node, 1)(points, steps))
 
         return self._differentiable(evaluate(points), points, evaluate)
@@ -99,6 +111,8 @@ class Density:
             evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
         shape = axes[-1].shape
         points = [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
+        if self.holds_all_rows:
+            return self.nodes(stack(points))
         found = _stack(jax.tree.map(flatten, evaluate(*axes)))
         return self._differentiable(found, jnp.stack(points), lambda u: _stack(jax.vmap(self._node, 1)(u)))
 

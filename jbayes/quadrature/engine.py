@@ -23,7 +23,7 @@ from jbayes.status import Status
 
 MAX_GRID_DIMENSION = 3
 MAX_DIMENSION = 8
-_MAX_NODES = 2**24
+_MAX_NODES = 2**21
 
 
 class _Effort(NamedTuple):

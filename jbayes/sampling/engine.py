@@ -103,12 +103,10 @@ class NUTS(Engine):
         return False
 
     def density(self, model: Model, section: Section) -> Density:
-        return Density(
-            model, section._replace(extent=len(section.mask)) if section.extent is None else section, looped=False
-        )
+        """An extent says that no gradient is taken through the result."""
+        return Density(model, section._replace(extent=len(section.mask)) if section.extent is None else section)
 
     def place(self, density: Density, key: Array, hint: Hint) -> Placement:
-        density = Density(density.model, density.section)  # many points at once go faster in a loop over the rows
         space = density.space
         if space.dimension > _SEARCH_LIMIT:
             starts = choose_starts(density, self.chains)[0]
@@ -162,7 +160,8 @@ class NUTS(Engine):
         budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.size)) / self.chains
         budget = jnp.where(findings.status > Status.INACCURATE, 0, jnp.inf if self.draws else budget)
         whitened = linalg.solve_lower(frame, (starts - centre).T).T
-        log_density = lambda z: density(centre + linalg.product(frame, z))  # noqa: E731
+        one_point = Density(density.model, density.section, looped=False)
+        log_density = lambda z: one_point(centre + linalg.product(frame, z))  # noqa: E731
         run, count = chains.run(log_density, whitened, key, settings, self.draws or 2000, budget, wanted)
 
         u = positions(run)
