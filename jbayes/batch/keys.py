@@ -18,13 +18,6 @@ class Groups(NamedTuple):
     counts: np.ndarray
     order: np.ndarray | None  # None where each section's rows already stand together
 
-    def section_of_rows(self) -> np.ndarray:
-        by_start = np.argsort(self.starts, kind="stable")
-        sections = np.repeat(by_start, self.counts[by_start])
-        if self.order is not None:
-            sections[self.order] = sections.copy()
-        return sections
-
 
 def group(table: Table, by: Sequence[str]) -> Groups:
     if not by:
