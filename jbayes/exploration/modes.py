@@ -14,6 +14,7 @@ from jbayes.numerics.newton import Spot
 _QUICK_PROBES = 32
 _PROBES_A_START = 32
 _KEPT_MODES = 16
+_NECK = 5.0  # nats
 
 
 class Modes(NamedTuple):
@@ -85,6 +86,9 @@ def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     heaviest = jnp.maximum(climbs.heaviest.log_mass, spots.log_mass.max())
     running = ~climbs.converged & (climbs.steps == max_steps) & (climbs.end.log_mass > heaviest - 3)
 
+    # Density that soars while mass falls is the neck of a funnel, which points fitted to the bulk never enter.
+    funnel = (climbs.end.height > spots.height + _NECK) & (spots.log_mass > spots.log_mass.max() - 5)
+
     apart = jax.vmap(jax.vmap(_separation, (None, 0)), (0, None))(spots, spots)
     ahead = (spots.log_mass[:, None] > spots.log_mass) | (
         (spots.log_mass[:, None] == spots.log_mass) & np.tri(count, k=-1, dtype=bool)
@@ -94,7 +98,7 @@ def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     rugged = jnp.sum(climbs.converged & jnp.isfinite(spots.log_mass)) > max(3, count // 4)
     order = jnp.argsort(-spots.log_mass)[:_KEPT_MODES]
     evaluations = probes + climbs.steps.sum() * newton.stencil_size(density.space.dimension)
-    return Modes(jax.tree.map(lambda x: x[order], spots), running.any(), rugged, evaluations)
+    return Modes(jax.tree.map(lambda x: x[order], spots), jnp.any(running | funnel), rugged, evaluations)
 
 
 def choose_starts(density: Density, count: int) -> tuple[Array, int]:
