@@ -18,7 +18,6 @@ from benchmarks.workloads import LINE_PRIOR, WORKLOADS
 
 WARMUP, DRAWS = 500, 1000
 LEVELS = [0.05, 0.5, 0.95]
-SUMMARIES = ["mean", "sd", "q05", "q50", "q95"]
 
 
 def _weibull(xp, p, log, row):
