@@ -1,31 +1,6 @@
 """Thousands to millions of small Bayesian posteriors at once, each with an error estimate and a status."""
 
-from jbayes import models, priors
-from jbayes.batch import Fit, fit
-from jbayes.comparison import Comparison, compare
-from jbayes.conjugate import Conjugate
-from jbayes.inference import infer
-from jbayes.model import Model
-from jbayes.posterior import Posterior
-from jbayes.priors import given
-from jbayes.quadrature import Quadrature
-from jbayes.sampling import NUTS
-from jbayes.status import FitWarning, Status
+import lazy_loader
 
-__all__ = [
-    "NUTS",
-    "Comparison",
-    "Conjugate",
-    "Fit",
-    "FitWarning",
-    "Model",
-    "Posterior",
-    "Quadrature",
-    "Status",
-    "compare",
-    "fit",
-    "given",
-    "infer",
-    "models",
-    "priors",
-]
+# The names are in __init__.pyi. Each is imported on first use, so that the command line starts at once.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

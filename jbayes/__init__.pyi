@@ -1,0 +1,16 @@
+from . import models as models
+from . import pavement as pavement
+from . import priors as priors
+from .batch import Fit as Fit
+from .batch import fit as fit
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .conjugate import Conjugate as Conjugate
+from .inference import infer as infer
+from .model import Model as Model
+from .posterior import Posterior as Posterior
+from .priors import given as given
+from .quadrature import Quadrature as Quadrature
+from .sampling import NUTS as NUTS
+from .status import FitWarning as FitWarning
+from .status import Status as Status
