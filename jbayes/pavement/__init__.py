@@ -1,0 +1,24 @@
+"""Forecasts, remaining life and outlooks for a road network."""
+
+from jbayes.models.curves import curve
+from jbayes.pavement.backtesting import Backtest
+from jbayes.pavement.bands import Bands, federal_bands, rate
+from jbayes.pavement.entry import fit
+from jbayes.pavement.network import Network, load, overall_outlook
+from jbayes.pavement.semi_markov import SemiMarkov
+from jbayes.pavement.simulation import Simulation, simulate
+
+__all__ = [
+    "Backtest",
+    "Bands",
+    "Network",
+    "SemiMarkov",
+    "Simulation",
+    "curve",
+    "federal_bands",
+    "fit",
+    "load",
+    "overall_outlook",
+    "rate",
+    "simulate",
+]

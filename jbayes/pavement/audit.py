@@ -1,0 +1,40 @@
+"""Why a row was not used as it stood."""
+
+from enum import IntEnum
+
+
+class Reason(IntEnum):
+    USED = 0
+    NO_SECTION = 1
+    NO_DATE = 2
+    NO_VALUE = 3
+    OUT_OF_BOUNDS = 4
+    REPEAT = 5
+    AFTER_TREATMENT = 6
+    AFTER_FOUND_REPAIR = 7
+    NOT_SURVEYED = 8
+    NOT_RESTORING = 9
+    SAME_DAY = 10
+
+    @property
+    def action(self) -> str:
+        return _WORDS[self][0]
+
+    @property
+    def text(self) -> str:
+        return _WORDS[self][1]
+
+
+_WORDS = {
+    Reason.USED: ("used", "used"),
+    Reason.NO_SECTION: ("dropped", "the section is empty"),
+    Reason.NO_DATE: ("dropped", "the date is empty or impossible"),
+    Reason.NO_VALUE: ("dropped", "the value is empty or infinite"),
+    Reason.OUT_OF_BOUNDS: ("dropped", "the value is outside the bounds"),
+    Reason.REPEAT: ("merged", "averaged with the other runs of its visit"),
+    Reason.AFTER_TREATMENT: ("split", "starts a new history after a recorded treatment"),
+    Reason.AFTER_FOUND_REPAIR: ("split", "starts a new history after an improvement that no treatment explains"),
+    Reason.NOT_SURVEYED: ("dropped", "the section is not in the surveys"),
+    Reason.NOT_RESTORING: ("dropped", "this type does not restore the measure"),
+    Reason.SAME_DAY: ("merged", "another treatment of the section has the same date"),
+}

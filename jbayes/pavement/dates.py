@@ -1,0 +1,130 @@
+"""Dates as numbers of years, and back."""
+
+import re
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from jbayes.batch.tables import Table
+
+_LAST_AGE, _LAST_YEAR = 1000, 9999
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T].*)?")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?: .*)?")
+_NUMBER = re.compile(r"-?\d+(\.\d*)?")
+
+
+class Times(NamedTuple):
+    years: np.ndarray  # NaN where empty
+    kind: str  # "dates", "years" or "ages"; "" if all are empty
+
+
+def read(table: Table, name: str, day_first: bool | None) -> Times:
+    """A column of dates, of text that holds dates, or of numbers in years. The time of day is dropped."""
+    column, where = table.column(name), f"Column {name!r} of {table.name}"
+    if column.dtype.is_numeric():
+        return _numbers(table.numbers(name), where)
+    if column.dtype == nw.Duration:
+        raise TypeError(f"{where} holds durations. Turn them into numbers of years.")
+    if column.dtype.is_temporal():
+        local = column.dt.replace_time_zone(None) if getattr(column.dtype, "time_zone", None) else column
+        return _days(np.asarray(local.to_numpy()).astype("M8[D]"))
+    cells = ["" if empty else str(x).strip() for x, empty in zip(column, column.is_null(), strict=True)]
+    distinct = {text: k for k, text in enumerate(dict.fromkeys(cells))}
+    codes = np.array([distinct[text] for text in cells], int)
+    if all(_NUMBER.fullmatch(text) for text in distinct if text):
+        return _numbers(np.array([float(text or "nan") for text in distinct])[codes], where)
+    if day_first is None:
+        day_first = _shows_day_first(list(distinct), where)
+    days = []
+    for text in distinct:
+        try:
+            days.append(_parse(text, day_first) if text else None)
+        except ValueError:
+            raise ValueError(f"{where} must hold dates or years, but row {cells.index(text)} is {text!r}.") from None
+    return _days(np.array(days, "M8[D]")[codes])
+
+
+def one(value: Any, kind: str, name: str) -> float:
+    """An argument that is a date or a number of years."""
+    try:
+        if isinstance(value, str):
+            value = float(value) if _NUMBER.fullmatch(value) else datetime.fromisoformat(value)
+        if isinstance(value, date | np.datetime64):
+            times = _days(np.array([value.date() if isinstance(value, datetime) else value], "M8[D]"))
+        else:
+            times = _numbers(np.array([float(value)]), name)
+    except (TypeError, ValueError):
+        times = Times(np.zeros(0), "")
+    if not times.kind:
+        raise ValueError(f"{name} must be a number of years or a date such as '2030-06-30', not {value!r}.")
+    check_alike(times.kind, kind, name)
+    return float(times.years[0])
+
+
+def check_alike(kind: str, surveyed: str, where: str) -> None:
+    if kind and surveyed and (kind == "ages") != (surveyed == "ages"):
+        raise ValueError(f"{where} holds {kind}, but the surveys hold {surveyed}.")
+
+
+def write(years: np.ndarray, kind: str) -> np.ndarray:
+    """Years in the form that the surveys had."""
+    if kind != "dates":
+        return years
+    known = np.isfinite(years)
+    whole, part = np.divmod(np.where(known, years, 1970), 1)
+    year = (whole - 1970).astype("M8[Y]")
+    days = year.astype("M8[D]") + np.round(part * _length(year)).astype("m8[D]")
+    return np.where(known, days, np.datetime64("NaT", "D")).astype("M8[us]")
+
+
+def anniversaries(years: np.ndarray, later: np.ndarray, kind: str) -> np.ndarray:
+    """Whole years later: for dates, the same day of the same month."""
+    if kind != "dates":
+        return years + later
+    days = write(years, kind).astype("M8[D]")
+    month = days.astype("M8[M]")
+    return _days((month + (12 * later).astype("m8[M]")).astype("M8[D]") + (days - month)).years
+
+
+def _length(year: np.ndarray) -> np.ndarray:
+    return ((year + np.timedelta64(1, "Y")).astype("M8[D]") - year.astype("M8[D]")).astype(float)
+
+
+def _days(days: np.ndarray) -> Times:
+    year = days.astype("M8[Y]")
+    years = np.where(np.isnat(days), np.nan, 1970 + year.astype(float) + (days - year).astype(float) / _length(year))
+    return Times(years, "" if np.isnat(days).all() else "dates")
+
+
+def _numbers(values: np.ndarray, where: str) -> Times:
+    years = np.where(np.isfinite(values), values, np.nan)
+    if np.isnan(years).all():
+        return Times(years, "")
+    middle = np.nanmedian(years)
+    if middle > _LAST_YEAR:
+        raise ValueError(f"{where} holds numbers such as {middle:.0f}, which are not years. Turn them into dates.")
+    if middle < _LAST_AGE:
+        return Times(years, "ages")
+    return Times(np.where((years < _LAST_AGE) | (years > _LAST_YEAR), np.nan, years), "years")  # 0 and −1 mean unknown
+
+
+def _shows_day_first(texts: list[str], where: str) -> bool:
+    parts = [(int(found[1]), int(found[2]), text) for text in texts if (found := _YEAR_LAST.fullmatch(text))]
+    day_first, month_first = sum(a > 12 for a, _, _ in parts), sum(b > 12 for _, b, _ in parts)
+    unclear = [text for a, b, text in parts if a != b]
+    if unclear and day_first == month_first:
+        raise ValueError(
+            f"{where} does not show whether the day or the month is first in {unclear[0]!r}. Set day_first."
+        )
+    return day_first > month_first
+
+
+def _parse(text: str, day_first: bool) -> date:
+    if found := _YEAR_FIRST.fullmatch(text):
+        return date(*map(int, found.groups()))
+    if found := _YEAR_LAST.fullmatch(text):
+        first, second, year = map(int, found.groups())
+        return date(year, second, first) if day_first else date(year, first, second)
+    return datetime.strptime(text, "%Y-%m").date()

@@ -1,0 +1,84 @@
+"""Fit a road network."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jbayes.batch.tables import check_free
+from jbayes.pavement import fitting, records
+from jbayes.pavement.network import Network
+from jbayes.pavement.settings import Settings, limits, listed, ranges
+
+# Columns of the results that stand beside the user's date and value.
+_RESERVED = (
+    *("years_ahead", "chance_past", "runs", "history", "history_age", "age_known", "curve_age", "source", "treatment"),
+    *("value_before", "value_after", "input_table", "input_row", "action", "reason", "band", "share", "band_length"),
+)
+
+
+def fit(
+    surveys: Any,
+    *,
+    section: str | Sequence[str],
+    date: str,
+    value: str,
+    worsens: str,
+    family: str | None = None,
+    length: str | None = None,
+    built: str | None = None,
+    covariates: str | Sequence[str] = (),
+    treatments: Any = None,
+    treatment_date: str | None = None,
+    treatment_type: str | None = None,
+    restoring: Any = None,
+    find_repairs: bool = True,
+    bounds: tuple[float | None, float | None] | None = None,
+    curve: str | None = None,
+    prior: Mapping[str, tuple[float, float]] | None = None,
+    day_first: bool | None = None,
+    progress: bool | None = None,
+) -> Network:
+    """Learn how one measure of a road network worsens, from a table with a row a reading.
+
+    Args:
+        surveys: pandas, Polars or Arrow.
+        section: the column or columns that name a section.
+        date: a column of dates, of text that holds dates, or of numbers in years: 2019, 2019.5 or an age.
+        value: the column of readings, in any unit.
+        worsens: "up", as IRI does, or "down", as PCI does.
+        family: a column of groups that age alike, such as the pavement type.
+        length: a column of the sections' lengths, by which shares are weighted.
+        built: a column of construction dates, which gives the first history its age.
+        covariates: columns of numbers, such as traffic and thickness, on which the rate depends.
+        treatments: a table with the section columns and a row a treatment.
+        treatment_date: its column of dates, if not named as `date` is.
+        treatment_type: its column of types.
+        restoring: the types that restore this measure. Without types, every treatment does.
+        find_repairs: whether a large, lasting improvement starts a new history.
+        bounds: the measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
+        curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
+        prior: an expert's (5%, 95%) points for any of the model's parameters, such as {"rate": (0.02, 0.08)}.
+        day_first: whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
+        progress: whether to show a bar. By default one appears on long work in a terminal or notebook.
+
+    >>> fit(surveys, section="section", date="date", value="iri", worsens="up").remaining_life(2.7)
+    """
+    settings = Settings(
+        section=listed(section),
+        date=date,
+        value=value,
+        worsens=worsens,
+        family=family,
+        length=length,
+        built=built,
+        covariates=listed(covariates),
+        treatment_date=date if treatment_date is None else treatment_date,
+        treatment_type=treatment_type,
+        restoring=None if restoring is None else [records.label(kind) for kind in listed(restoring)],
+        find_repairs=bool(find_repairs),
+        bounds=limits(bounds),
+        curve=curve,
+        prior=ranges(prior),
+        day_first=day_first,
+    )
+    check_free([*settings.section, date, value], _RESERVED, "the surveys")
+    return Network(fitting.learn(records.Records.read(surveys, treatments, settings), settings, progress))

@@ -1,0 +1,81 @@
+"""What the readings show about their measure: its range, its resolution and the size of a usual change.
+
+Inside the package a reading is multiplied by the measure's sign, so that it rises as the road worsens.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes.pavement.settings import Settings
+
+_STRAY_SHARE = 0.01
+_USUAL_CHANGE = 0.06  # of the level: what is assumed until there are changes to learn from
+_EXACT_FROM = 20  # readings on a lattice, before it is believed
+
+
+class Measure(NamedTuple):
+    low: float  # no forecast is outside these
+    high: float
+    best: float  # nearly all readings are between these
+    worst: float
+    middle: float
+    step: float  # the usual change from one visit to the next
+    resolution: float  # zero unless readings are rounded
+
+    @classmethod
+    def of(cls, value: np.ndarray, section: np.ndarray, settings: Settings) -> "Measure":
+        """From visits in order of section and time."""
+        best, worst = np.quantile(value, [0.002, 0.998], method="nearest")
+        changes = np.abs(np.diff(value))[np.diff(section) == 0]
+        assumed = _USUAL_CHANGE * (np.median(np.abs(value)) or np.abs(value).mean()) or 1.0
+        seen = np.minimum(changes, np.quantile(changes, 0.85, method="lower")).mean() if len(changes) else 0.0
+        seen = seen or (changes.mean() if changes.any() else assumed)
+        step = seen * (assumed / seen) ** (1 / (1 + len(changes)))
+        middle = np.clip(value, best, worst).mean()
+        return cls(*map(float, (*_range(value, section, settings), best, worst, middle, step, _resolution(value))))
+
+    def severity(self, value: np.ndarray) -> np.ndarray:
+        """Zero for the average road and about ±1 for the others: the log of the distance from the best."""
+        floor, span, unit = self.severity_terms
+        return np.log((np.clip(value - self.best, 0, span) + floor) / unit)
+
+    @property
+    def severity_terms(self) -> tuple[float, float, float]:
+        floor = max(0.3 * (self.middle - self.best), self.step)
+        return floor, self.worst - self.best, self.middle - self.best + floor
+
+    def edge(self, limit: np.ndarray, inclusive: bool | np.ndarray) -> np.ndarray:
+        """Where a continuous forecast must be cut for a rounded reading to be over the limit, or on it if inclusive."""
+        if not self.resolution:
+            return limit + np.where(inclusive, -1e-9, 1e-9) * self.step
+        steps = np.round(limit / self.resolution, 6)
+        return self.resolution * np.where(inclusive, np.ceil(steps) - 0.5, np.floor(steps) + 0.5)
+
+
+def _range(value: np.ndarray, section: np.ndarray, settings: Settings) -> tuple[float, float]:
+    """The stated bounds, or else zero if readings keep to one side of it, or an extreme at which they pile up.
+
+    A falling index has a top that a few readings cannot show, so it is held to the best that was read.
+    """
+    rises = np.mean(value < 0) <= _STRAY_SHARE
+    falls = not rises and np.mean(value > 0) <= _STRAY_SHARE
+    low = value.min() if not rises or _piles_up(-value, section) else 0.0
+    high = value.max() if _piles_up(value, section) else 0.0 if falls else np.inf
+    stated = [None if bound is None else settings.sign * bound for bound in settings.bounds[:: settings.sign]]
+    return low if stated[0] is None else stated[0], high if stated[1] is None else stated[1]
+
+
+def _piles_up(value: np.ndarray, section: np.ndarray) -> bool:
+    counts = np.unique(value, return_counts=True)[1]
+    many = len(np.unique(section[value == value.max()])) >= 5 and counts[-1] >= 0.002 * len(value)
+    return bool(many and len(counts) > 5 and counts[-1] > 2 * counts[-4:-1].max())
+
+
+def _resolution(value: np.ndarray) -> float:
+    """The coarsest round number of which nearly every reading is a multiple."""
+    used = value[value != 0]
+    for unit in (10, 5, 1, 0.5, 0.1, 0.05, 0.01) if len(used) >= _EXACT_FROM and np.ptp(value) > 0 else ():
+        if np.mean(np.abs(used / unit - np.round(used / unit)) < 1e-4) >= 0.95 and np.abs(used).max() >= unit:
+            return unit
+    return 0.0

@@ -1,0 +1,122 @@
+"""Fit a named curve to each section's latest history, under priors that the default model learned from the network."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+import pyarrow as pa
+from scipy.special import ndtr, ndtri
+
+import jbayes as jb
+from jbayes.models.curves import CURVES, curve
+from jbayes.pavement import fans
+from jbayes.pavement.fans import Shape
+from jbayes.pavement.state import State
+from jbayes.status import FitWarning, Status
+
+_YEARS = np.array([0, 1, 2, 3, 4.5, 6, 8, 10, 13, 16, 20, 25, 32, 42, 60, 100])
+_TOL = 0.2  # posterior sds, which is far less than a forecast's spread
+
+
+def fit(state: State, progress: bool | None) -> State:
+    """The state with the curve's forecasts, for each section whose fit is ok. The others keep the default model's."""
+    visits, last, settings = state.histories.visits, state.histories.last, state.settings
+    last = last[last >= 0]
+    rows = np.flatnonzero(np.isin(visits.history, visits.history[last]))
+    member, age = np.searchsorted(last, rows), visits.age
+    origin = np.flatnonzero(state.forecaster.visit >= 0)[last]
+    priors = {"history": np.arange(len(last)), **_priors(state, origin, last)}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # sections() has the statuses
+        fitted = jb.fit(
+            _model(str(settings.curve), settings.worsens),
+            pa.table({"history": member, "age": age[rows], "value": state.values(visits.value[rows])}),
+            by="history",
+            sections=pa.table(priors),
+            method="quadrature",
+            tol=_TOL,
+            progress=progress,
+        )
+    status = np.array([Status[label.upper()] for label in fitted.diagnostics()["status"].to_pylist()])
+    ok, summary = np.flatnonzero(status == Status.OK), fitted.summary()
+    means = summary["mean"].to_numpy().reshape(len(last), -1).T
+    coefficients = dict(zip(summary["parameter"][: len(means)].to_pylist(), means, strict=True))
+    ahead = pa.table({"history": np.repeat(ok, len(_YEARS)), "age": (age[last[ok], None] + _YEARS).ravel()})
+    predicted = fitted.predict(ahead, ndtr(fans.SCORES)).columns[-len(fans.SCORES) :]
+    knots = np.sort(settings.sign * np.array(predicted).reshape(len(fans.SCORES), len(ok), len(_YEARS)), axis=0)
+    median = knots[len(knots) // 2]
+    knots += np.maximum.accumulate(median, axis=1) - median  # quadrature's error must not make a road improve
+    taken = np.full(len(state.forecaster.time), -1)
+    taken[origin[ok]] = np.arange(len(ok))
+    forecaster = state.forecaster._replace(curve=taken, curve_years=_YEARS, curve_knots=knots)
+    return state._replace(forecaster=forecaster, coefficients={**coefficients, "status": status})
+
+
+@cache  # a new function would be compiled again
+def _model(name: str, worsens: str) -> Any:
+    def prior(section: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: (dist.Normal if key == "initial" else dist.LogNormal)(section[f"{key} mean"], section[f"{key} sd"])
+            for key in (*CURVES[name].names, "sigma")
+        }
+
+    return curve(name, "value", "age", prior=prior, worsens=worsens)
+
+
+def _priors(state: State, origin: np.ndarray, last: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean and sd of `initial`, and of the log of each other parameter."""
+    visits, measure, name = state.histories.visits, state.histories.measure, str(state.settings.curve)
+    rate, noise = state.forecaster.usual[:, origin]
+    heads = np.flatnonzero(visits.first)
+    initial = state.values(visits.value[heads])
+    size = np.maximum(np.abs(visits.value[last]), measure.step)
+    normals = {
+        "initial": (np.median(initial), np.hypot(2 * initial.std(), 10 * measure.step)),
+        "rate": (np.log(rate), 0.8),
+        "growth": (np.log(np.minimum(rate / size, 0.2)), 0.7),
+        "change": (np.log((10 if name == "power" else 25) * rate), 0.8),
+        "exponent": (np.log(1.2), 0.3),
+        "midpoint": (np.log(14), 0.5),
+        "width": (np.log(4.5), 0.35),
+        "sigma": (np.log(1.5 * noise + measure.resolution / 3), 0.5),
+    }
+    for key, pair in state.settings.prior.items():
+        low, high = pair if key == "initial" else np.log(pair)
+        normals[key] = (low + high) / 2, (high - low) / (2 * ndtri(0.95))
+    return {
+        f"{key} {part}": np.broadcast_to(number, len(last)).astype(float)
+        for key in (*CURVES[name].names, "sigma")
+        for part, number in zip(("mean", "sd"), normals[key], strict=True)
+    }
+
+
+def table(state: State, years: int | None) -> Any:
+    """Each section's deterministic curve: its coefficients, or its values over these years."""
+    forecaster, visits, sign, name = state.forecaster, state.histories.visits, state.settings.sign, state.settings.curve
+    origin, measure = forecaster.latest, state.histories.measure
+    shape, start, named = Shape(*forecaster.shapes[:, origin]), forecaster.time[origin], forecaster.curve[origin] >= 0
+    # The default model's median is a power curve that starts at the last visit.
+    columns = {
+        "initial": state.values(shape.level),
+        "change": shape.rate * 10**shape.exponent,
+        "exponent": shape.exponent,
+    }
+    kinds, age = ["power", name or "power"], np.where(named, visits.age[forecaster.visit[origin]], 0)
+    for key in dict.fromkeys([*columns, *CURVES[kinds[1]].names]):
+        own = np.full(len(origin), np.nan)
+        own[state.histories.counts > 0] = state.coefficients.get(key, np.nan)
+        columns[key] = np.where(named, own, columns.get(key, np.nan))
+    if years is None:
+        formulas = [CURVES[kind].formula.replace("±", "+" if sign > 0 else "-") for kind in kinds]
+        described = {"curve": (kinds, named.astype(int)), "formula": (formulas, named.astype(int))}
+        used = {key: values for key, values in columns.items() if not np.isnan(values).all()}
+        return state.table(np.arange(len(origin)), {**described, "age_zero": state.dates(start - age), **used})
+    time = state.yearly(start, np.arange(years + 1))[1]
+    ages, p = (age - start)[:, None] + time, {key: values[:, None] for key, values in columns.items()}
+    default, chosen = (CURVES[kind].mean(np, p, ages, sign) for kind in kinds)
+    value = np.clip(sign * np.where(named[:, None], chosen, default), measure.low, measure.high)
+    rows = {state.settings.date: state.dates(time), "curve_age": ages, state.settings.value: state.values(value)}
+    return state.table(np.repeat(np.arange(len(origin)), years + 1), {key: x.ravel() for key, x in rows.items()})

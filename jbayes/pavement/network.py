@@ -1,0 +1,182 @@
+"""A fitted road network, and the tables that it gives."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy.special import ndtr
+
+from jbayes.batch import keys, tables
+from jbayes.pavement import (
+    backtesting,
+    fitting,
+    listings,
+    named_curves,
+    outlook,
+    pooled,
+    records,
+    remaining_life,
+    semi_markov,
+    storage,
+)
+from jbayes.pavement.histories import locate
+from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
+from jbayes.pavement.state import State
+
+_BANDS = (0.05, 0.5, 0.95)
+
+
+class Network:
+    """One measure of a road network. Every table comes back as the kind that went in, in the order of its keys."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def settings(self) -> Settings:
+        """The arguments of `fit`, such as `section`, `date`, `value` and `worsens`."""
+        return self._state.settings
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest value that a forecast can take."""
+        measure = self._state.histories.measure
+        low, high = sorted(self._state.values(np.array([measure.low, measure.high])).tolist())
+        return low, high
+
+    def __len__(self) -> int:
+        return len(self._state.histories.keys)
+
+    def __repr__(self) -> str:
+        labels, status = listings.statuses(self._state)
+        counts = ", ".join(f"{n:,} {label}" for label, n in zip(labels, np.bincount(status), strict=False) if n)
+        return f"<Network of {self.settings.value} in {len(self):,} sections: {counts}>"
+
+    def forecast(
+        self,
+        when: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        years: int = 10,
+        threshold: float | None = None,
+        *,
+        start: Any = None,
+    ) -> Any:
+        """Quantiles of a reading if nothing is done, and with a threshold the `chance_past` it.
+
+        Args:
+            when: a table with the section and date columns, whose rows come back in their order.
+                Without it, there is a row for every section in each of the `years` after its last visit, or `start`.
+        """
+        state, named = self._state, levels(quantiles)
+        if when is None:
+            origin, time = (
+                x.ravel() for x in state.yearly(state.start(start), np.arange(whole_years(years, "years")) + 1)
+            )
+        else:
+            table = tables.Table(when, "when")
+            origin, time = self._asked(table)
+        known = np.where(np.isnan(time), state.forecaster.time[origin], time)
+        columns = state.quantiles(origin, known, named)
+        if threshold is not None:
+            columns["chance_past"] = ndtr(-state.scores_within(origin, known, number(threshold, "threshold"))).round(12)
+        if when is None:
+            ahead = np.tile(np.arange(int(years)) + 1, len(self))
+            dated = {self.settings.date: state.dates(time), "years_ahead": ahead}
+            return state.table(state.forecaster.section[origin], dated | columns)
+        tables.check_free(table.frame.columns, list(columns), table.name)
+        return tables.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
+
+    def _asked(self, table: tables.Table) -> tuple[np.ndarray, np.ndarray]:
+        state, wanted = self._state, records.read_keys(table, self.settings.section)
+        time = records.read_times(table, self.settings.date, self.settings, state.records.kind)
+        section = locate(state.histories.keys, wanted, table.name)
+        if np.any(section < 0):
+            row = int(np.argmax(section < 0))
+            raise ValueError(
+                f"{np.sum(section < 0):,} rows of when are for sections that are not in the surveys, first row {row}: "
+                f"{keys.describe(nw.from_native(wanted, eager_only=True), row)}."
+            )
+        return state.forecaster.origin(section, np.nan_to_num(time)), time
+
+    def remaining_life(
+        self, threshold: float, horizon: int = 30, quantiles: Sequence[float] = QUANTILES, *, start: Any = None
+    ) -> Any:
+        """A row a section: quantiles of the years from its last visit, or `start`, until it is past the threshold."""
+        checked = number(threshold, "threshold"), whole_years(horizon, "horizon"), levels(quantiles)
+        return remaining_life.table(self._state, *checked, start)
+
+    def outlook(self, bands: Any, years: int = 10, quantiles: Sequence[float] = _BANDS, *, start: Any = None) -> Any:
+        """A row a year and band: its share of the network's length, from the latest survey or `start`.
+
+        Args:
+            bands: `Bands`, a list of limits from best to worst, or a dict of either by family.
+        """
+        return overall_outlook({self: bands}, years, quantiles, start=start)
+
+    def semi_markov(
+        self, bands: Any, years: int = 30, by: str | None = "family", *, start: Any = None
+    ) -> semi_markov.SemiMarkov:
+        """Holding times, successors, shares and the yearly Markov matrix, by "family", "section" or None for all."""
+        return semi_markov.tables(self._state, bands, whole_years(years, "years"), by, start)
+
+    def curves(self, years: int | None = None) -> Any:
+        """A row a section: its deterministic curve's formula and coefficients. With `years`, its value in each."""
+        return named_curves.table(self._state, None if years is None else whole_years(years, "years"))
+
+    def regression(self, quantiles: Sequence[float] = _BANDS, prior: Any = None) -> Any:
+        """A row a family and parameter: the pooled regression on age and the covariates, as in `models.linear`."""
+        return pooled.table(self._state, levels(quantiles), prior)
+
+    def backtest(self, cutoff: Any = None, horizon: int = 6, *, progress: bool | None = None) -> backtesting.Backtest:
+        """Fit again on the rows up to the cutoff, and score the next years' visits beside three simple rules."""
+        return backtesting.run(self._state, cutoff, whole_years(horizon, "horizon"), progress)
+
+    def sections(self) -> Any:
+        """A row a section: its family, length, visits, last reading and status."""
+        return listings.sections(self._state)
+
+    def readings(self) -> Any:
+        """A row a visit that was used, with its history."""
+        return listings.readings(self._state)
+
+    def repairs(self) -> Any:
+        """A row for each recorded treatment that restores the measure, and each repair that was found."""
+        return listings.repairs(self._state)
+
+    def audit(self) -> Any:
+        """A row for each input row that was dropped or merged or that starts a new history, with the reason."""
+        return listings.audit(self._state)
+
+    def update(self, more: Any = None, treatments: Any = None, *, progress: bool | None = None) -> "Network":
+        """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
+        rows = self._state.records
+        if more is not None:
+            rows = rows.followed_by(records.Records.read(more, None, self.settings))
+        if treatments is not None:
+            added = records.read_treatments(treatments, self.settings, rows.kind)
+            rows = rows._replace(treatments=rows.treatments.followed_by(added))
+        return Network(fitting.learn(rows, self.settings, progress))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, which replaces an earlier one only once it is whole."""
+        storage.save(self._state, path)
+
+
+def load(path: str | os.PathLike[str]) -> Network:
+    """The network that `Network.save` wrote."""
+    return Network(storage.load(path))
+
+
+def overall_outlook(
+    bands: Mapping[Network, Any], years: int = 10, quantiles: Sequence[float] = _BANDS, *, start: Any = None
+) -> Any:
+    """The outlook for several measures of the same sections: Good needs every one Good, and Poor needs two Poor.
+
+    >>> overall_outlook({iri: federal_bands("iri", "m/km"), rutting: federal_bands("rutting", "mm")})
+    """
+    if not isinstance(bands, Mapping) or not bands or not all(isinstance(network, Network) for network in bands):
+        raise TypeError("Give a dict with the bands of each fitted network, such as {iri: bands, rutting: bands}.")
+    measures = [(network._state, limits) for network, limits in bands.items()]
+    return outlook.table(measures, whole_years(years, "years"), levels(quantiles), start)

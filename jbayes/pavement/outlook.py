@@ -1,0 +1,111 @@
+"""The share of a network's length in each condition, year by year."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from jbayes.pavement import bands as banding
+from jbayes.pavement.histories import locate
+from jbayes.pavement.learning import spaced
+from jbayes.pavement.state import State
+
+_COMMON = np.linspace(-3.5, 3.5, 9)  # the normal scores of the shift that all sections share
+_DRAWS = 2000
+_FEW_SECTIONS = 200  # under this, a share moves in steps and is far from normal
+
+
+def band_scores(state: State, bands: Any, start: np.ndarray, years: int) -> tuple[tuple[str, ...], np.ndarray]:
+    """The names, and by limit, section and year from 0, the normal score of the chance of being on its better side."""
+    histories = state.histories
+    present, family = np.unique(histories.family, return_inverse=True)
+    names, limits = banding.by_family(bands, [histories.families[k] for k in present], state.settings.sign)
+    edges = histories.measure.edge(limits, inclusive=np.arange(limits.shape[1]) == 0)[family].T
+    origin, time = state.yearly(start, np.arange(years + 1))
+    return names, state.forecaster.scores(origin, time, edges[..., None], histories.measure)
+
+
+def table(measures: Sequence[tuple[State, Any]], years: int, levels: Mapping[str, float], start: Any) -> Any:
+    """A section's error is √ρ·common + √(1 − ρ)·own in normal scores, so given the common part they are independent.
+
+    Several measures share the common part. Their own parts are taken as independent.
+    """
+    state = measures[0][0]
+    if len({each.records.kind == "ages" for each, _ in measures}) > 1:
+        raise ValueError("Some of the networks hold ages and others dates, so they have no years in common.")
+    starts = [each.common_start(start) for each, _ in measures]
+    if state.records.kind != "ages":
+        starts = [np.full(len(own), max(other[0] for other in starts)) for own in starts]
+    scores, shares = [], [float(each.forecaster.common) for each, _ in measures]
+    for (each, bands), own in zip(measures, starts, strict=True):
+        names, found = band_scores(each, bands, own, years)
+        scores.append(found if each is state else found[:, _same_sections(state, each)])
+        if len(measures) > 1 and len(names) != 3:
+            banding.check_three([])
+    names, weight = names if len(measures) == 1 else banding.GOOD_FAIR_POOR, state.weights
+
+    def chances(year: int, common: np.ndarray | None) -> np.ndarray:
+        """By band, value of the common part, and section."""
+        under = [
+            ndtr(
+                z[:, None, :, year]
+                if common is None
+                else (z[:, None, :, year] - r**0.5 * common[:, None]) / (1 - r) ** 0.5
+            )
+            for z, r in zip(scores, shares, strict=True)
+        ]
+        return np.diff(under[0] if len(under) == 1 else _overall(under), axis=0, prepend=0, append=1)
+
+    means, draws = [], []
+    for year in range(years + 1):
+        given = chances(year, _COMMON)
+        node_weight = np.exp(-(_COMMON**2) / 2) / np.exp(-(_COMMON**2) / 2).sum()
+        mean = chances(year, None)[:, 0] if len(measures) == 1 else node_weight @ given
+        means.append(mean @ weight / weight.sum())
+        draws.append(np.quantile(_draws(given, weight / weight.sum()), list(levels.values()), axis=1))
+    share, ahead = np.concatenate(means), np.repeat(np.arange(years + 1), len(names))
+    shared = np.ptp(starts[0]) == 0
+    columns = {
+        state.settings.date: state.dates(state.yearly(starts[0][:1], ahead)[1][0] if shared else ahead * np.nan),
+        "years_ahead": ahead,
+        "band": (names, np.tile(np.arange(len(names)), years + 1)),
+        "share": share,
+        **dict(zip(levels, np.concatenate(draws, axis=1), strict=True)),
+        "band_length": share * weight.sum(),
+    }
+    return state.table(None, columns)
+
+
+def _draws(given: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Evenly spread draws of each band's share."""
+    from scipy.interpolate import PchipInterpolator  # slow to import
+
+    common = np.clip(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), _COMMON[0], _COMMON[-1])
+    if len(weight) < _FEW_SECTIONS:
+        chance = PchipInterpolator(_COMMON, given.round(12), axis=1)(common)
+        return (np.random.default_rng(0).random(chance.shape[1:]) < chance) @ weight
+    moments = np.array([given @ weight, np.sqrt(np.abs(given * (1 - given)) @ weight**2)])
+    mean, sd = PchipInterpolator(_COMMON, moments.round(12), axis=2)(common)
+    return np.clip(mean + sd * ndtri(spaced(np.arange(1, _DRAWS + 1))), 0, 1)
+
+
+def _overall(under: Sequence[np.ndarray]) -> np.ndarray:
+    """The chances of Good, and of better than Poor, from each measure's."""
+    good, no_poor, one_poor = np.ones_like(under[0][0]), 1.0, 0.0
+    for is_good, not_poor in under:
+        good, no_poor, one_poor = good * is_good, no_poor * not_poor, one_poor * not_poor + no_poor * (1 - not_poor)
+    return np.array([good, no_poor + one_poor])
+
+
+def _same_sections(state: State, other: State) -> np.ndarray:
+    ours, theirs = state.histories.keys, other.histories.keys
+    if ours.columns != theirs.columns:
+        raise ValueError(f"The networks name their sections by different columns: {ours.columns} and {theirs.columns}.")
+    position = locate(theirs, ours.to_native(), "the first network")
+    if np.any(position < 0) or len(ours) != len(theirs):
+        raise ValueError(
+            f"The networks of {state.settings.value!r} and {other.settings.value!r} must have the same sections, but "
+            f"they have {len(ours):,} and {len(theirs):,}, and share {np.sum(position >= 0):,}."
+        )
+    return position

@@ -1,0 +1,127 @@
+"""The rows that the user gave, in one form whatever their kind of table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbayes.batch.tables import Table
+from jbayes.pavement import dates
+from jbayes.pavement.settings import Settings
+
+
+class Rows(NamedTuple):
+    """Every row of a table, in its order: the section's columns, and the others under fixed names."""
+
+    keys: pa.Table
+    cells: pa.Table
+
+    def numbers(self, name: str) -> np.ndarray:
+        return np.asarray(self.cells[name].to_numpy(), float)
+
+    def named(self) -> np.ndarray:
+        """Whether each row says which section it is for."""
+        return np.all([column.is_valid().to_numpy() for column in self.keys.columns], axis=0)
+
+    def where(self, chosen: np.ndarray) -> "Rows":
+        return Rows(self.keys.filter(chosen), self.cells.filter(chosen))
+
+    def followed_by(self, more: "Rows") -> "Rows":
+        if not len(self.keys) or not len(more.keys):
+            return self if len(self.keys) else more
+        for ours, theirs in zip(self.keys.schema, more.keys.schema, strict=True):
+            if pa.types.is_string(ours.type) != pa.types.is_string(theirs.type):
+                raise TypeError(f"Column {ours.name!r} held {ours.type} before, but {theirs.type} in the new rows.")
+        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in zip(self, more, strict=True)))
+
+
+class Records(NamedTuple):
+    surveys: Rows
+    treatments: Rows
+    kind: str  # of time, as in `dates.Times`
+    backend: str  # the kind of table to give back
+
+    @classmethod
+    def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
+        table = Table(surveys, "the surveys")
+        rows, kind = _surveys(table, settings)
+        if treatments is None:
+            works = Rows(rows.keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
+        else:
+            works = read_treatments(treatments, settings, kind)
+        return cls(rows, works, kind, table.frame.implementation.value)
+
+    def followed_by(self, more: "Records") -> "Records":
+        dates.check_alike(more.kind, self.kind, "The new date column")
+        return self._replace(
+            surveys=self.surveys.followed_by(more.surveys), treatments=self.treatments.followed_by(more.treatments)
+        )
+
+    def until(self, time: float) -> "Records":
+        surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
+        return self._replace(surveys=surveys, treatments=treatments)
+
+
+def _surveys(table: Table, settings: Settings) -> tuple[Rows, str]:
+    keys, (time, kind) = read_keys(table, settings.section), dates.read(table, settings.date, settings.day_first)
+    unknown = np.full(len(table), np.nan)
+    cells = {
+        "time": time,
+        "value": table.numbers(settings.value).copy(),
+        "family": text(table, settings.family),
+        "length": unknown if settings.length is None else table.numbers(settings.length).copy(),
+        "built": unknown if settings.built is None else read_times(table, settings.built, settings, kind),
+        **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
+    }
+    if np.any(cells["length"] < 0):
+        row = int(np.argmax(cells["length"] < 0))
+        raise ValueError(f"Column {settings.length!r} of {table.name} holds lengths, but row {row} is negative.")
+    return Rows(keys, pa.table(cells)), kind
+
+
+def read_treatments(treatments: Any, settings: Settings, kind: str) -> Rows:
+    table = Table(treatments, "the treatments")
+    time = read_times(table, settings.treatment_date, settings, kind)
+    return Rows(
+        read_keys(table, settings.section), pa.table({"time": time, "type": text(table, settings.treatment_type)})
+    )
+
+
+def read_times(table: Table, name: str, settings: Settings, kind: str) -> np.ndarray:
+    times = dates.read(table, name, settings.day_first)
+    dates.check_alike(times.kind, kind, f"Column {name!r} of {table.name}")
+    return times.years
+
+
+def read_keys(table: Table, names: Sequence[str]) -> pa.Table:
+    return pa.table({name: _plain(table.column(name)) for name in names})
+
+
+def text(table: Table, name: str | None) -> Any:
+    """A column of labels, in which 19, 19.0 and "19" are the same."""
+    return pa.nulls(len(table), pa.string()) if name is None else _plain(table.column(name)).cast(pa.string())
+
+
+def label(value: Any) -> str:
+    """What `text` makes of one value."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def _plain(column: nw.Series[Any]) -> Any:
+    """Numbers or text without surrounding spaces, and null where empty."""
+    if column.dtype == nw.Object or (column.implementation.is_pandas() and column.to_native().dtype == object):
+        values = [None if empty else x for x, empty in zip(column, column.is_null(), strict=True)]
+        mixed = len({type(x) for x in values if x is not None}) > 1
+        array = pa.array([x if x is None or not mixed else label(x) for x in values])
+    else:
+        array = column.to_arrow()
+    array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+    if pa.types.is_integer(array.type):
+        return pc.take(array, np.arange(len(array)))  # a copy, which the user's later edits cannot reach
+    if pa.types.is_floating(array.type):
+        return pc.if_else(pc.is_nan(array), None, array)
+    array = pc.utf8_trim_whitespace(array.cast(pa.string()))
+    return pc.if_else(pc.equal(array, ""), None, array)

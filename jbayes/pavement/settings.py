@@ -1,0 +1,107 @@
+"""What the user said about the tables and the model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jbayes.batch.tables import quantile_name
+from jbayes.models.curves import CURVES
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_YEARS = 200
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `fit`, less the tables, as plain numbers and text."""
+
+    section: list[str]
+    date: str
+    value: str
+    worsens: str
+    family: str | None
+    length: str | None
+    built: str | None
+    covariates: list[str]
+    treatment_date: str
+    treatment_type: str | None
+    restoring: list[str] | None
+    find_repairs: bool
+    bounds: list[float | None]
+    curve: str | None
+    prior: dict[str, list[float]]
+    day_first: bool | None
+
+    def __post_init__(self) -> None:
+        if self.worsens not in ("up", "down"):
+            raise ValueError(f"worsens must be 'up' (as IRI does) or 'down' (as PCI does), not {self.worsens!r}.")
+        if self.curve not in (None, *CURVES):
+            raise ValueError(f"curve must be None or one of {list(CURVES)}, not {self.curve!r}.")
+        if not self.section:
+            raise ValueError("section must name at least one column.")
+        roles = [*self.section, self.date, self.value]
+        if len(set(roles)) < len(roles) or self.value in self.covariates:
+            raise ValueError("section, date, value and covariates must name different columns.")
+        if (self.restoring is None) != (self.treatment_type is None):
+            raise ValueError(
+                "Give both treatment_type and restoring, the types that restore this measure, "
+                "or neither if every treatment does."
+            )
+        names = [*CURVES[self.curve].names, "sigma"] if self.curve else ["rate", "sigma"]
+        if unknown := set(self.prior) - set(names):
+            raise ValueError(f"prior names {sorted(unknown)}, but this model's parameters are {names}.")
+        for name, (low, _) in self.prior.items():
+            if name != "initial" and low <= 0:
+                raise ValueError(f"The prior of {name!r} must be positive, whichever way the measure worsens.")
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.worsens == "up" else -1
+
+
+def listed(names: Any) -> list[Any]:
+    """One name or several, as a list."""
+    return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def whole_years(value: Any, name: str) -> int:
+    if number(value, name) % 1 or not 1 <= value <= MOST_YEARS:
+        raise ValueError(f"{name} must be a whole number of years from 1 to {MOST_YEARS}, not {value!r}.")
+    return int(value)
+
+
+def levels(quantiles: Any) -> dict[str, float]:
+    """Each quantile's level, by the name of its column."""
+    found = [number(level, "A quantile") for level in listed(quantiles)]
+    if not all(0 < level < 1 for level in found):
+        raise ValueError(f"Quantiles must be between 0 and 1, such as 0.95, not {found}.")
+    return {quantile_name(level): level for level in found}
+
+
+def limits(bounds: Any) -> list[float | None]:
+    pair = [None, None] if bounds is None else list(bounds) if isinstance(bounds, Iterable) else []
+    found = [None if x is None or x in (-np.inf, np.inf) else number(x, "A bound") for x in pair]
+    if len(found) != 2 or (found[0] is not None and found[1] is not None and found[0] >= found[1]):
+        raise ValueError(f"bounds must be (lowest, highest), either of which may be None, not {bounds!r}.")
+    return found
+
+
+def ranges(prior: Any) -> dict[str, list[float]]:
+    """An expert's 5% and 95% points for each parameter."""
+    if not isinstance(prior, Mapping | None):
+        raise TypeError(f"prior must be a dict such as {{'rate': (0.02, 0.08)}}, not {prior!r}.")
+    found = {}
+    for name, pair in (prior or {}).items():
+        found[name] = [number(x, f"The prior of {name!r}") for x in pair] if isinstance(pair, tuple | list) else []
+        if len(found[name]) != 2 or found[name][0] >= found[name][1]:
+            raise ValueError(f"The prior of {name!r} must be (low, high), its 5% and 95% points, not {pair!r}.")
+    return found

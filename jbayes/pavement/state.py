@@ -1,0 +1,87 @@
+"""All that a fitted network holds, and how its numbers become the user's kind of table."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from jbayes.batch.tables import check_free
+from jbayes.pavement import dates
+from jbayes.pavement.forecaster import Forecaster
+from jbayes.pavement.histories import Histories
+from jbayes.pavement.records import Records
+from jbayes.pavement.settings import Settings
+
+_STRAY_SHARE, _STRAY_YEARS = 0.01, 5
+
+
+class State(NamedTuple):
+    settings: Settings
+    records: Records
+    histories: Histories
+    forecaster: Forecaster
+    coefficients: dict[str, np.ndarray]  # of a named curve, and its `Status`, with a row for each section that was read
+
+    def table(self, sections: np.ndarray | None, columns: Mapping[str, Any]) -> Any:
+        """The keys of these sections, then the columns. One may be (labels, the index of each row's)."""
+        keys = {} if sections is None else self.keys(sections)
+        check_free(list(keys), list(columns), "the surveys")
+        return self.native(keys | dict(columns))
+
+    def keys(self, sections: np.ndarray) -> dict[str, Any]:
+        taken = self.histories.keys.to_native().take(sections)
+        return dict(zip(taken.column_names, taken.columns, strict=True))
+
+    def native(self, columns: Mapping[str, Any]) -> Any:
+        arrays = {
+            name: pa.array(list(x[0]), pa.string()).take(x[1]) if isinstance(x, tuple) else x
+            for name, x in columns.items()
+        }
+        frame = nw.from_native(pa.table(arrays), eager_only=True)
+        convert: Callable[[], Any] = {"pyarrow": frame.to_native, "polars": frame.to_polars}.get(
+            self.records.backend, frame.to_pandas
+        )
+        return convert()
+
+    def dates(self, years: np.ndarray) -> np.ndarray:
+        return dates.write(years, self.records.kind)
+
+    def values(self, rising: np.ndarray) -> np.ndarray:
+        return self.settings.sign * rising + 0.0  # not −0.0
+
+    def quantiles(self, origin: np.ndarray, time: np.ndarray, levels: Mapping[str, float]) -> dict[str, np.ndarray]:
+        rising = np.array([level if self.settings.sign > 0 else 1 - level for level in levels.values()])
+        found = self.forecaster.quantiles(origin, time, rising, self.histories.measure)
+        return dict(zip(levels, self.values(found), strict=True))
+
+    def scores_within(self, origin: np.ndarray, time: np.ndarray, threshold: float) -> np.ndarray:
+        """The normal score of the chance that a reading is no worse than the threshold."""
+        measure = self.histories.measure
+        edge = measure.edge(np.array([self.settings.sign * threshold]), inclusive=False)
+        return self.forecaster.scores(origin, time, edge, measure)[0]
+
+    def start(self, start: Any) -> np.ndarray:
+        """For each section, the stated date or else that of its last visit or treatment."""
+        own = self.forecaster.time[self.forecaster.latest]
+        return own if start is None else np.full(len(own), dates.one(start, self.records.kind, "start"))
+
+    def common_start(self, start: Any) -> np.ndarray:
+        """The stated date or else the latest survey's, which a mistyped year does not move. Ages share none."""
+        if start is not None or self.records.kind == "ages":
+            return self.start(start)
+        times = self.histories.visits.time
+        latest = times[times <= np.quantile(times, 1 - _STRAY_SHARE, method="lower") + _STRAY_YEARS].max()
+        return np.full(len(self.histories.keys), latest)
+
+    def yearly(self, start: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The origin and the time, for each section and each of these years after its start."""
+        time = dates.anniversaries(start[:, None], years, self.records.kind)
+        return self.forecaster.origin(np.arange(len(start))[:, None], time), time
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Each section's length. An unknown one counts as the median, and without any all count as one."""
+        length = self.histories.length
+        return np.nan_to_num(length, nan=np.nanmedian(length)) if np.any(length > 0) else np.ones(len(length))

@@ -1,0 +1,50 @@
+"""A fitted network in a file: its rows, its settings and all that was learned, so that loading fits nothing."""
+
+import os
+from dataclasses import asdict
+from importlib.util import find_spec
+
+from jbayes import archive
+from jbayes.pavement.forecaster import Forecaster
+from jbayes.pavement.histories import assemble
+from jbayes.pavement.measure import Measure
+from jbayes.pavement.records import Records, Rows
+from jbayes.pavement.settings import Settings
+from jbayes.pavement.state import State
+
+_KIND, _VERSION = "road network", 1
+_TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
+
+
+def save(state: State, path: str | os.PathLike[str]) -> None:
+    records = state.records
+    header = {
+        "settings": asdict(state.settings),
+        "time": records.kind,
+        "backend": records.backend,
+        "measure": state.histories.measure._asdict(),
+        "coefficients": list(state.coefficients),
+    }
+    arrays = {
+        "found": state.histories.found,
+        **state.forecaster._asdict(),
+        **{f"coefficient_{name}": values for name, values in state.coefficients.items()},
+    }
+    tables = dict(zip(_TABLES, (*records.surveys, *records.treatments), strict=True))
+    archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
+
+
+def load(path: str | os.PathLike[str]) -> State:
+    header, arrays, tables = archive.read(path, _KIND, _VERSION)
+    try:
+        settings, parts = Settings(**header["settings"]), [tables[name] for name in _TABLES]
+        backend = header["backend"] if header["backend"] in ("pandas", "polars") else "pyarrow"
+        records = Records(
+            Rows(*parts[:2]), Rows(*parts[2:]), header["time"], backend if find_spec(backend) else "pyarrow"
+        )
+        histories = assemble(records, settings, arrays["found"])._replace(measure=Measure(**header["measure"]))
+        forecaster = Forecaster(*(arrays[name] for name in Forecaster._fields))
+        coefficients = {name: arrays[f"coefficient_{name}"] for name in header["coefficients"]}
+    except (KeyError, TypeError, ValueError):
+        raise archive.damaged(path) from None
+    return State(settings, records, histories, forecaster, coefficients)
