@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from jbayes import ladder
-from jbayes.batch.climbing import Settings, climb
+from jbayes.batch.climbing import climb
 from jbayes.batch.fitting import read
-from jbayes.batch.network import Network
+from jbayes.batch.workload import Settings, Workload
 from jbayes.inspection import Plan
 from jbayes.model import Model
 from jbayes.quadrature import MAX_DIMENSION
@@ -73,19 +73,22 @@ def compare(
     if not len(network) or sample < 1:
         raise ValueError("There must be at least one section to compare on.")
     chosen = np.sort(np.random.default_rng(seed).permutation(len(network))[:sample])
-    few, settings = network.take(chosen), Settings(tol, seed, None)
-    ladders = {label: ladder.rungs(m, network.plan, tol) for label, m in (methods or _defaults(network.plan)).items()}
+    few = network.take(chosen)
+    workloads = {
+        label: Workload(model, network, Settings(method, tol, seed))
+        for label, method in (methods or _defaults(network.plan)).items()
+    }
+    workloads = {label: w.take(chosen) if isinstance(w.engines[0], NUTS) else w for label, w in workloads.items()}
 
-    def run(engines: Any, network: Network, settings: Settings = settings) -> tuple[Report, float]:
+    def run(workload: Workload) -> tuple[Report, float]:
         start = time.perf_counter()
-        return climb(model, network, engines, settings).report, time.perf_counter() - start
+        return climb(workload).report, time.perf_counter() - start
 
     timings = {}
-    for label, engines in ladders.items():
-        timed = few if isinstance(engines[0], NUTS) else network
-        cold = run(engines, timed)[1]
-        timings[label] = (*run(engines, timed), cold, timed is few)
-    reference = run(ladder.rungs("auto", network.plan, tol / 5), few, replace(settings, tol=tol / 5, seed=seed + 1))[0]
+    for label, workload in workloads.items():
+        cold = run(workload)[1]
+        timings[label] = (*run(workload), cold, workload.network is not network)
+    reference = run(Workload(model, few, Settings("auto", tol / 5, seed + 1)))[0]
 
     rows = []
     for label, (report, warm, cold, sampled) in timings.items():

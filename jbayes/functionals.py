@@ -13,6 +13,7 @@ from jbayes.density.space import Parameters, assemble
 from jbayes.numerics import linalg, newton
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.numerics.sobol import Noise
+from jbayes.priors.spread import from_uniform
 from jbayes.priors.validity import has_valid_arguments
 from jbayes.section import Row
 from jbayes.solution import Law
@@ -68,8 +69,6 @@ def summarise(values: Array, weight: Array, levels: Array, moments: tuple[Array,
 
 def predictor(density: Density, law: Any, levels: Array) -> Callable[[Row], Summary]:
     """A function that summarises the response of a new row."""
-    if hasattr(law, "predict"):
-        return lambda row: law.predict(row, levels)
     model = density.model
     parameters, weight = weighted_points(density, law)
     uniforms = _noise(density, len(weight)).uniform()[-_RESPONSE_NOISE:]
@@ -77,6 +76,9 @@ def predictor(density: Density, law: Any, levels: Array) -> Callable[[Row], Summ
     existing = model.family.predictive_moments(density.space.priors)
 
     def predict(row: Row) -> Summary:
+        if hasattr(law, "predict") and (exact := law.predict(density, row, levels)) is not None:
+            return exact
+
         def at_point(p: Parameters, uniform: Array, key: Array) -> tuple[Array, tuple[Array, Array] | None]:
             response = model.observation(p, row)
             if response.shape() not in ((), (1,)):
@@ -105,20 +107,10 @@ def _draw(response: Any, uniform: Array, key: Array) -> Array:
     if isinstance(response, dist.StudentT):  # Bailey's polar method
         radius = jnp.sqrt(response.df * jnp.expm1(-2 * jnp.log(u) / response.df))
         return response.loc + response.scale * radius * jnp.cos(jnp.pi * v)
-    if isinstance(response, dist.Weibull):
-        return response.scale * jnp.exp(jnp.log(-jnp.log(u)) / response.concentration)
     if isinstance(response, dist.BernoulliProbs | dist.BernoulliLogits):
         return (u < response.probs).astype(float)
-    if isinstance(response, dist.TransformedDistribution):
-        drawn = _draw(response.base_dist, uniform, key)
-        for transform in response.transforms:
-            drawn = transform(drawn)
+    if (drawn := from_uniform(response, u)) is not None:
         return drawn
-    if not isinstance(response, dist.Gamma | dist.Beta):  # theirs need another package, and are slow
-        try:
-            return response.icdf(u).astype(float)
-        except (NotImplementedError, ImportError):
-            pass
     if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
         response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
     return response.sample(key, (_RANDOM_RESPONSES,)).astype(float)
@@ -127,8 +119,8 @@ def _draw(response: Any, uniform: Array, key: Array) -> Array:
 def mode(density: Density, law: Any) -> Parameters:
     """The peak of the joint density on the parameters' own scales, climbed to from the best of many points."""
     space = density.space
-    if hasattr(law, "mode"):
-        return assemble(law.mode(), space.shapes)
+    if hasattr(law, "mode") and (exact := law.mode()) is not None:
+        return assemble(exact, space.shapes)
     parameters, weight = lax.stop_gradient(weighted_points(density, law, 1024))
     if space.plain:
         density = Density(density.model, density.section)
@@ -148,6 +140,11 @@ def mode(density: Density, law: Any) -> Parameters:
     step = linalg.product(top.frame, linalg.product(top.frame.T, jnp.where(jnp.isfinite(slope), slope, 0)))
     found = density.point(top.position + (step - lax.stop_gradient(step))).parameters
     return {name: found[name] for name in space.shapes}
+
+
+def closed_terms(density: Density, law: Any) -> dict[str, Array]:
+    model, section = density.model, density.section
+    return model.family.closed_terms(model.stated_prior(section.attributes), section, law)
 
 
 def marginal_pdf(density: Density, law: Law, name: str, x: Array) -> Array:

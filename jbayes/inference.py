@@ -68,7 +68,7 @@ def infer(
 
     prepared, law, report = _infer(engine, model, given_section, key, tol)
     if not isinstance(report.status, jax.core.Tracer) and report.status == Status.INVALID_MODEL:
-        raise ValueError(f"Cannot integrate out {list(model.form.linear)}: {Status.INVALID_MODEL.advice}.")
+        raise model.refusal()
     model = only_where(report.status <= Status.INACCURATE, model)
     return Posterior(model, prepared, law, report, engine, tuple(plan.shapes.items()), dtype)
 
@@ -105,12 +105,12 @@ def _pad(section: Section) -> Section:
         filler = jnp.where(mask.any(), lax.stop_gradient(column[jnp.argmax(mask)]), jnp.ones((), column.dtype))
         return jnp.where(mask.reshape(-1, *[1] * (column.ndim - 1)), column, filler)
 
-    return section._replace(rows={name: pad(column) for name, column in rows.items()}, mask=mask).checked()
+    return section._replace(rows={name: pad(column) for name, column in rows.items()}, mask=mask)
 
 
 @partial(jax.jit, static_argnums=0)
 def _infer(engine: Engine, model: Model, section: Section, key: Any, tol: Any) -> tuple[Section, Any, Report]:
-    section = _pad(section)
+    section = _pad(section).checked(model.family.optional)
     frozen = engine.density(*lax.stop_gradient((model, section)))
     placement = engine.place(frozen, key, Hint())
     model, section = only_where(engine.is_sound(frozen, placement), (model, section))

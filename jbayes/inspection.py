@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jbayes.density import Space
 from jbayes.model import Model
+from jbayes.priors import Jeffreys
 from jbayes.section import Section
 
 _ROWS = 16
@@ -24,6 +25,11 @@ class Source:
     name: str  # for messages
     shapes: Mapping[str, tuple[int, ...]]  # of one row's value in each column
     whole_dtype: Callable[[str], Any]  # int or bool for a column that could be that, else None
+
+    @classmethod
+    def of(cls, name: str, dtypes: Mapping[str, Any]) -> "Source":
+        """Columns that a plan has already read."""
+        return cls(name, dict.fromkeys(dtypes, ()), lambda column: None if dtypes[column] is float else dtypes[column])
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,9 @@ def _trace(model: Model, rows: Source, attributes: Source, whole: Any, length: i
         else:
             model.row_log_likelihood(typical, row)
             model.family.is_possible(row)
+        derived = any(isinstance(prior, Jeffreys) for prior in space.priors.values())
+        if derived and not model.form.likelihood and model.family.predictive(typical, row) is None:
+            raise ValueError("A Jeffreys prior needs likelihood=: a log likelihood gives no distribution to average.")
         if model.response is not None:
             row[model.response]
         predictors = None

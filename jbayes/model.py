@@ -11,9 +11,14 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from jbayes.priors.dependent import Given, parents_first
+from jbayes.priors.mixtures import mixture
 from jbayes.priors.packing import pack, unpack
 from jbayes.priors.validity import argument_checks, has_valid_arguments
 from jbayes.section import Row, Section
+from jbayes.status import Status
+from jbayes.translation import translate
+
+CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,36 @@ class Family:
         """The parameters that can be integrated out under this prior."""
         return ()
 
-    def has_closed_form(self, stated: Any) -> bool:
-        return False
+    def conjugate(self, stated: Any) -> Any:
+        """None if this prior has no closed form. Else a mixture's weights and stacked components, or (None, prior)."""
+        return None
 
-    def closed_form(self, stated: Any, section: Section) -> Any:
-        """The exact `Solution`."""
+    def update(self, model: "Model", prior: Any, section: Section) -> Any:
+        """The `Update` of one component."""
         raise NotImplementedError
+
+    def forecast(self, posterior: Any, row: Row) -> Any:
+        """The exact predictive distribution under one updated component, where it is known."""
+        return None
+
+    def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
+        """The numbers of a posterior that has the prior's own form."""
+        return _exact(law).terms()
+
+    def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
+        """Such a posterior, stated as a prior is."""
+        parts = [_exact(law).part(k).as_prior() for k in range(len(_exact(law).weights))]
+        found = parts[0] if len(parts) == 1 else mixture(parts, law.weights)
+        return dict.fromkeys(stated, found) if isinstance(stated, Mapping) else found
+
+    def reference(self, priors: Mapping[str, Any]) -> Any:
+        """A prior under which the data speak alone, or None for the usual one."""
+        return None
+
+    @property
+    def optional(self) -> tuple[str | None, ...]:
+        """The columns in which an empty cell has a meaning."""
+        return ()
 
     def is_possible(self, row: Row) -> Any:
         """False for a row that no parameters could give."""
@@ -113,6 +142,18 @@ class Model:
             _check(family.priors(prior))
         self._numbers = None if by_section else pack(tuple(prior.values()) if names else prior)
 
+    @classmethod
+    def from_numpyro(
+        cls, model: Callable[..., Any], *, linear: Sequence[str] = (), example: Any = None, **fixed: Any
+    ) -> "Model":
+        """A NumPyro model of one section. Its arguments with no default, or a default of None, are the columns.
+
+        Args:
+            example: some rows of data, by column. It is needed only where a column holds a vector for each row.
+            fixed: values for its other arguments.
+        """
+        return cls(**translate(model, example, fixed), linear=linear)
+
     @property
     def response(self) -> str | None:
         return self.form.response
@@ -129,6 +170,16 @@ class Model:
         stated = unpack(self._numbers)
         return dict(zip(self.form.names, stated, strict=True)) if self.form.names else stated
 
+    def with_prior(self, prior: Any) -> "Model":
+        """The same likelihood under another prior."""
+        form = {name: value for name, value in vars(self.form).items() if name not in ("by_section", "names")}
+        return Model(prior=prior, **form)
+
+    def refusal(self) -> ValueError:
+        """The error for `Status.INVALID_MODEL`."""
+        claim = f"Cannot integrate out {list(self.form.linear)}" if self.form.linear else "Cannot use this model"
+        return ValueError(f"{claim}: {Status.INVALID_MODEL.advice}.")
+
     def stated_prior(self, attributes: Row) -> Any:
         return self.prior(attributes) if self.form.by_section else self.prior
 
@@ -142,13 +193,13 @@ class Model:
         return self.form.linear or tuple(self.family.linear(self.stated_prior(attributes)))
 
     def has_closed_form(self, attributes: Row) -> bool:
-        return self.family.has_closed_form(self.stated_prior(attributes))
+        return self.family.conjugate(self.stated_prior(attributes)) is not None
 
     def observation(self, p: Mapping[str, Any], row: Row) -> Distribution:
         """The distribution of a row's response."""
         found = self.family.predictive(p, row)
         if found is None and self.form.likelihood is None:
-            raise ValueError("Only a model with likelihood= can predict: a log likelihood gives no distribution.")
+            raise ValueError(CANNOT_PREDICT)
         found = self.form.likelihood(p, row) if found is None and self.form.likelihood else found
         if not isinstance(found, Distribution):
             raise TypeError("likelihood= must return a NumPyro distribution. For a number, use log_likelihood=.")
@@ -184,6 +235,12 @@ class Model:
         model = object.__new__(cls)
         model.form, (model._numbers,) = form, children
         return model
+
+
+def _exact(law: Any) -> Any:
+    if not hasattr(law, "terms"):
+        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
+    return law
 
 
 def _check(priors: Any) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jbayes import functionals
+from jbayes import export, functionals
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.model import Model
@@ -94,8 +95,7 @@ class Posterior:
 
     def density(self, name: str, x: Any) -> Array:
         """The marginal density of a parameter at x. For a vector parameter, that of each element."""
-        if name not in dict(self.shapes):
-            raise KeyError(f"There is no parameter {name!r}; the model has {list(dict(self.shapes))}.")
+        check_parameter(name, dict(self.shapes))
         return self._each(lambda post: _marginal_pdf(post, name, jnp.asarray(x, float)))
 
     def expect(self, f: Callable[[Parameters], Any]) -> Any:
@@ -134,11 +134,17 @@ class Posterior:
     @property
     def closed_form(self) -> dict[str, Array]:
         """The numbers of an exact posterior, by name."""
-        return self._each(lambda post: exact(post.law).terms())
+        return self._each(lambda post: functionals.closed_terms(post._density(), post.law))
 
     def as_prior(self) -> Any:
         """An exact posterior, as a prior for the same model."""
-        return exact(self.law).as_prior()
+        return self.model.family.as_prior(self.model.stated_prior(self.section.attributes), self.section, self.law)
+
+    def to_arviz(self, key: Array, draws: int = 1000) -> Any:
+        """Independent draws. The axes of a `vmap` become the dimensions `section`, `section_1` and so on."""
+        batch, found = self.report.error.shape, self.sample(key, draws)
+        sections = {f"section_{k}" if k else "section": list(range(size)) for k, size in enumerate(batch)}
+        return export.to_arviz({name: np.moveaxis(found[name], len(batch), 0) for name, _ in self.shapes}, sections)
 
     def _density(self) -> Density:
         return self.engine.density(self.model, self.section)
@@ -162,16 +168,15 @@ class Posterior:
         )
 
 
+def check_parameter(name: str, shapes: Mapping[str, Any]) -> None:
+    if name not in shapes:
+        raise KeyError(f"There is no parameter {name!r}; the model has {list(shapes)}.")
+
+
 def check_levels(levels: Any) -> None:
     with jax.ensure_compile_time_eval():
         if not all(isinstance(x, jax.core.Tracer) or jnp.all((x > 0) & (x < 1)) for x in jax.tree.leaves(levels)):
             raise ValueError(f"Quantiles must be between 0 and 1, such as 0.95, not {levels}.")
-
-
-def exact(law: Any) -> Any:
-    if not hasattr(law, "terms"):
-        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
-    return law
 
 
 @jax.jit

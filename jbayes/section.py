@@ -1,6 +1,6 @@
 """One section's data, and sums over its rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -22,10 +22,10 @@ class Section(NamedTuple):
     valid: Any  # false where a number is missing
     extent: Any = None  # no row from here on is real; None makes loops static, as reverse gradients need
 
-    def checked(self) -> "Section":
-        """With `valid` false if any number is missing."""
-        complete = self.all(_is_complete) & _is_complete(self.attributes)
-        return self._replace(valid=self.valid & complete)
+    def checked(self, optional: Collection[Any] = ()) -> "Section":
+        """With `valid` false if any number is missing, outside the optional columns."""
+        complete = self.all(lambda row: _is_complete({name: row[name] for name in row if name not in optional}))
+        return self._replace(valid=self.valid & complete & _is_complete(self.attributes))
 
     @property
     def size(self) -> Array:

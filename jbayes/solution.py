@@ -76,11 +76,13 @@ class Engine:
 
     name: ClassVar[str]
     takes_hints: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False
+    suits_accelerator: ClassVar[bool] = False  # whether a large table is faster on one
 
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section)
 
-    def place(self, density: Density, key: Array, hint: Hint) -> Any:
+    def place(self, density: Density, key: Any, hint: Hint) -> Any:
         """Decide where to look. No gradient flows through this."""
         raise NotImplementedError
 

@@ -28,8 +28,9 @@ _ADVICE = {
     Status.INACCURATE: "the estimated error is over tol; see the error column, and try firmer priors or linear=",
     Status.IMPROPER: "the posterior has no finite mass; look for tied readings or a flat prior with too few rows",
     Status.INVALID_DATA: "a value that the model reads is missing or impossible",
-    Status.INVALID_MODEL: "the log posterior is not quadratic in the parameters named in linear=; they must enter a "
-    "normal mean linearly and have normal or flat priors",
+    Status.INVALID_MODEL: "parameters in linear= must enter a normal mean linearly and have normal or flat priors, so "
+    "that the log posterior is quadratic in them; and a Jeffreys prior needs a Fisher information that is a function "
+    "of its own parameter times one of the others, and a likelihood whose range does not move with it",
 }
 
 

@@ -1,21 +1,37 @@
 """Send every section up the ladder until its answer is good enough."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jbayes.batch import programs, scheduling
-from jbayes.batch.network import Network
-from jbayes.batch.scheduling import Job
+from jbayes.batch import programs
+from jbayes.batch.workload import Workload, assign, take
 from jbayes.density.space import labels
-from jbayes.model import Model
 from jbayes.solution import LEVELS, Engine, Hint, Report
 from jbayes.status import Status
 
+METHODS = ("conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
+
+
+class Answers(NamedTuple):
+    """NumPy arrays with a row a section."""
+
+    report: Report
+    method: np.ndarray  # a place in METHODS
+
+    @classmethod
+    def empty(cls, count: int, size: int) -> "Answers":
+        def floats(*shape: int) -> np.ndarray:
+            return np.empty((count, *shape))
+
+        summaries = floats(size), floats(size), floats(size, len(LEVELS)), floats(), floats()
+        counts = np.empty(count, np.int32), np.empty(count, np.int64)
+        return cls(Report(*summaries, *counts, floats(), floats(), floats()), np.empty(count, np.int8))
 
 
 class Rung(NamedTuple):
@@ -26,21 +42,18 @@ class Rung(NamedTuple):
     placements: Any
 
 
-@dataclass(frozen=True)
-class Settings:
-    tol: float
-    seed: int
-    progress: bool | None
-
-
-@dataclass(frozen=True)
+@dataclass
 class Climb:
-    model: Model
-    network: Network
-    settings: Settings
-    report: Report  # of NumPy arrays, a row a section
-    rungs: list[Rung]
-    answered_by: np.ndarray  # the rung of each section's report
+    """Answers that were loaded, merged or found elsewhere come without rungs. A query then climbs again for those."""
+
+    workload: Workload
+    answers: Answers
+    rungs: list[Rung] | None = None
+    answered_by: Any = None  # the rung of each section's answer
+
+    @property
+    def report(self) -> Report:
+        return self.answers.report
 
     def ask(
         self,
@@ -55,39 +68,37 @@ class Climb:
         `work` is the least number of points that the query holds for a section. own(positions in `sections`) gives
         their own inputs.
         """
-        sections = np.arange(len(self.network)) if sections is None else sections
+        sections = np.arange(len(self.workload)) if sections is None else sections
+        if self.rungs is None:
+            if 4 * len(sections) < len(self.workload):
+                return climb(self.workload.take(sections)).ask(query, work, shared, None, own)
+            again = climb(self.workload)
+            self.answered_by, self.rungs = again.answered_by, again.rungs or []
         whole = None
         for index, rung in enumerate(self.rungs):
             chosen = np.flatnonzero(self.answered_by[sections] == index)
-            part = self._ask_rung(rung, query, work, shared, sections, chosen, own)
+
+            def inputs(members: np.ndarray, rung: Rung = rung, chosen: np.ndarray = chosen) -> Any:
+                placements = take(rung.placements, np.searchsorted(rung.sections, sections[chosen[members]]))
+                return placements, own(chosen[members]) if own else None
+
+            common = np.float64(self.workload.settings.tol), shared
+            part = self.workload.run(programs.Ask(query), rung.engine, sections[chosen], inputs, common, work)
             if part is not None:
                 if whole is None:
                     whole = jax.tree.map(lambda x: np.empty((len(sections), *x.shape[1:])), part)
-                _assign(whole, chosen, part)
-        _assign(whole, self.report.status[sections] > Status.INACCURATE, jax.tree.map(lambda _: np.nan, whole))
+                assign(whole, chosen, part)
+        assign(whole, self.report.status[sections] > Status.INACCURATE, jax.tree.map(lambda _: np.nan, whole))
         return whole
 
-    def _ask_rung(
-        self, rung: Rung, query: Any, work: int, shared: Any, sections: np.ndarray, chosen: np.ndarray, own: Any
-    ) -> Any:
-        ask, engine, dimension = programs.compiled(programs.ask), rung.engine, self.network.plan.dimension
 
-        def compute(job: Job) -> Any:
-            members = sections[chosen[job.members]]
-            placements = _take(rung.placements, np.searchsorted(rung.sections, members))
-            inputs = placements, self.settings.tol, own(chosen[job.members]) if own else None, shared
-            chunk = self.network.chunk(members, job.capacity)
-            return ask(engine, engine.in_lockstep(dimension), query, self.model, chunk, *inputs)
-
-        jobs = _jobs(self.model, self.network, engine, sections[chosen], work)
-        return scheduling.run(jobs, compute, len(chosen), engine.name, self.settings.progress)
-
-
-def climb(model: Model, network: Network, engines: Sequence[Engine], settings: Settings) -> Climb:
-    report = _empty_report(len(labels(network.plan.shapes)))
+def climb(workload: Workload) -> Climb:
+    network, settings = workload.network, workload.settings
+    report = Answers.empty(0, len(labels(network.plan.shapes))).report
     rungs: list[Rung] = []
     answered_by, waiting, outlines = np.zeros(len(network), np.int8), np.arange(len(network)), None
-    for engine in engines:
+    shared = np.int64(settings.seed), np.float64(settings.tol)
+    for engine in workload.engines:
         sections = waiting
         if rungs:
             work = network.rows.counts[sections] * float(engine.work(network.plan.dimension))
@@ -96,55 +107,21 @@ def climb(model: Model, network: Network, engines: Sequence[Engine], settings: S
         if engine.takes_hints and rungs:
             last = rungs[-1]
             position = np.minimum(np.searchsorted(last.sections, sections), len(last.sections) - 1)
-            hints = Hint(hints.again, *_take((outlines, last.placements.findings), position))
+            hints = Hint(hints.again, *take((outlines, last.placements.findings), position))
             chosen = (last.sections[position] == sections) & engine.accepts(hints)
-            sections, hints = sections[chosen], _take(hints, chosen)
+            sections, hints = sections[chosen], take(hints, chosen)
         if not len(sections):
             continue
-        found, placements, outlines = _solve(model, network, engine, sections, hints, settings)
+        found, placements, outlines = workload.run(programs.solve, engine, sections, partial(take, hints), shared)
         if rungs:
             evaluations = report.evaluations[sections] + found.evaluations
             better = (found.status != Status.INACCURATE) | (found.error < report.error[sections])
             better |= np.isinf(report.error[sections]) & np.isfinite(found.quantiles).all(axis=(1, 2))
-            _assign(report, sections[better], _take(found, better))
+            assign(report, sections[better], take(found, better))
             report.evaluations[sections], answered_by[sections[better]] = evaluations, len(rungs)
         else:
             report = found
         rungs.append(Rung(engine, sections, placements))
         waiting = waiting[report.status[waiting] == Status.INACCURATE]
-    return Climb(model, network, settings, report, rungs, answered_by)
-
-
-def _solve(model: Model, network: Network, engine: Engine, sections: np.ndarray, hints: Any, settings: Settings) -> Any:
-    solve, lockstep = programs.compiled(programs.solve), engine.in_lockstep(network.plan.dimension)
-    with jax.enable_x64(True):
-        model, seed, tol = jax.device_put((model, np.int64(settings.seed), np.float64(settings.tol)))
-
-    def compute(job: Job) -> Any:
-        members = sections[job.members]
-        chunk = network.chunk(members, job.capacity)
-        return solve(engine, lockstep, model, chunk, members, _take(hints, job.members), seed, tol)
-
-    return scheduling.run(
-        _jobs(model, network, engine, sections), compute, len(sections), engine.name, settings.progress
-    )
-
-
-def _jobs(model: Model, network: Network, engine: Engine, sections: np.ndarray, least_work: int = 1) -> list[Job]:
-    padding_is_free = engine.loops_over_rows() and not model.form.log_joint_likelihood
-    work = max(engine.work(network.plan.dimension), least_work)
-    return list(scheduling.cut(network.rows.counts[sections], work, padding_is_free))
-
-
-def _empty_report(size: int) -> Report:
-    moments, numbers, counts = np.empty((0, size)), np.empty(0), np.empty(0, int)
-    return Report(moments, moments, np.empty((0, size, len(LEVELS))), numbers, numbers, counts, counts, *[numbers] * 3)
-
-
-def _take(tree: Any, index: np.ndarray) -> Any:
-    return jax.tree.map(lambda x: x[index], tree)
-
-
-def _assign(tree: Any, index: np.ndarray, values: Any) -> None:
-    for whole, part in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
-        whole[index] = part
+    methods = np.array([METHODS.index(rung.engine.name) for rung in rungs], np.int8)
+    return Climb(workload, Answers(report, methods[answered_by]), rungs, answered_by)

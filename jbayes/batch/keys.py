@@ -18,6 +18,14 @@ class Groups(NamedTuple):
     counts: np.ndarray
     order: np.ndarray | None  # None where each section's rows already stand together
 
+    def of_rows(self) -> np.ndarray:
+        """The section of each row of the table."""
+        by_start = np.argsort(self.starts)
+        found = np.repeat(by_start, self.counts[by_start])
+        if self.order is not None:
+            found[self.order] = found.copy()
+        return found
+
 
 def group(table: Table, by: Sequence[str]) -> Groups:
     if not by:
@@ -102,6 +110,25 @@ def match(known: Frame, wanted: Frame, where: str) -> np.ndarray:
     return np.array([positions.get(key, -1) for key in _tuples(wanted)], int)
 
 
+def find(known: Frame, wanted: Any) -> np.ndarray:
+    """The positions, in order, of the sections in a table, or of the one whose key is a value or a tuple."""
+    if not nw.dependencies.is_into_dataframe(wanted):
+        key = wanted if isinstance(wanted, tuple) else (wanted,)
+        if len(key) != len(known.columns):
+            raise ValueError(f"A section is named by {known.columns}, so {wanted!r} cannot be one.")
+        wanted = nw.from_dict({n: [x] for n, x in zip(known.columns, key, strict=True)}, backend=known.implementation)
+    keys = group(Table(wanted, "the selection"), known.columns).keys
+    positions = match(known, keys, "the selection")
+    if np.any(positions < 0):
+        raise ValueError(f"The fit has no section {describe(keys, int(np.argmax(positions < 0)))}.")
+    return np.sort(positions)
+
+
+def as_labels(keys: Frame) -> list[Any]:
+    """One value a section: its key, or the parts of it joined by slashes."""
+    return [key[0] if len(key) == 1 else "/".join(map(str, key)) for key in _tuples(keys)]
+
+
 def _tuples(keys: Frame) -> Any:
     return zip(*(keys.get_column(name).to_list() for name in keys.columns), strict=True)
 
@@ -109,6 +136,12 @@ def _tuples(keys: Frame) -> Any:
 def append(known: Frame, more: Frame) -> Frame:
     if not len(more):
         return known
+    if (
+        known.implementation == more.implementation
+        and known.schema == more.schema
+        and nw.Categorical not in known.schema.dtypes()
+    ):
+        return nw.maybe_reset_index(nw.concat([known, more]))
     columns = {name: known.get_column(name).to_list() + more.get_column(name).to_list() for name in known.columns}
     return nw.from_dict(columns, backend=known.implementation)
 

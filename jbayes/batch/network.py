@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 
 from jbayes.batch import keys as keying
@@ -44,10 +45,31 @@ class Ragged:
         columns = {name: column[~unwanted] for name, column in self.columns.items()}
         return Ragged(columns, starts, before[self.starts + self.counts] - starts)
 
+    def _positions(self) -> np.ndarray:
+        """Of every row, section by section."""
+        return np.arange(self.counts.sum()) + np.repeat(
+            self.starts - (np.cumsum(self.counts) - self.counts), self.counts
+        )
+
+    def compact(self) -> "Ragged":
+        """With only its own sections' rows, in their order."""
+        rows = self._positions()
+        return Ragged({n: c[rows] for n, c in self.columns.items()}, np.cumsum(self.counts) - self.counts, self.counts)
+
+    def followed_by(self, more: "Ragged") -> "Ragged":
+        """Each section's rows, then those of the same section in `more`."""
+        counts = self.counts + more.counts
+        starts, columns = np.cumsum(counts) - counts, {name: np.empty(counts.sum()) for name in self.columns}
+        for part, first in (self, starts), (more, starts + self.counts):
+            source, target = part._positions(), replace(part, starts=first)._positions()
+            for name, column in columns.items():
+                column[target] = part.columns[name][source]
+        return Ragged(columns, starts, counts)
+
     def padded(self, sections: np.ndarray, capacity: int) -> dict[str, np.ndarray]:
         """Each section's rows, then copies of its last. A section with no rows gets ones."""
         counts = self.counts[sections]
-        longest = max(counts.max(), 1)
+        longest = counts.max(initial=1)
         index = np.minimum(np.arange(longest)[:, None], counts - 1)
         index += self.starts[sections]
         rows = {}
@@ -79,14 +101,26 @@ class Network:
         rows = Ragged.read(table, groups, list(plan.columns))
         if response is not None and (missing := np.isnan(rows.columns[response])).any():
             rows = rows.without(missing)
-        if len(rows.counts) and rows.counts.max() > MAX_ROWS:
-            longest = keying.describe(groups.keys, int(rows.counts.argmax()))
-            raise ValueError(f"There are {rows.counts.max():,} rows in {longest}; the limit is {MAX_ROWS:,}.")
-        network = cls(groups.keys, rows, {}, groups.counts - rows.counts, plan)
-        return network if sections is None else network._with_sections(sections, by)
+        attributes = {name: np.full(len(rows.counts), np.nan) for name in plan.attributes}
+        network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan)
+        network.check_size()
+        return network if sections is None else network.with_sections(sections, by)
 
-    def _with_sections(self, sections: Table, by: Sequence[str]) -> "Network":
-        """Listed sections with no rows come last. One with rows that is not listed has missing attributes."""
+    def check_size(self) -> None:
+        if (most := self.rows.counts.max(initial=0)) > MAX_ROWS:
+            longest = keying.describe(self.keys, int(self.rows.counts.argmax()))
+            raise ValueError(f"There are {most:,} rows in {longest}; the limit is {MAX_ROWS:,}.")
+
+    def with_more(self, keys: Frame) -> "Network":
+        """With these sections last. They have no rows, and their attributes are missing."""
+        room = 0, len(keys)
+        starts, counts, dropped = (np.pad(x, room) for x in (self.rows.starts, self.rows.counts, self.dropped))
+        attributes = {name: np.pad(x, room, constant_values=np.nan) for name, x in self.attributes.items()}
+        rows = replace(self.rows, starts=starts, counts=counts)
+        return Network(keying.append(self.keys, keys), rows, attributes, dropped, self.plan)
+
+    def with_sections(self, sections: Table, by: Sequence[str]) -> "Network":
+        """With the attributes of the listed sections. Those that have no rows come last."""
         listed = keying.group(sections, by)
         if np.any(listed.counts != 1):
             position = int(np.argmax(listed.counts != 1))
@@ -95,17 +129,18 @@ class Network:
         positions = keying.match(self.keys, listed.keys, "sections=")
         new = np.flatnonzero(positions < 0)
         positions[new] = len(self) + np.arange(len(new))
-        attributes = {name: np.full(len(self) + len(new), np.nan) for name in self.plan.attributes}
-        for name, values in attributes.items():
+        network = self.with_more(listed.keys[new] if by else listed.keys[:0])
+        for name, values in network.attributes.items():
             values[positions] = sections.numbers(name)[listed.starts]
-        starts, counts, dropped = (np.pad(x, (0, len(new))) for x in (self.rows.starts, self.rows.counts, self.dropped))
-        keys = keying.append(self.keys, listed.keys[new]) if len(new) else self.keys
-        return Network(keys, replace(self.rows, starts=starts, counts=counts), attributes, dropped, self.plan)
+        return network
+
+    def compact(self) -> "Network":
+        return replace(self, rows=self.rows.compact())
 
     def take(self, sections: np.ndarray) -> "Network":
         rows = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
         attributes = {name: values[sections] for name, values in self.attributes.items()}
-        keys = self.keys[sections] if self.keys.columns else self.keys
+        keys = nw.maybe_reset_index(self.keys[sections]) if self.keys.columns else self.keys
         return Network(keys, rows, attributes, self.dropped[sections], self.plan)
 
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:

@@ -1,15 +1,18 @@
-"""The compiled programs that map an engine over a chunk."""
+"""The one compiled program, which does a task for every section of a chunk, and the tasks that fit and query."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.batch.network import Chunk
 from jbayes.density import Density
 from jbayes.model import Model
+from jbayes.numerics.backend import on_cpu
 from jbayes.section import Section
 from jbayes.solution import Engine, Hint, Outline, Report, conclude
 
@@ -20,74 +23,62 @@ _CPU_OPTIONS = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
 }
+_ACCELERATOR_OPTIONS = {"xla_gpu_autotune_level": 0}  # tuning takes seconds, and its choice could vary between runs
 
-Query = Callable[[Density, Any, Any, Any], Any]  # (density, law, the section's own input, shared input)
-
-
-@cache
-def compiled(program: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(program, static_argnums=(0, 1, 2) if program is ask else (0, 1), compiler_options=_options())
+Task = Callable[[Engine, Model, Section, Any, Any], Any]  # the last two are the section's own input and a shared one
+Query = Callable[[Density, Any, Any, Any], Any]  # (density, law, own input, shared input)
 
 
 @cache
-def _options() -> dict[str, Any]:
+def compiled(for_cpu: bool) -> Callable[..., Any]:
     """XLA renames its options between releases, and they only add speed."""
+    options: dict[str, Any] = dict(_CPU_OPTIONS if for_cpu else _ACCELERATOR_OPTIONS)
     try:
-        jax.jit(lambda: 0, compiler_options=_CPU_OPTIONS).lower().compile()
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return _CPU_OPTIONS
+        options = {}
+    return jax.jit(_each, static_argnums=(0, 1, 2), compiler_options=options)
 
 
-def _each(
-    engine: Engine, model: Model, chunk: Chunk, lockstep: bool, function: Callable[..., Any], *inputs: Any
-) -> Any:
-    """function(density, *inputs) for every section of the chunk."""
-
-    def one(extent: Array | None, chunk: Chunk, *inputs: Any) -> Any:
+def _each(task: Task, engine: Engine, lockstep: bool, model: Model, chunk: Chunk, own: Any, shared: Any) -> Any:
+    def one(extent: Array | None, chunk: Chunk, own: Any) -> Any:
         section = Section(*chunk, chunk.mask.sum() if extent is None else extent)
-        return function(engine.density(model, section.checked()), *inputs)
+        return task(engine, model, section.checked(model.family.optional), own, shared)
 
-    if len(chunk.valid) > 1 and (lockstep or jax.default_backend() != "cpu"):
-        return jax.vmap(partial(one, chunk.mask.any(axis=1).sum()), (-1, *[0] * len(inputs)))(chunk, *inputs)
-    by_section = jax.tree.map(lambda x: x.T, chunk)
-    return lax.map(lambda arguments: one(None, *arguments), (by_section, *inputs))
+    if len(chunk.valid) > 1 and (lockstep or not on_cpu()):
+        return jax.vmap(partial(one, chunk.mask.any(axis=1).sum()), (-1, 0))(chunk, own)
+    return lax.map(lambda arguments: one(None, *arguments), (jax.tree.map(lambda x: x.T, chunk), own))
+
+
+def random_key(section: Section, seed: Array) -> Array:
+    """It goes by the section's own numbers, so an answer does not depend on what else is in the table."""
+
+    def digest(numbers: Array) -> Array:
+        bits = lax.bitcast_convert_type(numbers.astype(jnp.float32), jnp.uint32).ravel()
+        return jnp.sum(bits * (2 * jnp.arange(len(bits), dtype=jnp.uint32) + 1), dtype=jnp.uint32)
+
+    key = jax.random.key(seed)
+    for numbers in [*(jnp.where(section.mask, x, 0) for x in section.rows.values()), *section.attributes.values()]:
+        key = jax.random.fold_in(key, digest(numbers))
+    return key
 
 
 def solve(
-    engine: Engine,
-    lockstep: bool,
-    model: Model,
-    chunk: Chunk,
-    positions: Array,
-    hints: Hint,
-    seed: Array,
-    tol: Array,
+    engine: Engine, model: Model, section: Section, hint: Hint, shared: tuple[Array, Array]
 ) -> tuple[Report, Any, Outline | None]:
-    """Each section's report, placement and outline."""
-
-    def one(density: Density, position: Array, hint: Hint) -> tuple[Report, Any, Outline | None]:
-        placement = engine.place(density, jax.random.fold_in(jax.random.key(seed), position), hint)
-        _, report, outline = engine.build(density, placement, tol)
-        return conclude(report, tol), placement, outline
-
-    return _each(engine, model, chunk, lockstep, one, positions, hints)
+    """The section's report, placement and outline, given the seed and tol."""
+    density, (seed, tol) = engine.density(model, section), shared
+    placement = engine.place(density, random_key(section, seed) if engine.is_random else None, hint)
+    _, report, outline = engine.build(density, placement, tol)
+    return conclude(report, tol), placement, outline
 
 
-def ask(
-    engine: Engine,
-    lockstep: bool,
-    query: Query,
-    model: Model,
-    chunk: Chunk,
-    placements: Any,
-    tol: Array,
-    own: Any,
-    shared: Any,
-) -> Any:
-    """Build each section's law again from its placement, and put the query to it. XLA drops what that does not read."""
+@dataclass(frozen=True)
+class Ask:
+    """Build the section's law again from its placement, and put a query to it. XLA drops what that does not read."""
 
-    def answer(density: Density, placement: Any, own: Any) -> Any:
-        return query(density, engine.build(density, placement, tol).law, own, shared)
+    query: Query
 
-    return _each(engine, model, chunk, lockstep, answer, placements, own)
+    def __call__(self, engine: Engine, model: Model, section: Section, own: Any, shared: Any) -> Any:
+        density, (placement, own), (tol, shared) = engine.density(model, section), own, shared
+        return self.query(density, engine.build(density, placement, tol).law, own, shared)

@@ -6,12 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jbayes import functionals
+from jbayes.conjugate.law import Exact
 from jbayes.density import Density
-from jbayes.density.space import elements
-from jbayes.posterior import exact
+from jbayes.density.space import Parameters, elements
+from jbayes.lattice import Lattice
+from jbayes.section import Row
 
 
 def quantiles(density: Density, law: Any, own: None, levels: Array) -> Array:
@@ -23,35 +27,87 @@ def mode(density: Density, law: Any, own: None, shared: None) -> Array:
 
 
 def closed_form(density: Density, law: Any, own: None, shared: None) -> Any:
-    return [{name: value} for name, value in exact(law).terms().items()]  # a dict would come back sorted
+    terms = functionals.closed_terms(density, law)
+    return [{name: value} for name, value in terms.items()]  # a dict would come back sorted
+
+
+@dataclass(frozen=True)
+class MarginalPdf:
+    name: str
+
+    def __call__(self, density: Density, law: Any, own: None, x: Array) -> Array:
+        x = x.reshape(-1, *[1] * len(density.space.shapes[self.name]))
+        return functionals.marginal_pdf(density, law, self.name, x).reshape(len(x), -1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    count: int
+
+    def __call__(self, density: Density, law: Any, own: Array, seed: Array) -> Parameters:
+        return functionals.sample(density, law, jax.random.fold_in(jax.random.key(seed), own), self.count)
 
 
 @dataclass(frozen=True)
 class Derive:
+    """For each named quantity of transform(function(p, *arguments)): mean, sd, quantiles and error, on a last axis.
+
+    Only a lattice has an error; points give zero.
+    """
+
     function: Callable[..., Any]
+    transform: Callable[[Array], Array] | None = None
+    least_sd: float = 0.0  # the unit of the moments' error is no smaller; infinity says that they are not wanted
+    by_points: bool = False
 
-    def __call__(self, density: Density, law: Any, own: None, levels: Array) -> Any:
-        """For each named quantity, the mean, sd and quantiles along a last axis."""
-        parameters, weight = functionals.weighted_points(density, law)
+    def __call__(self, density: Density, law: Any, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
+        levels, arguments = shared
 
-        def quantities(p: Any) -> list[dict[str, Array]]:
-            found = self.function(p)
+        def quantities(p: Parameters) -> list[dict[str, Array]]:
+            found = self.function(p, *arguments)
             named = found if isinstance(found, dict) else {"": found}
             return [{name: jnp.asarray(value, float)} for name, value in named.items()]
 
-        def summarise(values: Array) -> Array:
-            summary = jax.vmap(functionals.summarise, (1, None, None))(values.reshape(len(weight), -1), weight, levels)
-            return jnp.column_stack(summary).reshape(*values.shape[1:], -1)
+        def vector(p: Parameters) -> Array:
+            return ravel_pytree(quantities(p))[0]
 
-        return jax.tree.map(summarise, jax.vmap(quantities)(parameters))
+        lattice = None if self.by_points else Lattice.of(density, law)
+        if lattice is not None and not (lattice.linear and self.transform):
+            found = lattice.summarise(lambda p: (vector(p), 0.0), levels, self.transform, self.least_sd)
+        else:
+            parameters, weight = functionals.weighted_points(density, law)
+            values = jax.vmap(vector, out_axes=1)(parameters)
+            values = values if self.transform is None else self.transform(values)
+            found = lax.map(lambda x: jnp.hstack([*functionals.summarise(x, weight, levels), 0.0]), values)
+        return jax.vmap(ravel_pytree(quantities(density.space.typical))[1], 1, -1)(found)
 
 
-def predict(density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
-    """For each new row, the mean, sd and quantiles. `own` is the rows and their mask, with padding last."""
-    rows, mask = own
-    predictor = functionals.predictor(density, law, levels)
+@dataclass(frozen=True)
+class Predict:
+    """For each new row: the mean, sd, quantiles and error. `own` is the rows and their mask, with padding last."""
 
-    def fill(index: Array, found: Array) -> Array:
-        return found.at[index].set(jnp.hstack(predictor({name: column[index] for name, column in rows.items()})))
+    by_points: bool = False
 
-    return lax.fori_loop(0, mask.sum(), fill, jnp.zeros((len(mask), 2 + len(levels))))
+    def __call__(self, density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
+        (rows, mask), model = own, density.model
+
+        def row(index: Any) -> Row:
+            return {name: column[index] for name, column in rows.items()}
+
+        def normal(p: Parameters, row: Row) -> tuple[Array, Array]:
+            response: Any = model.observation(p, row)
+            return jnp.reshape(response.loc, 1), jnp.reshape(
+                jnp.where(response.scale > 0, response.variance, jnp.nan), 1
+            )
+
+        example = model.observation(density.space.typical, row(0))
+        is_normal = type(example) is dist.Normal and example.shape() in ((), (1,))
+        lattice = Lattice.of(density, law) if is_normal and not self.by_points and not isinstance(law, Exact) else None
+        by_points = functionals.predictor(density, law, levels) if lattice is None else None
+
+        def fill(index: Array, found: Array) -> Array:
+            if by_points is not None:
+                return found.at[index].set(jnp.hstack([*by_points(row(index)), 0.0]))
+            return found.at[index].set(lattice.summarise(lambda p: normal(p, row(index)), levels)[0])  # type: ignore[union-attr]
+
+        return lax.fori_loop(0, mask.sum(), fill, jnp.zeros((len(mask), 3 + len(levels))))

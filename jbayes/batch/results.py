@@ -1,23 +1,26 @@
 """The tables that a fit gives."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jbayes.batch import keys, queries, tables
-from jbayes.batch.climbing import Climb
-from jbayes.batch.network import Ragged, typed
+from jbayes import export
+from jbayes.batch import deriving, keys, queries, storage, tables, updating
+from jbayes.batch.climbing import METHODS, Climb
+from jbayes.batch.network import Ragged
 from jbayes.batch.tables import Table
+from jbayes.batch.workload import take
 from jbayes.density.space import labels
-from jbayes.model import Model
-from jbayes.posterior import check_levels
+from jbayes.model import CANNOT_PREDICT, Model
+from jbayes.posterior import check_levels, check_parameter
 from jbayes.solution import LEVELS
-from jbayes.status import Status
+from jbayes.status import FitWarning, Status
 
 _MEASURES = ("error", "log_evidence", "evaluations", "ess", "r_hat", "divergences")
 RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method", "status", *_MEASURES, "dropped")
-_POINTS = 4096
+_MOST_DRAWS = 2**28
 
 
 class Fit:
@@ -27,70 +30,71 @@ class Fit:
     """
 
     def __init__(self, climb: Climb) -> None:
-        self._climb = climb
-        self._keys = climb.network.keys
-        self._labels = labels(climb.network.plan.shapes)
+        self.climb = climb
+        self._network = climb.workload.network
+        self._keys = self._network.keys
+        self._labels = labels(self._network.plan.shapes)
 
     @property
     def model(self) -> Model:
-        return self._climb.model
+        return self.climb.workload.model
 
     def __len__(self) -> int:
-        return len(self._climb.network)
+        return len(self._network)
 
     def __repr__(self) -> str:
-        counts = np.bincount(self._climb.report.status, minlength=len(Status))
+        counts = np.bincount(self.climb.report.status, minlength=len(Status))
         statuses = ", ".join(f"{counts[status]:,} {status.label}" for status in Status if counts[status])
         return f"<Fit of {', '.join(self._labels)} in {len(self):,} sections: {statuses}>"
 
     def summary(self, quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section and parameter: mean, sd and quantiles."""
-        levels, report = _levels(quantiles), self._climb.report
+        levels, report = read_levels(quantiles), self.climb.report
         if set(levels) <= set(LEVELS):
             found = [report.quantiles[..., LEVELS.index(level)] for level in levels]
         elif len(self):
-            found = list(np.moveaxis(self._climb.ask(queries.quantiles, 1, levels), -1, 0))
+            found = list(np.moveaxis(self.climb.ask(queries.quantiles, 1, levels), -1, 0))
         else:
             found = [report.mean] * len(levels)
-        return self._by_label(self._labels, _names(levels), [report.mean, report.sd, *found])
+        return self._by_label(self._labels, summary_names(levels), [report.mean, report.sd, *found])
 
     def diagnostics(self) -> Any:
         """A row a section: its rows, method, status, error, evidence and cost, NUTS's checks, and the rows dropped."""
-        climb = self._climb
+        climb = self.climb
         columns = {
-            "n": climb.network.rows.counts.copy(),
-            "method": ([rung.engine.name for rung in climb.rungs], climb.answered_by),
+            "n": self._network.rows.counts.copy(),
+            "method": (METHODS, climb.answers.method),
             "status": ([status.label for status in Status], climb.report.status),
             **{name: getattr(climb.report, name).copy() for name in _MEASURES},
-            "dropped": climb.network.dropped.copy(),
+            "dropped": self._network.dropped.copy(),
         }
         return tables.build(self._keys, 1, columns)
 
     def mode(self) -> Any:
         """A row a section and parameter: the joint mode, on the parameters' own scales."""
         tables.check_free(self._keys.columns, ["mode"], "the table")
-        found = self._climb.ask(queries.mode, 1024) if len(self) else self._climb.report.mean
+        found = self.climb.ask(queries.mode, 1024) if len(self) else self.climb.report.mean
         return self._by_label(self._labels, ["mode"], [found])
 
     def closed_form(self) -> Any:
         """A row a section: the numbers of its exact posterior, and the weights on prior and data."""
-        names, values = _columns(self._climb.ask(queries.closed_form, 1) or [], 0)
+        names, values = _columns(self.climb.ask(queries.closed_form, 1) or [], 0)
         tables.check_free(self._keys.columns, names, "the table")
         return tables.build(self._keys, 1, {name: values[:, k].copy() for k, name in enumerate(names)})
 
     def derive(self, f: Callable[[dict[str, Any]], Any], quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section: the mean, sd and quantiles of f(p). An array or a dict gives a row for each `parameter`."""
-        levels = _levels(quantiles)
-        found = self._climb.ask(queries.Derive(f), _POINTS, levels) or [{"": np.empty((0, 2 + len(levels)))}]
+        levels = read_levels(quantiles)
+        found = deriving.derive(self.climb, queries.Derive(f), levels) or [{"": np.empty((0, 2 + len(levels)))}]
         names, values = _columns(found, 1)
-        return self._by_label(None if names == [""] else names, _names(levels), list(np.moveaxis(values, -1, 0)))
+        return self._by_label(None if names == [""] else names, summary_names(levels), list(np.moveaxis(values, -1, 0)))
 
     def predict(self, new: Any, quantiles: Sequence[float] = LEVELS) -> Any:
         """The rows of `new`, with the mean, sd and quantiles of the response. A missing covariate gives NaN."""
-        levels, table, plan = _levels(quantiles), Table(new, "the new table"), self._climb.network.plan
+        levels, table, plan = read_levels(quantiles), Table(new, "the new table"), self._network.plan
         if plan.predictors is None:
-            raise ValueError("Only a model with likelihood= can predict: a log likelihood gives no distribution.")
-        tables.check_free(table.frame.columns, _names(levels), table.name)
+            raise ValueError(CANNOT_PREDICT)
+        tables.check_free(table.frame.columns, summary_names(levels), table.name)
         groups = keys.group(table, self._keys.columns)
         sections = keys.match(self._keys, groups.keys, table.name)
         if np.any(sections < 0):
@@ -99,30 +103,47 @@ class Fit:
                 f"{keys.describe(groups.keys, int(np.argmax(sections < 0)))}. "
                 "To predict such a section from its prior, list it in fit(..., sections=)."
             )
-        found = self._predict(Ragged.read(table, groups, plan.predictors), sections, levels)
+        found = deriving.predict(self.climb, Ragged.read(table, groups, plan.predictors), sections, levels)
         if groups.order is not None:
             found[groups.order] = found.copy()
-        return tables.extend(table, {name: found[:, k].copy() for k, name in enumerate(_names(levels))})
+        return tables.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
 
-    def _predict(self, rows: Ragged, sections: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        climb = self._climb
-        found = np.empty((rows.counts.sum(), 2 + len(levels)))
-        capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
-        for capacity in np.unique(capacities[rows.counts > 0]).tolist():
-            chosen = np.flatnonzero(capacities == capacity)
-            chosen = chosen[keys.stable_order(rows.counts[chosen])]
-            mask = np.arange(capacity) < rows.counts[chosen, None]
+    def density(self, parameter: str, x: Any) -> Any:
+        """A row a section, element of the parameter and value: the marginal `density` at `x`."""
+        check_parameter(parameter, self._network.plan.shapes)
+        tables.check_free(self._keys.columns, ["x", "density"], "the table")
+        x, names = np.ravel(np.asarray(x, float)), labels({parameter: self._network.plan.shapes[parameter]})
+        found = self.climb.ask(queries.MarginalPdf(parameter), 16 * len(x), x) if len(self) else np.empty((0, 0, 0))
+        columns = {
+            "parameter": (names, np.tile(np.repeat(np.arange(len(names)), len(x)), len(self))),
+            "x": np.tile(x, len(self) * len(names)),
+            "density": found.swapaxes(1, 2).ravel(),
+        }
+        return tables.build(self._keys, len(names) * len(x), columns)
 
-            def own(members: np.ndarray, chosen: Any = chosen, mask: Any = mask) -> Any:
-                columns = typed(rows.padded(chosen[members], mask.shape[1]), climb.network.plan.columns)[0]
-                return {name: column.T for name, column in columns.items()}, mask[members]
+    def select(self, sections: Any) -> "Fit":
+        """The fit of some sections: those in a table with the `by` columns, or the one with this key."""
+        chosen = keys.find(self._keys, sections)
+        return Fit(Climb(self.climb.workload.take(chosen), take(self.climb.answers, chosen)))
 
-            work = capacity if climb.rungs[0].engine.name == "conjugate" else max(capacity, _POINTS)
-            answers = climb.ask(queries.predict, work, levels, sections[chosen], own)
-            found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = answers[mask]
-        exact = typed(rows.columns, climb.network.plan.columns)[1]
-        found[~(np.ones(len(found), bool) & exact & ~np.isnan(sum(rows.columns.values(), 0.0)))] = np.nan
-        return found
+    def update(self, more: Any, sections: Any = None) -> "Fit":
+        """A new fit of all the rows, with the same settings. `sections` adds or replaces sections' attributes."""
+        return Fit(report_failures(updating.update(self.climb, more, sections)))
+
+    def save(self, path: Any) -> None:
+        """Write the rows, answers and settings to one file, which replaces an old one only once it is whole."""
+        storage.save(self.climb, path)
+
+    def to_arviz(self, draws: int = 1000, seed: int = 0) -> Any:
+        """Independent draws from each posterior, with a `section` dimension. Needs the `arviz` extra."""
+        size = len(self) * len(self._labels) * draws
+        if not 0 < size <= _MOST_DRAWS:
+            raise ValueError(f"That is {size:,} numbers, and the limit is {_MOST_DRAWS:,}. Use select() first.")
+        found = self.climb.ask(queries.Sample(draws), 16 * draws, np.int64(seed), own=lambda members: members)
+        ordered = {name: np.moveaxis(found[name], 1, 0) for name in self._network.plan.shapes}
+        if not self._keys.columns:
+            return export.to_arviz({name: x[:, 0] for name, x in ordered.items()}, {})
+        return export.to_arviz(ordered, {"section": keys.as_labels(self._keys)})
 
     def _by_label(self, names: list[str] | None, columns: list[str], values: list[np.ndarray]) -> Any:
         """A row a section and name, from arrays that have a row a section and a column a name."""
@@ -133,13 +154,32 @@ class Fit:
         return tables.build(self._keys, len(names or [0]), label | numbers)
 
 
-def _levels(quantiles: Any) -> np.ndarray:
+def report_failures(climb: Climb) -> Climb:
+    """Raise if the model is at fault, and warn once of the sections that are."""
+    status, network = climb.report.status, climb.workload.network
+    refuted = status == Status.INVALID_MODEL
+    if refuted.any():
+        # A claim that is false is false for most sections; one section alone may only be past what rounding allows.
+        if refuted.sum() > np.sum((network.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
+            raise climb.workload.model.refusal()
+        status[refuted] = Status.INACCURATE
+    if failed := np.count_nonzero(status):
+        causes = []
+        for cause in map(Status, np.unique(status[status != Status.OK])):
+            first = keys.describe(network.keys, int(np.argmax(status == cause)))
+            causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
+        message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return climb
+
+
+def read_levels(quantiles: Any) -> np.ndarray:
     levels = np.array(list(dict.fromkeys(np.atleast_1d(np.asarray(quantiles, float)).tolist())))
     check_levels(levels)
     return levels
 
 
-def _names(levels: np.ndarray) -> list[str]:
+def summary_names(levels: np.ndarray) -> list[str]:
     return ["mean", "sd", *map(tables.quantile_name, levels)]
 
 

@@ -1,8 +1,9 @@
-"""Cut sections into chunks of a few fixed shapes, and run them on all cores."""
+"""Cut sections into chunks of a few fixed shapes, and run them on all cores and devices."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Semaphore
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +14,23 @@ from jbayes.batch.keys import stable_order
 
 _NODES_IN_CACHE = 2**15
 _ROWS_IN_CACHE = 2**18
-_ACCELERATOR_FACTOR = 2**7
 _SHORT = 32
 _WINDOW = 2**16
 _SPARE_THREADS = 4  # so that a chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
+
+_WORTH_A_DEVICE = 2**24  # nodes. Fewer take a CPU about a second, and an accelerator ten to compile for.
+_NODES_ON_DEVICE = 2**25
+_ROWS_ON_DEVICE = 2**21
+_BYTES_A_NODE = 400  # twice the most that was measured
+_CHUNKS_ON_DEVICE = 3
 
 
 class Job(NamedTuple):
     members: np.ndarray  # positions in the list that was cut up, with the last repeated to fill the chunk
     used: int
     capacity: int
+    device: Any
 
 
 def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
@@ -33,42 +40,68 @@ def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
     return steps[np.searchsorted(steps, counts)]
 
 
-def cut(counts: np.ndarray, work: int, padding_is_free: bool) -> Iterator[Job]:
-    """Chunks that fit the cache, of sections of like length."""
+def cut(
+    counts: np.ndarray, work: int, padding_is_free: bool, devices: Sequence[Any] | None, wide: bool
+) -> Iterator[Job]:
+    """Chunks of sections of like length. With no `devices`, only much work that is `wide` leaves the first CPU."""
     # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
     window = np.arange(len(counts)) // _WINDOW
     order = stable_order(
         np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
     )
     breaks = np.diff(capacities(counts[order], padding_is_free))
-    scale = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR
     for alike in np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []:
         capacity = int(capacities(counts[alike[0]], padding_is_free))
-        most = max(
-            1, scale * min(_NODES_IN_CACHE // work, _ROWS_IN_CACHE // capacity // (1 if padding_is_free else 32))
-        )
-        width = 1 << (most.bit_length() - 1)
-        for start in range(0, len(alike), width):
+        chosen = devices or _default_devices(wide and len(alike) * work >= _WORTH_A_DEVICE)
+        width = _width(chosen[0], work, capacity if padding_is_free else 32 * capacity, len(alike))
+        for turn, start in enumerate(range(0, len(alike), width)):
             members = alike[start : start + width]
             full = members if len(members) == width else np.pad(members, (0, width - len(members)), "edge")
-            yield Job(full, len(members), capacity)
+            yield Job(full, len(members), capacity, chosen[turn % len(chosen)])
+
+
+def _default_devices(much_work: bool) -> Sequence[Any]:
+    if (device := jax.config.jax_default_device) is not None:
+        return jax.local_devices(backend=device)[:1] if isinstance(device, str) else [device]
+    if much_work:
+        return jax.local_devices()
+    return jax.local_devices(backend="cpu" if "cpu" in (jax.config.jax_platforms or "cpu") else None)[:1]
+
+
+def _width(device: Any, work: int, rows: int, count: int) -> int:
+    """A CPU's chunk fits its cache. An accelerator's fits its memory, and is one of a few sizes that suit the count."""
+    if device.platform == "cpu":
+        most = min(_NODES_IN_CACHE // work, _ROWS_IN_CACHE // rows)
+    else:
+        room = (device.memory_stats() or {}).get("bytes_limit", 2**32) // (_BYTES_A_NODE * _CHUNKS_ON_DEVICE)
+        most = min(min(_NODES_ON_DEVICE, room) // work, _ROWS_ON_DEVICE // rows, 16 ** -(-count.bit_length() // 4))
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run(jobs: Sequence[Job], compute: Callable[[Job], Any], size: int, label: str, progress: bool | None) -> Any:
-    """Gather compute(job), a pytree with a row a member, into NumPy arrays with `size` rows. None if there is no job.
+def progress_bar(total: int, label: str, progress: bool | None) -> tqdm:
+    """None leaves it to tqdm: shown in a terminal or a notebook, once the work has taken a while."""
+    hidden, delay = None if progress is None else not progress, 0 if progress else _QUIET_SECONDS
+    return tqdm(total=total, desc=label, unit=" sections", disable=hidden, delay=delay, leave=False)
+
+
+def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[], Any]], size: int, bar: tqdm) -> Any:
+    """Gather prepare(job)(), a pytree with a row a member, into NumPy arrays with `size` rows. None with no job.
 
     XLA runs a chunk this small on one core and lets go of the GIL, so threads keep all of them busy.
     """
     gathered: dict[str, Any] = {}
+    threads = cores() + _SPARE_THREADS
+    room = {job.device: Semaphore(threads if job.device.platform == "cpu" else _CHUNKS_ON_DEVICE) for job in jobs}
 
     def work(job: Job) -> int:
-        with jax.enable_x64(True):  # threads do not inherit it
-            leaves, structure = jax.tree.flatten(compute(job))
-            leaves = [np.asarray(leaf) for leaf in leaves]
+        compute = prepare(job)
+        with room[job.device], jax.enable_x64(True), jax.default_device(job.device):  # threads inherit no setting
+            leaves, structure = jax.tree.flatten(compute())
+            leaves = list(map(np.asarray, leaves)) if job.device.platform == "cpu" else jax.device_get(leaves)
         if "result" not in gathered:
             gathered.setdefault("result", ([np.empty((size, *x.shape[1:]), x.dtype) for x in leaves], structure))
         members = job.members[: job.used]
@@ -76,11 +109,9 @@ def run(jobs: Sequence[Job], compute: Callable[[Job], Any], size: int, label: st
             whole[members] = part[: job.used]
         return job.used
 
-    hidden = None if progress is None else not progress  # None leaves it to tqdm: shown in a terminal or a notebook
-    delay = 0 if progress else _QUIET_SECONDS
-    pool = ThreadPoolExecutor(cores() + _SPARE_THREADS)
+    pool = ThreadPoolExecutor(threads)
     try:
-        with tqdm(total=size, desc=label, unit=" sections", disable=hidden, delay=delay, leave=False) as bar:
+        with bar:
             for done in pool.map(work, jobs):
                 bar.update(done)
     finally:

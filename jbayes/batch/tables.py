@@ -83,6 +83,10 @@ def extend(table: Table, columns: Mapping[str, np.ndarray]) -> Any:
     return table.frame.with_columns(nw.new_series(n, v, backend=backend) for n, v in columns.items()).to_native()
 
 
+def as_names(by: Any) -> list[str]:
+    return [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
+
+
 def check_free(names: Sequence[str], taken: Sequence[str], where: str) -> None:
     for name in names:
         if name in taken:

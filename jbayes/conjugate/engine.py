@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.conjugate.law import Exact
 from jbayes.density import Density
-from jbayes.solution import Engine, Hint, Solution
+from jbayes.solution import LEVELS, Engine, Hint, Report, Solution
 from jbayes.status import Status
 
 
@@ -20,7 +22,7 @@ class Conjugate(Engine):
     def work(self, dimension: int) -> int:
         return 4
 
-    def place(self, density: Density, key: Array, hint: Hint) -> None:
+    def place(self, density: Density, key: Any, hint: Hint) -> None:
         if not density.model.has_closed_form(density.section.attributes):
             raise ValueError(
                 "This model has no closed form: that takes a model from jbayes.models with its conjugate prior. "
@@ -28,17 +30,24 @@ class Conjugate(Engine):
             )
 
     def is_sound(self, density: Density, placement: None) -> Array:
-        return self.build(density, placement, None).report.status == Status.OK
+        return _update(density)[-1] == Status.OK
 
     def build(self, density: Density, placement: None, tol: Any) -> Solution:
-        model, section = density.model, density.section
-        law, report, _ = model.family.closed_form(model.stated_prior(section.attributes), section)
-        return Solution(
-            law, report._replace(status=jnp.where(density.is_possible(), report.status, Status.INVALID_DATA))
-        )
+        law, log_evidence, error, status = _update(density)
+        quantiles = law.quantiles(None, jnp.array(LEVELS))
+        return Solution(law, Report(*law.moments(), quantiles, log_evidence, error, status, jnp.asarray(0)))
 
 
-def heavy_tailed(z: Array) -> tuple[Array, Array]:
-    """Stretch normal noise to cover skewed tails. Gives the points and their log density, less a constant."""
-    t = 0.8 * z
-    return 1.5 * jnp.sinh(t), -z * z / 2 - jnp.log(jnp.cosh(t))
+def _update(density: Density) -> tuple[Exact, Array, Array, Array]:
+    """Each component of the prior is updated alone, and its weight is multiplied by its evidence."""
+    model, section = density.model, density.section
+    weights, priors = model.family.conjugate(model.stated_prior(section.attributes))
+    if weights is None:
+        posterior, log_evidence, error, status = model.family.update(model, priors, section)
+        law = Exact(jnp.ones(1), jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior))
+    else:
+        posteriors, each, errors, statuses = jax.vmap(lambda prior: model.family.update(model, prior, section))(priors)
+        each += jnp.log(weights)
+        law, log_evidence = Exact(jax.nn.softmax(each), posteriors), jax.nn.logsumexp(each)
+        error, status = errors.max() + 4 * jnp.finfo(each.dtype).eps * jnp.abs(log_evidence), statuses.max()
+    return law, log_evidence, error, jnp.where(density.is_possible(), status, Status.INVALID_DATA)

@@ -13,7 +13,7 @@ from numpyro.distributions.transforms import IdentityTransform
 
 from jbayes.model import check_prior
 from jbayes.priors.dependent import parents, parents_first, resolve
-from jbayes.priors.improper import is_proper
+from jbayes.priors.improper import is_proper, log_mass
 from jbayes.priors.spread import centre_and_spread, components, elementwise, is_normal_or_flat, is_real
 from jbayes.priors.validity import has_valid_arguments
 
@@ -112,6 +112,10 @@ class Space:
     @property
     def dimension(self) -> int:
         return len(self.warped)
+
+    def log_prior_mass(self) -> Array:
+        """What to take from the log evidence, or NaN under an improper prior."""
+        return sum((log_mass(resolve(prior, self.typical)) for prior in self.priors.values()), jnp.zeros(()))
 
     @property
     def owners(self) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental import checkify
 
+from jbayes.density import fisher
 from jbayes.density.collapse import Conditional, collapse
 from jbayes.density.space import Parameters, Space, assemble, elements
 from jbayes.model import Model
@@ -42,11 +43,11 @@ class Density:
 
     def __init__(self, model: Model, section: Section, plain: bool = False, looped: bool = True) -> None:
         self.model, self.section, self.looped = model, section, looped
-        settings = model.priors(section.attributes), model.linear(section.attributes), plain
-        self.space = space = Space(*settings)
-        noise = _noise_parameters(model, section, space)
-        if noise and list(space.free_shapes)[-len(noise) :] != noise:
-            self.space = Space(*settings, last=noise)
+        stated, settings = model.priors(section.attributes), (model.linear(section.attributes), plain)
+        self.space = space = Space(stated, settings[0])
+        priors, noise = fisher.derive(model, section, stated, space), _noise_parameters(model, section, space)
+        if plain or priors is not stated or (noise and list(space.free_shapes)[-len(noise) :] != noise):
+            self.space = Space(priors, *settings, last=noise)
         self._point = jax.jit(self._evaluate)  # so that the user's function is traced once
 
     @property
@@ -94,27 +95,27 @@ class Density:
 
     def nodes(self, points: Array, steps: Array | None = None) -> Nodes:
         """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
-
-        def evaluate(points: Array) -> Nodes:
-            if self.holds_all_rows:
-                batch = max(1, _ROWS_AT_ONCE // len(self.section.mask))
-                columns = points.T, None if steps is None else steps.T
-                return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=batch))
-            return _stack(jax.vmap(self._node, 1)(points, steps))
-
+        evaluate = partial(self._nodes, steps=steps)
         return self._differentiable(evaluate(points), points, evaluate)
 
-    def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
-        """Evaluate on a grid whose k-th coordinate varies along only the first k + 1 axes."""
-        evaluate: Any = lambda *u: self._node(u)  # noqa: E731
+    def _nodes(self, points: Array, steps: Array | None = None) -> Nodes:
+        if self.holds_all_rows:
+            batch = max(1, _ROWS_AT_ONCE // len(self.section.mask))
+            columns = points.T, None if steps is None else steps.T
+            return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=batch))
+        return _stack(jax.vmap(self._node, 1)(points, steps))
+
+    def on_tensor(self, axes: Sequence[Array], function: Callable[[Any], Any]) -> Any:
+        """function(u), along a first axis, on a grid whose k-th coordinate varies along only the first k + 1 axes."""
+        if self.holds_all_rows:
+            return lax.map(function, stack(_flat(axes)).T, batch_size=max(1, _ROWS_AT_ONCE // len(self.section.mask)))
+        evaluate: Any = lambda *u: function(u)  # noqa: E731
         for depth in reversed(range(len(axes))):
             evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
-        shape = axes[-1].shape
-        points = [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
-        if self.holds_all_rows:
-            return self.nodes(stack(points))
-        found = _stack(jax.tree.map(flatten, evaluate(*axes)))
-        return self._differentiable(found, jnp.stack(points), lambda u: _stack(jax.vmap(self._node, 1)(u)))
+        return jax.tree.map(lambda x: flatten(x).reshape(axes[-1].size, *x.shape[len(axes) :]), evaluate(*axes))
+
+    def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
+        return self._differentiable(_stack(self.on_tensor(axes, self._node)), jnp.stack(_flat(axes)), self._nodes)
 
     def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
         if self.section.extent is not None:  # a table is never differentiated
@@ -191,6 +192,11 @@ def _indexes_in_range(function: Callable[[], Array]) -> Array:
 def _directions(size: int, count: int) -> np.ndarray:
     """Columns in no special direction."""
     return np.cos(np.outer(np.arange(1, size + 1), 0.6 + 1.9 * np.arange(count)))
+
+
+def _flat(axes: Sequence[Array]) -> list[Array]:
+    shape = axes[-1].shape
+    return [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
 
 
 def _finite(log_density: Array) -> Array:

@@ -94,6 +94,8 @@ def _judge(density: Density, findings: Findings) -> Findings:
         status = jnp.where(matches, status, jnp.maximum(status, Status.INACCURATE))
         status = jnp.where(singular & ~jnp.asarray(space.proper), Status.IMPROPER, status)
         status = jnp.where(density.is_quadratic(), status, Status.INVALID_MODEL)
+    for prior in space.priors.values():
+        status = jnp.where(getattr(prior, "derivable", True), status, Status.INVALID_MODEL)
     return findings._replace(status=jnp.where(density.is_possible(), status, Status.INVALID_DATA).astype(jnp.int8))
 
 

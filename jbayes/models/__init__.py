@@ -1,7 +1,22 @@
 """Ready models."""
 
-from jbayes.models.lifetimes import weibull
+from jbayes.models.counts import bernoulli, binomial, geometric, negative_binomial, poisson
+from jbayes.models.lifetimes import exponential, gamma, lognormal, weibull
+from jbayes.models.natural_form import exponential_family
+from jbayes.models.readings import normal
 from jbayes.models.regression import linear
-from jbayes.models.trials import bernoulli
 
-__all__ = ["bernoulli", "linear", "weibull"]
+__all__ = [
+    "bernoulli",
+    "binomial",
+    "exponential",
+    "exponential_family",
+    "gamma",
+    "geometric",
+    "linear",
+    "lognormal",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "weibull",
+]

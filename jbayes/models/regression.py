@@ -8,12 +8,34 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from jbayes.conjugate import regression
+from jbayes.conjugate.forecasts import Continuous
+from jbayes.conjugate.law import Update
 from jbayes.model import Family, Model
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
+from jbayes.priors.mixtures import RegressionMixture
+from jbayes.priors.normal_inverse_gamma import factors
 from jbayes.priors.spread import is_normal_or_flat
 from jbayes.section import Row, Section
-from jbayes.solution import Solution
+
+
+def is_joint(stated: Any) -> bool:
+    """Whether a prior is one on all of a regression's parameters together."""
+    return isinstance(stated, NormalInverseGamma | RegressionMixture)
+
+
+def conjugate_regression(stated: Any, names: Sequence[str]) -> Any:
+    if isinstance(stated, RegressionMixture):
+        return stated.weights, stated.components
+    return (None, stated.for_coefficients(names)) if is_joint(stated) else None
+
+
+def integrable(stated: Any, names: Sequence[str]) -> Sequence[str]:
+    """The coefficients that can be integrated out."""
+    if is_joint(stated):
+        return names if isinstance(stated, NormalInverseGamma) else ()
+    needed = {parent for prior in stated.values() for parent in parents(prior)}
+    return [name for name in names if is_normal_or_flat(stated[name]) and name not in needed]
 
 
 @dataclass(frozen=True)
@@ -40,27 +62,29 @@ class _Linear(Family):
         )
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
-        if isinstance(stated, NormalInverseGamma):
-            return stated.for_coefficients(self.design.names).factors(self.design.names)
-        return self.select(stated, *self.design.names, "sigma")
+        names = self.design.names
+        return factors(stated, names) if is_joint(stated) else self.select(stated, *names, "sigma")
 
     def linear(self, stated: Any) -> Sequence[str]:
-        if isinstance(stated, NormalInverseGamma):
-            return self.design.names
-        needed = {parent for prior in stated.values() for parent in parents(prior)}
-        return [name for name in self.design.names if is_normal_or_flat(stated[name]) and name not in needed]
+        return integrable(stated, self.design.names)
 
-    def has_closed_form(self, stated: Any) -> bool:
-        return isinstance(stated, NormalInverseGamma)
+    def conjugate(self, stated: Any) -> Any:
+        return conjugate_regression(stated, self.design.names)
 
-    def closed_form(self, stated: Any, section: Section) -> Solution:
-        return regression.solve(stated.for_coefficients(self.design.names), self.design, self.response, section)
+    def update(self, model: Model, prior: Any, section: Section) -> Update:
+        return regression.update(prior, lambda row: [*self.design(row), row[self.response]], section)
+
+    def forecast(self, posterior: Any, row: Row) -> Continuous:
+        return posterior.forecast(jnp.stack(self.design(row)))
+
+    def reference(self, priors: Mapping[str, Any]) -> Any:
+        return NormalInverseGamma.diffuse()
 
 
 def linear(response: str, covariates: Sequence[str] | str, prior: Any = None, intercept: bool = True) -> Model:
     """response ~ Normal(intercept + Σ coefficient·covariate, sigma). Each coefficient is named as its covariate.
 
-    The prior is a `NormalInverseGamma`, which has a closed form and by default is diffuse, or a dict.
+    The prior is a `NormalInverseGamma`, by default diffuse, or a mixture of them, with a closed form; or a dict.
 
     >>> linear("iri", ["age"], prior=NormalInverseGamma([1, 0.04], [0.1, 10], sum_squares=0.04, df=4))
     """
@@ -72,6 +96,6 @@ def linear(response: str, covariates: Sequence[str] | str, prior: Any = None, in
         )
     family = _Linear(response, design)
     prior = NormalInverseGamma.diffuse() if prior is None else prior
-    if isinstance(prior, NormalInverseGamma):
+    if is_joint(prior):
         prior = prior.for_coefficients(design.names)
     return Model(likelihood=family, response=response, prior=prior, family=family)

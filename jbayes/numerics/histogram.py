@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.gradients import tangent_of
 
 _ZOOMS = 4
@@ -46,6 +47,12 @@ class Bins(NamedTuple):
     def fill(self, values: Array, *weights: Array) -> Array:
         """For each set of weights, the weight in each bin."""
         index = self.bin_of(values)
+        if not on_cpu() and values.dtype == jnp.float64:
+            # A GPU adds in no fixed order. Rounded to the last bit of their total, the weights add exactly in any.
+            totals = [lax.stop_gradient(2 * w.sum()) for w in weights]
+            weights = tuple(
+                lax.optimization_barrier(w + total) - total for w, total in zip(weights, totals, strict=True)
+            )
         return jnp.stack([jnp.zeros(BINS).at[index].add(w, mode="promise_in_bounds") for w in weights])
 
 

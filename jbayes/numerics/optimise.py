@@ -71,3 +71,34 @@ def _wolfe_step(
             break
         length = (low + high) / 2 if high < np.inf else 2 * length
     return best
+
+
+def whitener(information: np.ndarray) -> np.ndarray:
+    """A matrix W with Wᵀ·information·W near the identity, so that `minimise` sees a round bowl. It works on a stack."""
+    size = np.sqrt(np.diagonal(information, axis1=-2, axis2=-1))[..., None]
+    size = np.where(size > 0, size, 1)
+    values, vectors = np.linalg.eigh(information / size / size.swapaxes(-1, -2))
+    return vectors / size / np.sqrt(np.maximum(values, 1e-4))[..., None, :]
+
+
+def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: Any, step: float = 1e-5) -> np.ndarray:
+    """For NumPy residuals of order one. Slopes are central differences, each of which moves them by about `step`."""
+    x, cost = np.array(start, float), np.inf
+    frame = np.diag(np.maximum(np.abs(x), 1) * 0.01)
+
+    def slopes(at: np.ndarray) -> np.ndarray:
+        return np.column_stack([residuals(at + h) - residuals(at - h) for h in step * frame.T]) / (2 * step)
+
+    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+        found = residuals(x + frame @ z)
+        return found @ found / 2, found @ slopes(x + frame @ z)
+
+    with np.errstate(all="ignore"):
+        for _ in range(12):
+            local = np.nan_to_num(slopes(x))
+            frame = frame @ whitener(local.T @ local)
+            best = minimise(objective, np.zeros(len(x)), step**3, 12)
+            x, gain, cost = x + frame @ best.x, cost - best.value, best.value
+            if not gain > step**3 + step * cost:
+                break
+    return x

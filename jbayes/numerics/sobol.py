@@ -21,12 +21,12 @@ class Noise:
     def uniform(self) -> Array:
         if self.key is not None:
             return jax.random.uniform(self.key, (self.dimension, self.count), minval=1e-7, maxval=1 - 1e-7)
-        return constant(np.clip(_uniform(self.count, self.dimension), 1e-7, 1 - 1e-7))
+        return constant(np.clip(uniform(self.count, self.dimension), 1e-7, 1 - 1e-7))
 
     def normal(self) -> Array:
         if self.key is not None:
             return jax.scipy.special.ndtri(self.uniform())
-        return constant(special.ndtri(_uniform(self.count, self.dimension)))
+        return constant(special.ndtri(uniform(self.count, self.dimension)))
 
     def student(self, rows: int, df: int) -> Array:
         """The first rows as a spherical Student t, for an even df."""
@@ -65,7 +65,8 @@ def constant(values: np.ndarray) -> Array:
 
 
 @lru_cache(maxsize=32)
-def _uniform(count: int, dimension: int) -> np.ndarray:
+def uniform(count: int, dimension: int) -> np.ndarray:
+    """Scrambled Sobol points, a row a dimension."""
     from scipy.stats import qmc  # slow to import
 
     points = qmc.Sobol(dimension, rng=dimension).random_base2((count - 1).bit_length())[:count]
@@ -75,7 +76,7 @@ def _uniform(count: int, dimension: int) -> np.ndarray:
 @lru_cache(maxsize=8)
 def _student(count: int, dimension: int, rows: int, df: int) -> np.ndarray:
     """Normal points, each moved along its ray to the same quantile of the radius."""
-    points = special.ndtri(_uniform(count, dimension)[:rows])
+    points = special.ndtri(uniform(count, dimension)[:rows])
     square = np.sum(points**2, axis=0)
     share = special.betaincinv(df / 2, rows / 2, special.chdtrc(rows, square))
     return points * np.sqrt(df * (1 / share - 1) / square)

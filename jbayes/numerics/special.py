@@ -1,8 +1,8 @@
-"""Quantiles of the gamma, beta and Student t distributions, differentiable in their shapes."""
+"""CDFs and quantiles of the gamma, beta and Student t distributions, differentiable in their shapes."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +10,44 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy import special
 
+from jbayes.numerics.backend import on_cpu
+from jbayes.numerics.incomplete import beta_tails, gamma_tails
 from jbayes.numerics.roots import increasing_root
 
-Solver = Callable[[Array, Array], Array]
+_AT_ONCE = 16
+_SCRAMBLE = 2654435761, 2246822519
 
 
 def log_gamma_quantile(shape: Array, level: Array) -> Array:
     """The logarithm of the quantiles of Gamma(shape, 1), for one shape and a vector of levels."""
-    return _shared(_log_gamma, jnp.stack([shape]), level)
+    return _quantile(_GAMMA, jnp.stack([shape]), level)
 
 
 def logit_beta_quantile(a: Array, b: Array, level: Array) -> Array:
     """The logit of the quantiles of Beta(a, b)."""
-    return _shared(_logit_beta, jnp.stack([a, b]), level)
+    return _quantile(_BETA, jnp.stack([a, b]), level)
 
 
 def student_quantile(df: Array, level: Array) -> Array:
     """The quantiles of the standard Student t."""
-    return _shared(_student, jnp.stack([df]), level)
+    return _quantile(_STUDENT, jnp.stack([df]), level)
+
+
+def log_gamma_cdf(shape: Array, u: Array) -> Array:
+    """At u, of the logarithm of a gamma variable."""
+    return jax.nn.sigmoid(_GAMMA.log_odds(jnp.stack([shape]), u))
+
+
+def logit_beta_cdf(a: Array, b: Array, u: Array) -> Array:
+    return jax.nn.sigmoid(_BETA.log_odds(jnp.stack([a, b]), u))
+
+
+def student_cdf(df: Array, t: Array) -> Array:
+    """df/(df + t²) is Beta(df/2, 1/2)."""
+    tiny = jnp.finfo(t.dtype).eps ** 0.5
+    size = jnp.where(abs(t) < tiny, tiny, abs(t))
+    tail = jnp.exp(beta_tails(df / 2, jnp.full_like(df, 0.5), jnp.log(df) - 2 * jnp.log(size))[0]) / 2
+    return jnp.where(t < -tiny, tail, 0.5 + (0.5 - tail) * (t / size))
 
 
 def log_gamma_ratio(x: Array) -> Array:
@@ -38,114 +58,110 @@ def log_gamma_ratio(x: Array) -> Array:
     return jnp.where(x < 30, direct, r * (-1 / 8 + r**2 * (1 / 192 + r**2 * (-1 / 640 + r**2 * 17 / 14336))))
 
 
-def _is_large(shape: Array) -> Array:
-    """Past this, an expansion about the normal is more exact than JAX's incomplete functions."""
-    return shape > (3e4 if jnp.finfo(shape.dtype).bits == 64 else 100)
-
-
 def _log_gamma_cumulants(shape: Array) -> Array:
     """The first four cumulants of the logarithm of a gamma variable, as series in 1/shape."""
     r = 1 / shape
     return jnp.stack([jnp.log(shape) - r / 2 - r**2 / 12, r + r**2 / 2 + r**3 / 6, -(r**2) - r**3, 2 * r**3])
 
 
-def _cornish_fisher(cumulants: Array, level: Array) -> Array:
-    mean, variance, third, fourth = cumulants
-    skew, excess, z = third / variance**1.5, fourth / variance**2, special.ndtri(level)
-    shift = skew * (z**2 - 1) / 6 + excess * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36
-    return mean + jnp.sqrt(variance) * (z + shift)
+def _logit_beta_cumulants(shapes: Array) -> Array:
+    of_a, of_b = _log_gamma_cumulants(shapes).T
+    return of_a + of_b * jnp.array([-1, 1, -1, 1])
 
 
-def _invert(cdf: Callable[[Array], Array], cumulants: Array, level: Array, large: Array) -> Array:
-    """Solve for the logit of the CDF, which is close to straight in both tails."""
-    guess, sd = _cornish_fisher(cumulants, level), jnp.sqrt(cumulants[1])
+class _Shaped(NamedTuple):
+    """A distribution on the real line, by its two log tails and, for large shapes, its cumulants."""
 
-    def excess(x: Array) -> Array:
-        return jnp.where(large, (x - guess) / sd, special.logit(jnp.clip(cdf(x), 0, 1)) - special.logit(level))
+    tails: Callable[[Array, Array], tuple[Array, Array]]
+    cumulants: Callable[[Array], Array]
 
-    root = increasing_root(excess, guess, 2 / sd, sd * jnp.finfo(guess.dtype).eps ** 0.45)[0]
-    return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, root))
+    def _expansion(self, shapes: Array) -> tuple[Any, ...]:
+        """Whether the expansion about the normal is the more exact, and its mean, sd, skewness and excess."""
+        mean, variance, third, fourth = self.cumulants(jnp.maximum(shapes, 1))
+        large = shapes.min() > (1e6 if jnp.finfo(shapes.dtype).bits == 64 else 100)
+        return large, mean, jnp.sqrt(variance), third / variance**1.5, fourth / variance**2
+
+    def log_odds(self, shapes: Array, u: Array) -> Array:
+        """The logit of the CDF, which is close to straight in both tails."""
+        large, mean, sd, skew, excess = self._expansion(shapes)
+        below, above = self.tails(jnp.where(large, 1, shapes), u)
+        x = jnp.clip((u - mean) / sd, -9, 9)
+        z = jnp.where(large, x - skew * (x**2 - 1) / 6 - excess * (x**3 - 3 * x) / 24, 0)
+        z += jnp.where(large, skew**2 * (4 * x**3 - 7 * x) / 36, 0)
+        tail = lax.erfc(abs(z) * 0.5**0.5) / 2
+        return jnp.where(large, jnp.where(z < 0, 1, -1) * special.logit(tail), below - above)
+
+    def solve(self, shapes: Array, level: Array) -> Array:
+        """From Cornish and Fisher's guess."""
+        (_, mean, sd, skew, excess), z = self._expansion(shapes), special.ndtri(level)
+        shift = skew * (z**2 - 1) / 6 + excess * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36
+        root = increasing_root(
+            lambda u: self.log_odds(shapes, u) - special.logit(level),
+            mean + sd * (z + shift),
+            2 / sd,
+            sd * jnp.finfo(sd.dtype).eps ** 0.45,
+        )[0]
+        return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, root))
 
 
-def _log_gamma(shapes: Array, level: Array) -> Array:
-    large = _is_large(shapes[0])
-    shape = jnp.where(large, 1, shapes[0])
+class _Student(NamedTuple):
+    def log_odds(self, shapes: Array, t: Array) -> Array:
+        return special.logit(student_cdf(shapes[0], t))
 
-    def cdf(u: Array) -> Array:
-        return jnp.where(u < -40, jnp.exp(shape * u - lax.lgamma(shape + 1)), special.gammainc(shape, jnp.exp(u)))
-
-    return _invert(cdf, _log_gamma_cumulants(jnp.maximum(shapes[0], 1)), level, large)
-
-
-def _logit_beta(shapes: Array, level: Array) -> Array:
-    large = _is_large(shapes.min())
-    a, b = jnp.where(large, 1, shapes)
-
-    def cdf(u: Array) -> Array:
-        """Worked from the nearer end of (0, 1), where x is exact, and by its leading power where x would underflow."""
-        near, far, held = jnp.where(u < 0, a, b), jnp.where(u < 0, b, a), jnp.minimum(abs(u), 60)
-        tail = special.betainc(near, far, special.expit(-held)) * jnp.exp(near * (held - abs(u)))
-        return jnp.where(u < 0, tail, 1 - tail)
-
-    of_a, of_b = _log_gamma_cumulants(jnp.maximum(shapes, 1)).T
-    return _invert(cdf, of_a + of_b * jnp.array([-1, 1, -1, 1]), level, large)
+    def solve(self, shapes: Array, level: Array) -> Array:
+        logit = _BETA.solve(jnp.stack([shapes[0] / 2, 0.5]), 2 * jnp.minimum(level, 1 - level))
+        return jnp.sign(level - 0.5) * jnp.sqrt(shapes[0]) * jnp.exp(-logit / 2)
 
 
-def _student(shapes: Array, level: Array) -> Array:
-    df = shapes[0]
-    large = _is_large(30 * jnp.sqrt(df) if jnp.finfo(df.dtype).bits == 32 else 10 * df)
-    # df/(df + t²) is Beta(df/2, 1/2).
-    logit = _logit_beta(jnp.stack([jnp.where(large, 1, df / 2), 0.5]), 2 * jnp.minimum(level, 1 - level))
-    z = special.ndtri(level)
-    terms = (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
-    series = z + (terms[0] + (terms[1] + terms[2] / df) / df) / df
-    return jnp.where(large, series, jnp.sign(level - 0.5) * jnp.sqrt(df) * jnp.exp(-logit / 2))
+_GAMMA = _Shaped(lambda shapes, u: gamma_tails(shapes[0], u), lambda shapes: _log_gamma_cumulants(shapes[0]))
+_BETA = _Shaped(lambda shapes, u: beta_tails(shapes[0], shapes[1], u), _logit_beta_cumulants)
+_STUDENT = _Student()
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _shared(solver: Solver, shapes: Array, level: Array) -> Array:
-    """solver(shapes, level), run once for each distinct set of shapes in a `vmap`.
+def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
+    """In a `vmap` on a CPU it solves once for each distinct set of shapes.
 
-    A solve takes microseconds on a CPU, longer than the rest of a closed form, and a batch has few distinct shapes.
+    A solve takes microseconds, longer than the rest of a closed form.
     """
     valid = jnp.all((shapes > 0) & jnp.isfinite(shapes))
     shapes = jnp.where(valid, shapes, 1)
-    if jax.default_backend() != "cpu":
-        return jnp.where(valid, solver(shapes, level), jnp.nan)
-    solve = custom_vmap(solver)
+    if not on_cpu():
+        return jnp.where(valid, kind.solve(shapes, level), jnp.nan)
+    solve = custom_vmap(kind.solve)
 
     @solve.def_vmap
     def solve_distinct(size: int, batched: list[bool], shapes: Array, level: Array) -> tuple[Array, bool]:
         if batched[1]:
-            return jax.vmap(solver, (0 if batched[0] else None, 0))(shapes, level), True
+            return jax.vmap(kind.solve, (0 if batched[0] else None, 0))(shapes, level), True
+        # Each takes a slot by a hash of its shapes. One holder of each slot is solved, with any that differ from it.
+        index = jnp.arange(size)
+        bits = lax.bitcast_convert_type(shapes.astype(jnp.float32), jnp.uint32)
+        slot = jnp.sum((bits ^ (bits >> 15)) * jnp.array(_SCRAMBLE[: shapes.shape[1]], jnp.uint32), 1, jnp.uint32) >> 19
+        holder = jnp.zeros(2**13, index.dtype).at[slot].max(index)[slot]
+        source = jnp.where(jnp.all(shapes[holder] == shapes, axis=1), holder, index)
+        queue, count = jnp.nonzero(source == index, size=size + _AT_ONCE)[0], jnp.sum(source == index)
 
-        def solve_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            solved, quantiles = state
-            chosen = shapes[jnp.argmin(solved)]
-            same = jnp.all(shapes == chosen, axis=1)
-            return solved | same, jnp.where(same[:, None], solver(chosen, level)[None], quantiles)
+        def solve_next(step: Array, quantiles: Array) -> Array:
+            chosen = lax.dynamic_slice_in_dim(queue, step * _AT_ONCE, _AT_ONCE)
+            return quantiles.at[chosen].set(jax.vmap(kind.solve, (0, None))(shapes[chosen], level))
 
-        start = jnp.zeros(size, bool), jnp.zeros((size, len(level)), level.dtype)
-        return lax.while_loop(lambda state: ~state[0].all(), solve_next, start)[1], True
+        blank = jnp.zeros((size, len(level)), level.dtype)
+        return lax.fori_loop(0, -(-count // _AT_ONCE), solve_next, blank)[source], True
 
     return jnp.where(valid, solve(shapes, level), jnp.nan)
 
 
-@_shared.defjvp
-def _shared_jvp(solver: Solver, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Central differences, because JAX's incomplete beta function has no derivative in its shapes."""
-    (shapes, level), (shapes_dot, level_dot) = lax.stop_gradient(primals), tangents
-    step = jnp.finfo(level.dtype).eps ** 0.25
-
-    def slope(shapes_step: Any, level_step: Any) -> Array:
-        above = _shared(solver, shapes + shapes_step, level + level_step)
-        return jnp.nan_to_num(
-            (above - _shared(solver, shapes - shapes_step, level - level_step)) / 2, posinf=0, neginf=0
-        )
-
-    level_step = step * jnp.minimum(level, 1 - level)
-    tangent = slope(0, level_step) / jnp.where(level_step > 0, level_step, 1) * level_dot
-    for k in range(len(shapes)):
-        change = step * jnp.where(shapes[k] > 0, shapes[k], 1)
-        tangent += slope(jnp.zeros_like(shapes).at[k].set(change), 0) / change * shapes_dot[k]
-    return _shared(solver, *primals), tangent
+@_quantile.defjvp
+def _quantile_jvp(kind: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The implicit derivative."""
+    root = _quantile(kind, *primals)
+    known = jnp.isfinite(root)
+    at, shapes = jnp.where(known, root, 0), jnp.where(known.any(), primals[0], 1)
+    slope = jax.jvp(partial(kind.log_odds, shapes), (at,), (jnp.ones_like(at),))[1]
+    moved = jax.jvp(
+        lambda shapes, level: special.logit(level) - kind.log_odds(shapes, at),
+        (shapes, jnp.where(known, primals[1], 0.5)),
+        tangents,
+    )[1]
+    return root, jnp.where(known, moved / slope, 0)

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal
 
+from jbayes.numerics.backend import on_cpu
+
 _SLOW = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh"})
 
 
@@ -58,13 +60,17 @@ class Staged:
         """The function's result, with None for each leaf that depends on the argument."""
         return jax.tree.unflatten(self._structure, [None if isinstance(o, _Later) else o for o in self._outputs])
 
+    @property
+    def is_constant(self) -> bool:
+        return not any(isinstance(output, _Later) for output in self._outputs)
+
     def _apply(self, operation: Callable[..., Any], *operands: Any, slow: bool = False) -> Any:
         later = [operand for operand in operands if isinstance(operand, _Later)]
         if not later:
             return operation(*operands)
         slot, earlier = self._inputs + len(self._tape), frozenset().union(*(operand.slow for operand in later))
         self._tape.append((operation, operands))
-        if slow and jax.default_backend() == "cpu":
+        if slow and on_cpu():
             self._stored |= earlier
         return _Later(slot, frozenset([slot]) if slow else earlier)
 

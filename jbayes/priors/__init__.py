@@ -2,6 +2,22 @@
 
 from jbayes.priors.dependent import given
 from jbayes.priors.improper import Flat
-from jbayes.priors.normal_inverse_gamma import NormalInverseGamma
+from jbayes.priors.jeffreys import Jeffreys
+from jbayes.priors.matching import percy
+from jbayes.priors.mixtures import mixture
+from jbayes.priors.natural import NaturalConjugate
+from jbayes.priors.normal_inverse_gamma import InverseChi, NormalInverseGamma
+from jbayes.priors.sketched import histogram, relative_likelihood
 
-__all__ = ["Flat", "NormalInverseGamma", "given"]
+__all__ = [
+    "Flat",
+    "InverseChi",
+    "Jeffreys",
+    "NaturalConjugate",
+    "NormalInverseGamma",
+    "given",
+    "histogram",
+    "mixture",
+    "percy",
+    "relative_likelihood",
+]

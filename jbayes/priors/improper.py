@@ -14,6 +14,10 @@ class Unnormalised(Distribution):
     def proper(self) -> Any:
         return False
 
+    def log_mass(self) -> Any:
+        """The logarithm of what `log_prob` integrates to, or NaN where that is infinite."""
+        return jnp.where(self.proper, 0, jnp.nan)
+
 
 class Flat(Unnormalised):
     """The uniform prior on a NumPyro constraint. It is improper unless that is an interval.
@@ -25,7 +29,9 @@ class Flat(Unnormalised):
 
     def __init__(self, constraint: Any = constraints.real, shape: tuple[int, ...] | int = ()) -> None:
         if not isinstance(constraint, constraints.Constraint):
-            raise TypeError(f"Flat takes a constraint such as dist.constraints.positive, not {constraint!r}.")
+            raise TypeError(
+                f"{type(self).__name__} takes a constraint such as dist.constraints.positive, not {constraint!r}."
+            )
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
         split = len(shape) - constraint.event_dim
         if split < 0:
@@ -41,6 +47,10 @@ class Flat(Unnormalised):
         support: Any = self.support
         level = -jnp.log(support.upper_bound - support.lower_bound) if self.proper else 0.0
         return jnp.where(support(value), level, -jnp.inf)
+
+
+def log_mass(prior: Any) -> Any:
+    return prior.log_mass() if isinstance(prior, Unnormalised) else jnp.where(is_proper(prior), 0, jnp.nan)
 
 
 def is_proper(prior: Any) -> Any:

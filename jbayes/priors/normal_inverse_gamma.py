@@ -17,6 +17,13 @@ from jbayes.priors.improper import Unnormalised
 from jbayes.priors.packing import as_float
 
 
+def factors(prior: Any, names: Sequence[str]) -> dict[str, Any]:
+    """A regression's prior as one factor a parameter: σ, and each coefficient given σ and the later ones."""
+    prior = prior.for_coefficients(names)
+    found = {name: Given(("sigma", *names[k + 1 :]), partial(prior.conditional, k)) for k, name in enumerate(names)}
+    return {**found, "sigma": prior.scatter()}
+
+
 class CSHRP(NamedTuple):
     """p(b, s) ∝ s^(−k) exp(−(M + m(b − b0)²)/(2s²))."""
 
@@ -109,17 +116,15 @@ class NormalInverseGamma:
             ("df must be at least minus the number of coefficients", self.df >= -len(self.mean)),
         ]
 
-    def factors(self, names: Sequence[str]) -> dict[str, Any]:
-        """The same prior as one factor a parameter: σ, and each coefficient given σ and the later ones."""
+    def conditional(self, k: int, sigma: Array, *later: Array) -> "_Coefficient":
+        """The prior of coefficient k, given σ and the later ones."""
         root, mean = self.root, jnp.asarray(self.mean)
+        pivot = jnp.where(root[k, k] == 0, 1, root[k, k])
+        pull = sum(root[j, k] / pivot * (b - mean[j]) for j, b in enumerate(later, k + 1))
+        return _Coefficient(mean[k] - pull, root[k, k], sigma)
 
-        def coefficient(k: int, sigma: Array, *later: Array) -> _Coefficient:
-            pivot = jnp.where(root[k, k] == 0, 1, root[k, k])
-            pull = sum(root[j, k] / pivot * (b - mean[j]) for j, b in enumerate(later, k + 1))
-            return _Coefficient(mean[k] - pull, root[k, k], sigma)
-
-        factors = {name: Given(("sigma", *names[k + 1 :]), partial(coefficient, k)) for k, name in enumerate(names)}
-        return {**factors, "sigma": _Scatter(jnp.where(self.is_valid(), self.sum_squares, jnp.nan), self.df)}
+    def scatter(self) -> Any:
+        return InverseChi(jnp.where(self.is_valid(), self.sum_squares, jnp.nan), self.df)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
         return (self.mean, self.relative_precision, self.sum_squares, self.df), None
@@ -160,19 +165,22 @@ class _Coefficient(Unnormalised):
         return jnp.log(jnp.where(self.proper, self.root, 1) / self.sigma) - (z * z + np.log(2 * np.pi)) / 2
 
 
-class _Scatter(Unnormalised):
-    """σ, where σ² is InverseGamma(df/2, sum_squares/2)."""
+class InverseChi(Unnormalised):
+    """The conjugate prior of an sd σ: σ² is InverseGamma(df/2, sum_squares/2). A zero in either makes it improper.
+
+    >>> InverseChi(sum_squares=0.04, df=4)  # as if four readings had an sd of 0.1
+    """
 
     support = constraints.positive
-    arg_constraints = {"sum_squares": constraints.nonnegative}  # noqa: RUF012
+    arg_constraints = {"sum_squares": constraints.nonnegative, "df": constraints.real}  # noqa: RUF012
 
-    def __init__(self, sum_squares: Array, df: Array) -> None:
+    def __init__(self, sum_squares: Any, df: Any) -> None:
         self.sum_squares, self.df = sum_squares, df
-        super().__init__()
+        super().__init__(jnp.broadcast_shapes(jnp.shape(sum_squares), jnp.shape(df)))
 
     @property
     def proper(self) -> Array:
-        return (self.sum_squares > 0) & (self.df > 0)
+        return jnp.all((self.sum_squares > 0) & (self.df > 0))
 
     @property
     def scale(self) -> Array:

@@ -15,7 +15,7 @@ from numpyro.distributions import Distribution
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Named:
+class Named:
     arguments: dict[str, Any]
     kind: type = field(metadata={"static": True})
 
@@ -42,7 +42,7 @@ def pack(tree: Any) -> Any:
 
 def unpack(tree: Any) -> Any:
     def is_packed(node: Any) -> bool:
-        return isinstance(node, _Named | _Flattened)
+        return isinstance(node, Named | _Flattened)
 
     return jax.tree.map(lambda node: node.build() if is_packed(node) else node, tree, is_leaf=is_packed)
 
@@ -60,6 +60,6 @@ def _pack_leaf(leaf: Any) -> Any:
     kind = type(leaf)
     names = set(inspect.signature(kind).parameters) - {"validate_args"}
     if names and names == set(leaf.arg_constraints) and all(n in vars(leaf) and not hasattr(kind, n) for n in names):
-        return _Named({name: as_float(getattr(leaf, name)) for name in names}, kind)
+        return Named({name: as_float(getattr(leaf, name)) for name in names}, kind)
     parts, layout = leaf.tree_flatten()
     return _Flattened(pack(parts), kind, layout)

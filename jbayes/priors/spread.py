@@ -35,6 +35,8 @@ def centre_and_spread(prior: Any) -> tuple[Array, Array]:
     support = elementwise(prior.support)
     if support is None:
         centre, spread = jnp.zeros(()), jnp.asarray(1.5)
+    elif hasattr(prior, "outline"):
+        centre, spread = prior.outline
     else:
         centre, spread = _locate(prior, support)
     return jnp.broadcast_to(centre, shape), jnp.broadcast_to(spread, shape)
@@ -52,6 +54,23 @@ def components(prior: Any) -> tuple[Array, Array] | None:
         centres, spreads = zip(*(_locate(part, support) for part in prior.component_distributions), strict=True)
         return jnp.stack(centres), jnp.stack(spreads)
     return None
+
+
+def from_uniform(distribution: Any, u: Any) -> Array | None:
+    """A monotone map that carries uniform numbers onto the distribution. None where there is no cheap formula."""
+    if isinstance(distribution, dist.Weibull):
+        return distribution.scale * jnp.exp(jnp.log(-jnp.log(u)) / distribution.concentration)
+    if isinstance(distribution, dist.TransformedDistribution):
+        drawn = from_uniform(distribution.base_dist, u)
+        for transform in distribution.transforms if drawn is not None else []:
+            drawn = transform(drawn)
+        return drawn
+    if isinstance(distribution, dist.Gamma | dist.Beta | dist.StudentT):  # theirs need another package, and are slow
+        return None
+    try:
+        return distribution.icdf(u).astype(float)
+    except (NotImplementedError, ImportError):
+        return None
 
 
 def _locate(prior: Any, support: Any) -> tuple[Array, Array]:

@@ -65,6 +65,7 @@ class Quadrature(Engine):
     """
 
     name: ClassVar[str] = "quadrature"
+    suits_accelerator: ClassVar[bool] = True
 
     effort: Literal["quick", "standard", "thorough"] = "standard"
     _: KW_ONLY
@@ -105,7 +106,7 @@ class Quadrature(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
 
-    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
         if dimension > MAX_DIMENSION:
             raise ValueError(
@@ -146,7 +147,7 @@ class Quadrature(Engine):
             law, report, outline = mixture_law.solve(
                 density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol
             )
-        log_evidence = jnp.where(density.space.proper, report.log_evidence, jnp.nan)
+        log_evidence = report.log_evidence - density.space.log_prior_mass()
         return Solution(law, report._replace(log_evidence=log_evidence), outline)
 
     def _box(self, density: Density) -> Array:
@@ -187,7 +188,7 @@ class Refinement(Quadrature):
     def accepts(self, hint: Hint) -> Any:
         return hint.findings.status == Status.OK
 
-    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         assert hint.outline is not None
         grid = _grid_around(*hint.outline, self._axis(density.space.dimension))
         return Placement(grid, hint.findings._replace(evaluations=0 * hint.findings.evaluations))

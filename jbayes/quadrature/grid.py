@@ -76,6 +76,9 @@ class Grid:
         """One coordinate of the nodes. It varies along only the first index + 1 axes."""
         return self.centre[index] + sum(self._along(index, self._cells()[0]))
 
+    def coordinates(self) -> list[Array]:
+        return [self.coordinate(index) for index in range(len(self.shape))]
+
     def step(self, index: int) -> Array:
         """How far that coordinate moves from a node to the next, along the axis where it moves most."""
         steps = self._along(index, self._cells()[1])
@@ -88,7 +91,7 @@ class Grid:
 
     def evaluate(self, density: Density) -> Weighted:
         dimension = len(self.shape)
-        nodes = density.tensor_nodes([self.coordinate(index) for index in range(dimension)])
+        nodes = density.tensor_nodes(self.coordinates())
         widths = self._cells()[1]
         volume = jnp.ones(())
         for axis in range(dimension):

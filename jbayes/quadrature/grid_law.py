@@ -30,6 +30,13 @@ _QUANTILE_WIDTH = 0.9
 _DENSITY_WIDTH = 1.15
 
 
+def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, width: float = _QUANTILE_WIDTH) -> Kernels:
+    """For quantities that are smooth on the grid, with a row each."""
+    cube = centre.reshape(-1, *grid.shape)
+    step = reduce(jnp.maximum, [jnp.abs(jnp.asarray(jnp.gradient(cube, axis=k))) for k in range(1, cube.ndim)])
+    return Kernels.at_least(flatten(width * step).reshape(centre.shape), weight, centre, variance)
+
+
 class GridLaw(NamedTuple):
     grid: Grid
     weight: Array
@@ -49,9 +56,7 @@ class GridLaw(NamedTuple):
                 flatten(width * grid.step(axis))[None], weight, flatten(grid.coordinate(axis))[None], None
             )
         centre, variance = (stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
-        cube = centre.reshape(-1, *grid.shape)
-        step = reduce(jnp.maximum, [jnp.abs(jnp.asarray(jnp.gradient(cube, axis=k))) for k in range(1, cube.ndim)])
-        return Kernels.at_least(flatten(width * step).reshape(centre.shape), self.weight, centre, variance)
+        return node_kernels(grid, self.weight, centre, variance, width)
 
     def _quantiles_and_errors(self, density: Density, levels: Array) -> tuple[Array, Array]:
         axes = density.space.axes

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jbayes.density import Density
 from jbayes.exploration import Findings
 from jbayes.numerics import linalg, sobol
+from jbayes.numerics.backend import on_cpu, uneven_while
 from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.newton import choose
 from jbayes.numerics.sobol import Noise
@@ -89,8 +90,13 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
         return hopeful & ((rounds < least) | ~good)
 
     start = _first_guess(density, findings, components), jnp.asarray(False), jnp.asarray(0)
-    mixture, _, rounds = lax.while_loop(unfinished, improve, start)
+    mixture, _, rounds = loop_for(density)(unfinished, improve, start)
     return mixture, rounds * total
+
+
+def loop_for(density: Density) -> Any:
+    """An accelerator maps a table's sections in lockstep, and some need ten times the usual number of points."""
+    return lax.while_loop if on_cpu() or density.section.extent is None else uneven_while
 
 
 def reinforce(mixture: Mixture, findings: Findings, count: int) -> Mixture:

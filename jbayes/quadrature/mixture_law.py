@@ -13,7 +13,7 @@ from jbayes.exploration import Findings
 from jbayes.numerics import linalg, sobol
 from jbayes.numerics.histogram import BINS, Bins, Histogram
 from jbayes.numerics.sobol import Noise
-from jbayes.quadrature.mixture import DF, Mixture
+from jbayes.quadrature.mixture import DF, Mixture, loop_for
 from jbayes.solution import LEVELS, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.tally import Tally
 
@@ -99,17 +99,19 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
     else:
         limit = jnp.clip(_MAX_ROW_EVALUATIONS / BATCH / jnp.maximum(density.section.size, 1), 4, batches).astype(int)
 
-        def extend(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            done, wanted, *rest = state
-            ruler, sums = lax.fori_loop(done, wanted, lambda batch, state: add(batch, *state), tuple(rest))
+        def review(wanted: Array, ruler: _Ruler, sums: _Sums) -> Array:
             error = summarise(wanted, ruler, sums)[1].error
             needed = wanted * (error / tol) ** 2
-            hopeless = (wanted >= 32) & ~(needed < 4 * limit)
+            hopeless = (findings.status != 0) | ((wanted >= 32) & ~(needed < 4 * limit))
             more = jnp.minimum(jnp.ceil(jnp.fmin(needed, 3 * wanted)).astype(int), limit)
-            return wanted, jnp.where((error <= tol) | hopeless, wanted, more), ruler, sums
+            return jnp.where((error <= tol) | hopeless, wanted, more)
 
-        state = jnp.asarray(0), jnp.where(findings.status == 0, min(4, batches), 1), ruler, sums
-        count, _, ruler, sums = lax.while_loop(lambda s: s[0] < jnp.where(findings.status == 0, s[1], 1), extend, state)
+        def extend(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            done, wanted, rest = state[0], state[1], add(state[0], *state[2:])
+            return done + 1, lax.cond(done + 1 == wanted, lambda: review(wanted, *rest), lambda: wanted), *rest
+
+        state = jnp.zeros((), int), jnp.where(findings.status == 0, min(4, batches), 1).astype(int), ruler, sums
+        count, _, ruler, sums = loop_for(density)(lambda state: state[0] < state[1], extend, state)
 
     tally, report = summarise(count, ruler, sums)
     law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 16 else 131072)

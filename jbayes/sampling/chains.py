@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpyro.infer.hmc import hmc
 
+from jbayes.numerics.backend import on_cpu
+
 
 class Chain(NamedTuple):
     state: Any
@@ -66,7 +68,7 @@ def run(
             return lax.while_loop(lambda c: (c.state.i < warmup + goal) & (c.evaluations < budget), step, chain)
 
         # On a CPU, chains in lockstep would each wait for the deepest tree.
-        chains = lax.map(extend, chains) if jax.default_backend() == "cpu" else jax.vmap(extend)(chains)
+        chains = lax.map(extend, chains) if on_cpu() else jax.vmap(extend)(chains)
         count = jnp.maximum(chains.state.i.min() - warmup, 1)
         return chains, count, jnp.where(count < goal, count, jnp.minimum(wanted(chains, count), settings.length))
 

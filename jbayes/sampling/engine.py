@@ -79,6 +79,7 @@ class NUTS(Engine):
 
     name: ClassVar[str] = "nuts"
     takes_hints: ClassVar[bool] = True
+    is_random: ClassVar[bool] = True
 
     draws: int | None = None
     chains: int = 4
@@ -106,7 +107,7 @@ class NUTS(Engine):
         """An extent says that no gradient is taken through the result."""
         return Density(model, section._replace(extent=len(section.mask)) if section.extent is None else section)
 
-    def place(self, density: Density, key: Array, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         space = density.space
         if space.dimension > _SEARCH_LIMIT:
             starts = choose_starts(density, self.chains)[0]

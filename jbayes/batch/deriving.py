@@ -1,0 +1,67 @@
+"""Summaries of functions of the parameters and of new responses: from a lattice, and from points where that fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes.batch import keys, queries
+from jbayes.batch.climbing import Climb
+from jbayes.batch.network import Ragged, typed
+from jbayes.batch.workload import assign
+from jbayes.status import Status
+
+_POINTS = 4096
+_NODES = 256
+
+
+def derive(
+    climb: Climb, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
+) -> Any:
+    """Named arrays with a row a section, and the summaries on a last axis. `count` is about how many there are."""
+    return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
+
+
+def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The summaries for each of the new rows, whose sections are these."""
+    found, dtypes = np.empty((rows.counts.sum(), 2 + len(levels))), climb.workload.network.plan.columns
+    capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
+    for capacity in np.unique(capacities[rows.counts > 0]).tolist():
+        chosen = np.flatnonzero(capacities == capacity)
+        chosen = chosen[keys.stable_order(rows.counts[chosen])]
+        mask = np.arange(capacity) < rows.counts[chosen, None]
+
+        def own(members: np.ndarray, chosen: Any = chosen, mask: Any = mask) -> Any:
+            columns = typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0]
+            return {name: column.T for name, column in columns.items()}, mask[members]
+
+        answers = _ask(
+            climb,
+            queries.Predict(),
+            max(capacity, 1 if climb.workload.network.plan.has_closed_form else _NODES),
+            levels,
+            sections[chosen],
+            own,
+        )
+        found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = answers[mask]
+    exact = typed(rows.columns, dtypes)[1]
+    found[~(np.ones(len(found), bool) & exact & ~np.isnan(sum(rows.columns.values(), 0.0)))] = np.nan
+    return found
+
+
+def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
+    found = climb.ask(query, work, shared, sections, own)
+    errors = [x[..., -1].reshape(len(sections), -1) for x in jax.tree.leaves(found)]
+    if errors:
+        good = (np.concatenate(errors, axis=1) <= climb.workload.settings.tol).all(axis=1)
+        again = np.flatnonzero(~good & (climb.report.status[sections] <= Status.INACCURATE))
+        if len(again):
+            inputs = own and (lambda members: own(again[members]))
+            assign(
+                found,
+                again,
+                climb.ask(replace(query, by_points=True), max(work, _POINTS), shared, sections[again], inputs),
+            )
+    return jax.tree.map(lambda x: x[..., :-1], found)

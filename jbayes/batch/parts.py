@@ -1,0 +1,108 @@
+"""A fit in parts, which an executor can share out and a folder can keep."""
+
+import hashlib
+import os
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jbayes import archive
+from jbayes.batch import scheduling, storage
+from jbayes.batch.climbing import Answers, Climb, climb
+from jbayes.batch.network import Network
+from jbayes.batch.workload import Settings, Workload, assign
+from jbayes.density.space import labels
+from jbayes.model import Model
+
+_KIND, _VERSION = "part of a fit", 1
+_NODES_A_PART = 2**25
+_IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
+_IMPORTED_BY = os.getpid()
+
+
+def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Climb:
+    plan, count = workload.network.plan, len(workload)
+    size = max(16, min(_NODES_A_PART // workload.engines[0].work(plan.dimension), 2**18, max(count // 16, 256)))
+    answers, pending = (
+        Answers.empty(count, len(labels(plan.shapes))),
+        dict[Future[Answers], tuple[slice, Workload, Path | None]](),
+    )
+    quiet = replace(workload, settings=replace(workload.settings, progress=False))
+    if checkpoint is not None:
+        Path(checkpoint).mkdir(parents=True, exist_ok=True)
+    if executor is not None:
+        import cloudpickle  # a likelihood is often a lambda
+
+        shipped = cloudpickle.dumps(workload.model), replace(quiet.settings, devices=None)
+
+    def keep(sections: slice, part: Workload, path: Path | None, found: Answers) -> None:
+        if path is not None:
+            archive.write(path, _KIND, _VERSION, archive.Contents({}, storage.pack_answers(part, found), {}))
+        assign(answers, sections, found)
+        bar.update(len(part))
+
+    def drain(until: int) -> None:
+        while len(pending) > until:
+            # Those that succeeded are kept before a failure is raised.
+            for future in sorted(
+                wait(pending, return_when=FIRST_COMPLETED).done, key=lambda f: f.exception() is not None
+            ):
+                keep(*pending.pop(future), future.result())
+
+    try:
+        with scheduling.progress_bar(count, "parts", workload.settings.progress) as bar:
+            for start in range(0, count, size):
+                sections = slice(start, start + size)
+                part = replace(
+                    quiet, network=workload.network.take(np.arange(start, min(start + size, count))).compact()
+                )
+                path = None if checkpoint is None else Path(checkpoint) / f"{_digest(part)}.part"
+                if path is not None and (found := _kept(path, part)) is not None:
+                    keep(sections, part, None, found)
+                elif executor is None:
+                    keep(sections, part, path, climb(part).answers)
+                else:
+                    pending[executor.submit(_climb_elsewhere, *shipped, part.network)] = sections, part, path
+                    drain(_IN_FLIGHT)
+            drain(0)
+    finally:
+        for future in pending:
+            future.cancel()
+    return Climb(workload, answers)
+
+
+def _digest(part: Workload) -> str:
+    """Of the numbers and the settings. The model is known by its fingerprint, inside the file."""
+    network, settings = part.network, part.settings
+    digest = hashlib.sha256(repr((network.plan, settings.method, settings.tol, settings.seed)).encode())
+    for array in network.rows.counts, *network.rows.columns.values(), *network.attributes.values():
+        digest.update(array.data)
+    return digest.hexdigest()[:32]
+
+
+def _kept(path: Path, part: Workload) -> Answers | None:
+    try:
+        arrays = archive.read(path, _KIND, _VERSION).arrays
+    except (FileNotFoundError, ValueError):
+        return None
+    return None if storage.mismatch(part, arrays) else storage.unpack_answers(arrays)
+
+
+def _climb_elsewhere(model: bytes, settings: Settings, network: Network) -> Answers:
+    if os.getpid() != _IMPORTED_BY:
+        raise RuntimeError(
+            'JAX hangs in a forked process. Use ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+    return climb(Workload(_unpickled(model), network, settings)).answers
+
+
+@lru_cache(maxsize=8)
+def _unpickled(model: bytes) -> Model:
+    """The same function objects for every part, so that a worker compiles once."""
+    import cloudpickle
+
+    return cloudpickle.loads(model)

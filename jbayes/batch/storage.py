@@ -1,0 +1,137 @@
+"""A fit in a file: its rows, its answers and its settings, with a fingerprint of the model. See docs/tables.md."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
+from jax import Array
+
+from jbayes import archive
+from jbayes.batch.climbing import Answers, Climb
+from jbayes.batch.network import Network, Ragged
+from jbayes.batch.workload import Settings, Workload, take
+from jbayes.conjugate import Conjugate
+from jbayes.density import Density
+from jbayes.density.space import assemble, labels
+from jbayes.inspection import Source, inspect
+from jbayes.model import Model
+from jbayes.priors.dependent import resolve
+from jbayes.priors.spread import elementwise
+from jbayes.quadrature import Quadrature
+from jbayes.sampling import NUTS
+from jbayes.section import Section
+from jbayes.solution import Engine, Report
+
+_KIND, _VERSION = "fit", 1
+_ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
+
+
+def save(climb: Climb, path: Any) -> None:
+    model, network, settings = climb.workload.model, climb.workload.network, climb.workload.settings
+    method = settings.method
+    header = {
+        "parameters": labels(network.plan.shapes),
+        "response": model.response,
+        "columns": {name: np.dtype(dtype).kind for name, dtype in network.plan.columns.items()},
+        "attributes": {name: np.dtype(dtype).kind for name, dtype in network.plan.attributes.items()},
+        "method": method if isinstance(method, str) else {"name": method.name, **dataclasses.asdict(method)},
+        "tol": settings.tol,
+        "seed": settings.seed,
+        "backend": str(network.keys.implementation),
+    }
+    arrays = {
+        **pack_answers(climb.workload, climb.answers),
+        **{"starts": network.rows.starts, "counts": network.rows.counts, "dropped": network.dropped},
+        **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
+        **{f"attribute{k}": network.attributes[name] for k, name in enumerate(network.plan.attributes)},
+    }
+    tables = {"keys": network.keys.to_arrow()} if network.keys.columns else {}
+    archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
+
+
+def load(path: Any, model: Model) -> Climb:
+    header, arrays, tables = archive.read(path, _KIND, _VERSION)
+    try:
+        columns = {name: arrays[f"column{k}"] for k, name in enumerate(header["columns"])}
+        attributes = {name: arrays[f"attribute{k}"] for k, name in enumerate(header["attributes"])}
+        rows, dropped, answers = (
+            Ragged(columns, arrays["starts"], arrays["counts"]),
+            arrays["dropped"],
+            unpack_answers(arrays),
+        )
+        method, backend, saved = header["method"], header["backend"], (header["parameters"], header["response"])
+        method = method if isinstance(method, str) else _engine(**method)
+        settings = Settings(method, header["tol"], header["seed"])
+    except (KeyError, TypeError):
+        raise archive.damaged(path) from None
+
+    def source(kinds: Mapping[str, str]) -> Source:
+        dtypes = {name: {"i": int, "b": bool}.get(kind, float) for name, kind in kinds.items()}
+        return Source.of(f"{path}, which was saved with a different model", dtypes)
+
+    with jax.enable_x64(True):
+        plan = inspect(model, source(header["columns"]), source(header["attributes"]))
+    keys = nw.from_arrow(tables["keys"], backend=backend) if tables else nw.from_dict({}, backend=backend)
+    workload = Workload(model, Network(keys, rows, attributes, dropped, plan), settings)
+    if (
+        (labels(plan.shapes), model.response) != saved
+        or set(plan.columns) != set(columns)
+        or set(plan.attributes) != set(attributes)
+    ):
+        raise ValueError(
+            f"{path} was saved with a different model: one of {saved[0]}, "
+            f"with the response {saved[1]!r}, that reads {[*columns, *attributes]}."
+        )
+    if difference := mismatch(workload, arrays):
+        raise ValueError(f"{path} was saved with a different model: its {difference} gives other numbers.")
+    return Climb(workload, answers)
+
+
+def _engine(name: str, ranges: Any = None, **fields: Any) -> Engine:
+    return _ENGINES[name](**fields, **({"ranges": dict(ranges)} if ranges else {}))
+
+
+def pack_answers(workload: Workload, answers: Answers) -> dict[str, np.ndarray]:
+    return {**answers.report._asdict(), "method": answers.method, "fingerprint": _fingerprint(workload, answers.report)}
+
+
+def unpack_answers(arrays: Mapping[str, np.ndarray]) -> Answers:
+    return Answers(Report(*(arrays[name] for name in Report._fields)), arrays["method"])
+
+
+def mismatch(workload: Workload, arrays: Mapping[str, np.ndarray]) -> str | None:
+    """The part of the model that is not as it was when the answers were packed, if any."""
+    found = _fingerprint(workload, unpack_answers(arrays).report)
+    same = np.isclose(found, arrays["fingerprint"], rtol=1e-9, atol=1e-7, equal_nan=True).all(axis=0)
+    return None if same.all() else "likelihood" if same[0] else "prior"
+
+
+def _fingerprint(workload: Workload, report: Report) -> np.ndarray:
+    """A function cannot be saved or compared, but its values can: at three points of each section's posterior."""
+
+    def points(members: np.ndarray) -> np.ndarray:
+        mean, quantiles = take((report.mean, report.quantiles), members)
+        quantiles[..., 1] = np.where(np.isfinite(mean), mean, quantiles[..., 1])  # a mean stays on a simplex
+        return np.where(np.isfinite(quantiles), quantiles, 0.5)
+
+    found = workload.run(_probe, Conjugate(), np.arange(len(workload)), points, work=16)
+    return np.empty((0, 2)) if found is None else found
+
+
+def _probe(engine: Engine, model: Model, section: Section, points: Array, shared: None) -> Array:
+    space = Density(model, section).space
+
+    def terms(values: Array) -> Array:
+        p, log_prior = assemble(values, space.shapes), jnp.zeros(())
+        for name, stated in space.priors.items():
+            prior = resolve(stated, p)
+            bounds = (getattr(elementwise(prior.support), end, -1.0) for end in ("lower_bound", "upper_bound"))
+            log_prior += jnp.sum(prior.log_prob(p[name])) + sum(jnp.sum(jnp.arctan(bound)) for bound in bounds)
+        return jnp.stack([log_prior, model.log_likelihood(p, section)])
+
+    found = jax.vmap(terms, 1)(points)
+    return jnp.sum(jnp.where(jnp.isfinite(found), found, 0) * np.array([[0.7], [1.0], [1.9]]), axis=0)

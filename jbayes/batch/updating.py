@@ -1,0 +1,49 @@
+"""Add rows to a fit. Only the sections that change are fitted again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jbayes.batch import keys
+from jbayes.batch.climbing import Answers, Climb, climb
+from jbayes.batch.network import Network, Ragged
+from jbayes.batch.tables import Table
+from jbayes.batch.workload import assign, take
+
+
+def update(old: Climb, table: Any, sections: Any) -> Climb:
+    before, by = old.workload.network, old.workload.network.keys.columns
+    listed = None if sections is None else Table(sections, "sections=")
+    more = Network.read(Table(table, "the new table"), by, None, before.plan, old.workload.model.response)
+    positions = keys.match(before.keys, more.keys, "the new table")
+    new = np.flatnonzero(positions < 0)
+    positions[new] = len(before) + np.arange(len(new))
+    joined = before.with_more(more.keys[new]) if len(new) else before
+    starts, counts, dropped = (np.zeros(len(joined), int) for _ in range(3))
+    starts[positions], counts[positions], dropped[positions] = more.rows.starts, more.rows.counts, more.dropped
+    rows = joined.rows.followed_by(Ragged(more.rows.columns, starts, counts))
+    joined = replace(joined, rows=rows, dropped=joined.dropped + dropped)
+    joined = joined if listed is None else joined.with_sections(listed, by)
+    joined.check_size()
+
+    changed = np.ones(len(joined), bool)
+    changed[: len(before)] = counts[: len(before)] > 0
+    for name, values in before.attributes.items():
+        changed[: len(before)] |= ~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, equal_nan=True)
+    order = _as_fit_would(joined)
+    workload, changed = replace(old.workload, network=joined.take(order)), changed[order]
+    if changed.all():
+        return climb(workload)
+    answers = Answers.empty(len(workload), old.report.mean.shape[1])
+    assign(answers, ~changed, take(old.answers, order[~changed]))
+    assign(answers, changed, climb(workload.take(np.flatnonzero(changed))).answers)
+    return Climb(workload, answers)
+
+
+def _as_fit_would(network: Network) -> np.ndarray:
+    """By key, with sections that are only listed last."""
+    if not network.keys.columns:
+        return np.zeros(1, int)
+    order = keys.group(Table(network.keys, "the table"), network.keys.columns).starts
+    return order[keys.stable_order((network.rows.counts + network.dropped == 0)[order])]

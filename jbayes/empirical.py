@@ -1,0 +1,236 @@
+"""Empirical Bayes: the prior under which the whole network's data are most probable."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.batch import Fit, fit, keys, tables
+from jbayes.batch.fitting import read
+from jbayes.batch.tables import Table
+from jbayes.batch.workload import Settings, Workload
+from jbayes.density.space import labels
+from jbayes.model import Model
+from jbayes.numerics.optimise import minimise, whitener
+from jbayes.priors.hyperparameters import Hyperparameters, numbers_of
+from jbayes.priors.packing import pack
+from jbayes.quadrature import MAX_DIMENSION
+from jbayes.section import Row, Section
+from jbayes.solution import Engine, Hint
+from jbayes.status import DEFAULT_TOL, FitWarning, Status
+
+_ROUNDS = 12
+_STEPS = 5  # of L-BFGS in a round, after which the curvature is measured again
+_SETTLED = 0.02  # nats left to gain, for each family
+_ANCHOR = 1 / 3**2  # the stated prior keeps a log spread finite where the data would send it to infinity
+
+
+@dataclass(frozen=True)
+class LearnedPrior:
+    """`prior` is the whole network's, and `by_family` has each family's. `model` is ready to fit."""
+
+    prior: Any
+    by_family: dict[Any, Any]
+    model: Model
+    log_evidence: float  # of the sections that were used
+    _by: list[str]
+    _family: str | None
+    _columns: dict[str, np.ndarray]  # a value for each family, and last the network's
+
+    def sections(self, table: Any) -> Any:
+        """What `fit` takes as `sections=` with `model`: each section's prior numbers. A new family gets `prior`."""
+        if self._family is None:
+            return None
+        sections, names, member = _families(Table(table, "the table"), self._by, self._family)
+        places = {name: place for place, name in enumerate(self.by_family)}
+        own = np.array([places.get(name, -1) for name in names], int)[member]
+        return tables.build(sections, 1, {name: values[own] for name, values in self._columns.items()})
+
+    def fit(self, table: Any, **options: Any) -> Fit:
+        """Every section under its family's prior."""
+        return fit(self.model, table, self._by, sections=self.sections(table), **options)
+
+    def __repr__(self) -> str:
+        names = [
+            "network" if k == len(self.by_family) else repr(name) for k, name in enumerate([*self.by_family, None])
+        ]
+        lines = (
+            f"{name}: " + ", ".join(f"{label}={x[k]:.4g}" for label, x in self._columns.items())
+            for k, name in enumerate(names)
+        )
+        return "\n".join(lines)
+
+
+def empirical_bayes(
+    model: Model,
+    table: Any,
+    by: str | Sequence[str],
+    *,
+    family: str | None = None,
+    learn: Sequence[str] | None = None,
+    shrinkage: float = 5,
+    sample: int = 10_000,
+    seed: int = 0,
+) -> LearnedPrior:
+    """Learn the numbers of the model's prior by maximising the summed log evidence. The stated prior is the start.
+
+    Args:
+        family: a column, the same in all of a section's rows. Each family gets a prior of its own.
+        learn: the parameters whose priors are learned; by default all.
+        shrinkage: a family's prior is drawn toward the network's as if by this many more sections.
+        sample: the most sections of a family that are used, drawn at random.
+
+    >>> empirical_bayes(model, surveys, by="section", family="surface").fit(surveys).summary()
+    """
+    if getattr(getattr(model, "form", None), "by_section", None):
+        raise ValueError("empirical_bayes starts from one prior for all sections. Give it that, and family=.")
+    if not (shrinkage > 0 and sample >= 1):
+        raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
+    by, network = tables.as_names(by), read(model, table, by, None)
+    if network.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
+        raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
+    free, (leaves, structure) = _hyperparameters(model, learn), jax.tree.flatten(model)
+    names, member = _families(Table(table, "the table"), by, family)[1:] if family else ([], None)
+    workload = Workload(model, network, Settings("auto", DEFAULT_TOL, seed, False))
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(network.rows.counts))
+
+    with jax.enable_x64(True):
+        start = np.asarray(jax.jit(free.vector)(leaves))
+    chosen, anchor = np.sort(shuffled[:sample]), np.diag(np.where(free.is_location, 0, _ANCHOR))
+    vectors, log_evidence, information = _maximise(
+        workload.take(chosen), free, np.zeros(len(chosen), int), start, anchor, 1
+    )
+    if member is not None:
+        ranked = shuffled[keys.stable_order(member[shuffled])]
+        chosen = np.sort(ranked[np.arange(len(ranked)) - np.searchsorted(member[ranked], member[ranked]) < sample])
+        pull = shrinkage * information[0] + anchor
+        each, log_evidence, _ = _maximise(workload.take(chosen), free, member[chosen], vectors[0], pull, len(names))
+        vectors = np.concatenate([each, vectors])
+
+    with jax.enable_x64(True):
+        stacked = [np.asarray(x) for x in jax.jit(jax.vmap(free.leaves, (0, None)))(vectors, leaves)]
+        *priors, overall = (jax.tree.unflatten(structure, [x[k] for x in stacked]).prior for k in range(len(vectors)))
+    values = np.concatenate([x.reshape(len(x), -1) for x, n in zip(stacked, free.numbers, strict=True) if n.range], 1)
+    columns = dict(zip(labels({number.label: number.shape for number in free.learned}), values.T, strict=True))
+    fixed = tuple(() if n.range else tuple(np.ravel(x).tolist()) for n, x in zip(free.numbers, leaves, strict=True))
+    learned = model.with_prior(_FromColumns(structure, free, fixed) if family else overall)
+    return LearnedPrior(overall, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
+
+
+def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:
+    stated, learn = model.prior, None if learn is None else tables.as_names(learn)
+    if not isinstance(stated, dict):
+        if learn is not None:
+            raise ValueError("A NormalInverseGamma prior is learned whole, so leave out learn=.")
+        return Hyperparameters(tuple(numbers_of(stated, "", True)))
+    each = {name: numbers_of(pack(prior), f"{name}.", learn is None or name in learn) for name, prior in stated.items()}
+    able = [name for name, numbers in each.items() if any(number.range for number in numbers)]
+    if not able or set(learn or ()) - set(able):
+        unable = [name for name in learn or stated if name not in able]
+        raise ValueError(f"Cannot learn {unable}: each must be a parameter with a prior such as Normal or Gamma.")
+    return Hyperparameters(tuple(number for numbers in each.values() for number in numbers))
+
+
+def _families(table: Table, by: list[str], family: str) -> tuple[Any, list[Any], np.ndarray]:
+    """The sections' keys, the families' names, and each section's place among those."""
+    pairs = Table(keys.group(table, list(dict.fromkeys([*by, family]))).keys, table.name)
+    sections, groups = keys.group(pairs, by), keys.group(pairs, [family])
+    if np.any(sections.counts > 1):
+        raise ValueError(
+            f"Column {family!r} has several values for {keys.describe(sections.keys, int(sections.counts.argmax()))}."
+        )
+    return sections.keys, groups.keys.get_column(family).to_list(), groups.of_rows()
+
+
+@dataclass(frozen=True)
+class _FromColumns:
+    """A prior by section. Equal ones share compiled programs."""
+
+    structure: Any
+    free: Hyperparameters
+    fixed: tuple[tuple[float, ...], ...]
+
+    def __call__(self, section: Row) -> Any:
+        leaves = [
+            jnp.array([section[label] for label in labels({n.label: n.shape})] if n.range else fixed).reshape(n.shape)
+            for n, fixed in zip(self.free.numbers, self.fixed, strict=True)
+        ]
+        return jax.tree.unflatten(self.structure, leaves).prior
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    free: Hyperparameters
+
+    def __call__(self, engine: Engine, model: Model, section: Section, vector: Array, shared: None) -> Any:
+        """The section's log evidence, its gradient in the prior's numbers, and whether they can be trusted."""
+        leaves, structure = jax.tree.flatten(model)
+
+        def density(vector: Array) -> Any:
+            return engine.density(jax.tree.unflatten(structure, self.free.leaves(vector, leaves)), section)
+
+        def log_evidence(vector: Array) -> tuple[Array, Any]:
+            report = engine.build(density(vector), placement, jnp.inf).report
+            return report.log_evidence, (report.log_evidence, report.status == Status.OK)
+
+        placement = engine.place(density(vector), None, Hint())
+        slope, (value, sound) = jax.jacfwd(log_evidence, has_aux=True)(vector)
+        return value, slope, sound & jnp.isfinite(value + slope.sum())
+
+
+def _maximise(
+    workload: Workload, free: Hyperparameters, member: np.ndarray, centre: np.ndarray, pull: np.ndarray, count: int
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Each family's vector, under a normal penalty of precision `pull` about `centre`.
+
+    Also gives the summed evidence, and each family's information a section. That is the mean outer product of the
+    sections' gradients, which turns L-BFGS into nearly Newton's method.
+    """
+    run = partial(workload.run, _Evidence(free), workload.engines[0], np.arange(len(workload)), work=32)
+    latest: list[Any] = [None, None]
+
+    def evaluate(vectors: np.ndarray) -> Any:
+        if not np.array_equal(vectors, latest[0]):
+            latest[:] = vectors, run(own=lambda members: vectors[member[members]])
+        return latest[1]
+
+    def by_family(terms: np.ndarray) -> np.ndarray:
+        return np.stack([np.bincount(member, x, count) for x in terms.reshape(len(member), -1).T], axis=1)
+
+    vectors = np.tile(centre, (count, 1))
+    for _ in range(_ROUNDS):
+        if not len(member) or not (found := evaluate(vectors))[2].any():
+            raise ValueError("No section has an evidence under this prior, which must be proper. Try fit() first.")
+        used, slopes = found[2], np.where(found[2][:, None], found[1], 0)
+        information = by_family(slopes[:, :, None] * slopes[:, None, :]).reshape(count, *pull.shape)
+        frame, size = whitener(information + pull) * np.sqrt(used.sum()), used.sum()
+
+        def objective(
+            z: np.ndarray, base: Any = vectors, frame: Any = frame, used: Any = used
+        ) -> tuple[float, np.ndarray]:
+            moved = base + np.einsum("fij,fj->fi", frame, z.reshape(count, -1))
+            (values, slopes, _), drawn = evaluate(moved), (moved - centre) @ pull
+            slope = by_family(np.where(used[:, None] & np.isfinite(slopes), slopes, 0)) - drawn
+            cost = np.sum(drawn * (moved - centre)) / 2 - values[used].sum()
+            return cost / used.sum(), -np.einsum("fij,fi->fj", frame, slope).ravel() / used.sum()
+
+        before, gradient = objective(np.zeros(vectors.size))
+        if gradient @ gradient * size / 2 < _SETTLED * count:
+            break
+        best = minimise(objective, np.zeros(vectors.size), _SETTLED * count / size, _STEPS)
+        vectors = vectors + np.einsum("fij,fj->fi", frame, best.x.reshape(count, -1))
+        if (before - best.value) * size < _SETTLED * count:
+            break
+    else:
+        warnings.warn("empirical_bayes stopped while the evidence was still rising.", FitWarning, stacklevel=3)
+    if used.mean() < 0.95:
+        message = f"empirical_bayes left out {np.sum(~used):,} of {len(used):,} sections, which have no sure evidence."
+        warnings.warn(message, FitWarning, stacklevel=3)
+    sizes = np.maximum(np.bincount(member, used, count), 1)
+    return vectors, float(evaluate(vectors)[0][used].sum()), information / sizes[:, None, None]

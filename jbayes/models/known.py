@@ -1,0 +1,23 @@
+"""A quantity that a ready model takes as known: a column, or one number for all rows."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+
+from jbayes.section import Row
+
+Known = str | float
+
+
+def known(quantity: Known, row: Row) -> Any:
+    return row[quantity] if isinstance(quantity, str) else jnp.asarray(quantity, float)
+
+
+def check_known(name: str, quantity: Any, low: float = 0) -> Any:
+    if isinstance(quantity, str):
+        return quantity
+    if not isinstance(quantity, Real) or not low < float(quantity) < math.inf:
+        raise ValueError(f"{name} must be a column's name or a number above {low}, not {quantity!r}.")
+    return float(quantity)

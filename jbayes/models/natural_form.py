@@ -1,0 +1,200 @@
+"""One mechanism for every likelihood of the form f(x|θ) = exp{a(x)·b(θ) + n(x)·d(θ) + c(x)}.
+
+n is 1 unless a row has an exposure. A prior ∝ exp{k₁b(θ) + k₂d(θ)} becomes the posterior by adding Σa and Σn to k.
+So does a beta, gamma or normal prior whose own two terms span b and d, which is found by trying it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from jbayes.conjugate import scalars
+from jbayes.conjugate.law import Update
+from jbayes.model import Family, Model
+from jbayes.priors import Flat, NaturalConjugate
+from jbayes.section import Row, Section
+from jbayes.status import Status
+
+_PROBES = np.linspace(-9, 9.1, 48)  # on the logit, log or plain scale
+
+
+@dataclass(frozen=True)
+class ExponentialFamily(Family):
+    def parameter(self, stated: Any) -> str | None:
+        """The name of θ. None where this prior, or the censoring, takes the model outside the family."""
+        raise NotImplementedError
+
+    def statistics(self, name: str, row: Row) -> tuple[Any, Any]:
+        """a and n."""
+        raise NotImplementedError
+
+    def b(self, name: str, theta: Array) -> Array:
+        raise NotImplementedError
+
+    def d(self, name: str, theta: Array) -> Array:
+        raise NotImplementedError
+
+    def bound(self, stated: Any, *names: str) -> dict[str, Any]:
+        """`select`, with b and d given to a natural conjugate prior."""
+        priors = self.select(stated, *names)
+        if (name := self._natural(stated)) is None:
+            return priors
+        return {name: priors[name].bind(lambda theta: self.b(name, theta), lambda theta: self.d(name, theta))}
+
+    def _natural(self, stated: Any) -> str | None:
+        name = self.parameter(stated)
+        return name if name is not None and isinstance(stated[name], NaturalConjugate) else None
+
+    def _sums(self, name: str, section: Section) -> tuple[Array, Array]:
+        def add(sums: Any, row: Row, real: Array) -> Any:
+            return tuple(x + jnp.where(real, y, 0) for x, y in zip(sums, self.statistics(name, row), strict=True))
+
+        return section.fold(add, (jnp.zeros(()), jnp.zeros(())))
+
+    def conjugate(self, stated: Any) -> Any:
+        if (name := self.parameter(stated)) is None:
+            return None
+        prior, weights = stated[name], None
+        if type(prior) is Flat and not prior.shape():
+            candidates = scalars.uniform_on(prior.support)
+        elif isinstance(prior, dist.Distribution) and not prior.shape():
+            weights, found = _components(prior)
+            candidates = [] if found is None else [found]
+        else:
+            return None
+        spanning = [law for law in candidates if _coefficients(self, name, jax.tree.structure(law)) is not None]
+        return (weights, spanning[0]) if spanning else None
+
+    def update(self, model: Model, prior: Any, section: Section) -> Update:
+        (name,) = model.priors(section.attributes)
+        of_b, of_d = _coefficients(self, name, jax.tree.structure(prior))
+        total, count = self._sums(name, section)
+        posterior = prior.plus([total * x + count * y for x, y in zip(of_b, of_d, strict=True)])
+        # Bayes' rule holds at any θ, so the evidence needs no c(x). At the centre nothing large cancels.
+        known = prior.is_proper()
+        old = jax.tree.map(lambda x, y: jnp.where(known, x, y), prior, posterior)
+        (before,), (after,) = old.marginals(), posterior.marginals()
+        centre, spread = lax.stop_gradient(after.outline())
+        log_likelihood = model.log_likelihood({name: posterior.values(centre)[0, 0]}, section)
+        log_evidence = log_likelihood + (before.log_pdf(centre) - after.log_pdf(centre))[0, 0]
+        status = jnp.where(jnp.isfinite(log_likelihood), Status.OK, Status.INVALID_DATA)
+        status = jnp.where(posterior.is_proper() | ~jnp.isfinite(total + count), status, Status.IMPROPER)
+        (mean,), (variance,) = posterior.moments()
+        error = 8 * jnp.finfo(centre.dtype).eps * jnp.fmax(abs(centre / spread)[0, 0], abs(mean) * variance**-0.5)
+        return Update(posterior, jnp.where(known, log_evidence, jnp.nan), lax.stop_gradient(error), status)
+
+    def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
+        if (name := self._natural(stated)) is None:
+            return super().closed_terms(stated, section, law)
+        posterior = self.as_prior(stated, section, law)[name]
+        return {"k1": posterior.k1, "k2": posterior.k2}
+
+    def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
+        if (name := self._natural(stated)) is None:
+            return super().as_prior(stated, section, law)
+        return {name: stated[name].plus(*self._sums(name, section))}
+
+    def reference(self, priors: Mapping[str, Any]) -> Any:
+        """The uniform prior, whose posterior is the normalised likelihood."""
+        name = self.parameter(priors)
+        return None if name is None else {name: Flat(priors[name].support)}
+
+
+def _components(prior: Any) -> tuple[Any, Any]:
+    """A mixture's weights and its stacked components, if they are all of one conjugate kind."""
+    if isinstance(prior, dist.MixtureSameFamily):
+        weights, found = prior.mixing_distribution.probs, scalars.of_distribution(prior.component_distribution)
+        return weights, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, weights.shape), found)
+    if isinstance(prior, dist.MixtureGeneral):
+        parts = [scalars.of_distribution(part) for part in prior.component_distributions]
+        if len(set(map(jax.tree.structure, parts))) > 1:
+            return None, None
+        return prior.mixing_distribution.probs, jax.tree.map(lambda *leaves: jnp.array(leaves, float), *parts)
+    return None, scalars.of_distribution(prior)
+
+
+@lru_cache(maxsize=256)
+def _coefficients(family: ExponentialFamily, name: str, kind: Any) -> Any:
+    """b and d in the basis of a kind of prior, up to constants. None if they are not in its span."""
+    law = jax.tree.unflatten(kind, [1.0] * kind.num_leaves)
+
+    def terms(u: Array) -> Array:
+        return jnp.stack([jnp.asarray(term(name, law.values(u)), float) for term in (family.b, family.d)])
+
+    with jax.core.eval_context(), jax.enable_x64(True):
+        values = np.asarray(jax.jit(jax.vmap(terms))(_PROBES.copy()))
+    if not np.isfinite(values).all():
+        return None
+    basis = np.column_stack([*law.basis(_PROBES), np.ones(len(_PROBES))])
+    size = np.abs(basis).sum(axis=1, keepdims=True)
+    found = np.linalg.lstsq(basis / size, values / size)[0]
+    if np.any(np.abs(basis @ found - values) > 1e-9 * size * np.abs(found).max(axis=0)):
+        return None
+    noise = 1e-11 * np.abs(found).max(axis=0)
+    return [[float(f"{x:.11g}") for x in column[:2]] for column in np.where(np.abs(found) > noise, found, 0).T]
+
+
+@dataclass(frozen=True)
+class _Stated(ExponentialFamily):
+    response: str
+    exposure: str | None
+    functions: tuple[Callable[[Array], Array], ...]
+    distribution: Callable[[Array, Row], Any] | None
+
+    def __call__(self, p: Mapping[str, Any], row: Row) -> Array:
+        ((name, theta),) = p.items()
+        a, n = self.statistics(name, row)
+        return a * self.b(name, theta) + n * self.d(name, theta) + self.functions[2](row[self.response])
+
+    def priors(self, stated: Any) -> Mapping[str, Any]:
+        if not isinstance(stated, Mapping) or len(stated) != 1:
+            raise ValueError(f"An exponential family has one parameter, so its prior is a dict of one, not {stated!r}.")
+        return self.bound(stated, *stated)
+
+    def parameter(self, stated: Any) -> str:
+        return next(iter(stated))
+
+    def statistics(self, name: str, row: Row) -> tuple[Any, Any]:
+        return self.functions[0](row[self.response]), 1.0 if self.exposure is None else row[self.exposure]
+
+    def b(self, name: str, theta: Array) -> Array:
+        return self.functions[1](theta)
+
+    def d(self, name: str, theta: Array) -> Array:
+        return self.functions[3](theta)
+
+    def predictive(self, p: Mapping[str, Any], row: Row) -> Any:
+        return self.distribution and self.distribution(next(iter(p.values())), row)
+
+
+def exponential_family(
+    response: str,
+    *,
+    a: Callable[[Array], Array],
+    b: Callable[[Array], Array],
+    c: Callable[[Array], Array] = jnp.zeros_like,
+    d: Callable[[Array], Array],
+    prior: Any,
+    exposure: str | None = None,
+    distribution: Callable[[Array, Row], Any] | None = None,
+) -> Model:
+    """Your own family, f(x|θ) = exp{a(x)·b(θ) + c(x) + d(θ)}, with θ named by the prior's one key.
+
+    Args:
+        c: needed only for the evidence, and to mark impossible values with −inf.
+        prior: a `NaturalConjugate` stays closed under sampling. A beta, gamma or normal prior that is conjugate, or a
+            mixture of them, gets the closed form. Any other goes to quadrature.
+        exposure: a column that multiplies d(θ).
+        distribution: `(θ, row) -> distribution` of the response, for predictions.
+
+    >>> exponential_family("x", a=jnp.log, b=jnp.negative, d=jnp.log, prior={"index": dist.Gamma(2, 1)})  # Pareto
+    """
+    family = _Stated(response, exposure, (a, b, c, d), distribution)
+    return Model(log_likelihood=family, response=response, prior=prior, family=family)

@@ -1,0 +1,78 @@
+"""Both tails of the gamma and beta distributions, as logarithms that are exact however small the tail.
+
+On the log or logit scale each density is log-concave. So the smaller tail is the density at the point times the
+integral of a falling function, which one Gauss–Legendre rule gives. With no loop, it is differentiable in the shapes.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import betaln
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_DEPTH = 30.0  # nats of fall that the rule spans
+_SHIFT = 4  # a small shape is raised by this much, by recurrence, so that the integrand has one scale
+
+
+def log1mexp(x: Array) -> Array:
+    """log(1 − eˣ) for x ≤ 0."""
+    near = x > -0.7
+    return jnp.where(near, jnp.log(-jnp.expm1(jnp.where(near, x, -1))), jnp.log1p(-jnp.exp(jnp.where(near, -1, x))))
+
+
+def log_gamma_pdf(shape: Array, u: Array) -> Array:
+    """Of u, the logarithm of a Gamma(shape, 1) variable."""
+    return shape * u - jnp.exp(u) - lax.lgamma(shape)
+
+
+def logit_beta_pdf(a: Array, b: Array, u: Array) -> Array:
+    """The log density of u, the logit of a Beta(a, b) variable."""
+    return -a * jax.nn.softplus(-u) - b * jax.nn.softplus(u) - betaln(a, b)
+
+
+def gamma_tails(shape: Array, u: Array) -> tuple[Array, Array]:
+    """log P(G < eᵘ) and log P(G > eᵘ) for G ~ Gamma(shape, 1)."""
+    u = jnp.minimum(u, 0.45 * np.log(jnp.finfo(u.dtype).max))
+    x = jnp.exp(u)
+    upper = x > shape + 1
+    sign, raised = jnp.where(upper, 1, -1), jnp.where(upper, shape, shape + _SHIFT)
+    area = lowered = _area(lambda s: x * jnp.expm1(sign * s) - sign * raised * s, sign * (x - raised), x)
+    for k in reversed(range(_SHIFT)):
+        lowered = (1 + jnp.where(upper, 0, x) * lowered) / (shape + k)
+    return _both(log_gamma_pdf(shape, u) + jnp.log(jnp.where(upper, area, lowered)), upper)
+
+
+def beta_tails(a: Array, b: Array, u: Array) -> tuple[Array, Array]:
+    """log P(logit B < u) and log P(logit B > u) for B ~ Beta(a, b)."""
+    upper = u > jnp.log((a + 1) / (b + 1))
+    near, far, v = jnp.where(upper, b, a), jnp.where(upper, a, b), jnp.where(upper, -u, u)
+    # Written in the lesser of x and 1 − x, which is exact.
+    lesser, sign, total = jax.nn.sigmoid(jnp.where(v < 0, v, -v)), jnp.where(v < 0, -1, 1), a + b + _SHIFT
+    pull = jnp.where(v < 0, near + _SHIFT, -far)
+    area = _area(
+        lambda s: pull * s + total * jnp.log1p(lesser * jnp.expm1(sign * s)),
+        pull + sign * total * lesser,
+        total * lesser * (1 - lesser),
+    )
+    x = jnp.where(v < 0, lesser, 1 - lesser)
+    for k in reversed(range(_SHIFT)):
+        area = (1 + x * (a + b + k) * area) / (near + k)
+    return _both(logit_beta_pdf(a, b, u) + jnp.log(area), upper)
+
+
+def _area(fall: Callable[[Array], Array], slope: Array, bend: Array) -> Array:
+    """∫ exp(−fall(s)) ds from 0 to ∞, for a convex fall that starts at zero with these two derivatives."""
+    reach = 2 * _DEPTH / (slope + jnp.sqrt(slope**2 + 2 * _DEPTH * bend))
+    for _ in range(2):  # Newton's method, on log scales
+        depth, growth = jax.jvp(fall, (reach,), (reach,))
+        reach = lax.stop_gradient(reach * jnp.exp(jnp.log(_DEPTH / depth) * depth / growth))
+    nodes, weights = (jnp.asarray(x.tolist(), reach.dtype) / 2 for x in (_NODES + 1, _WEIGHTS))
+    return reach * jnp.sum(weights * jax.vmap(lambda t: jnp.exp(-fall(reach * t)), out_axes=-1)(nodes), axis=-1)
+
+
+def _both(found: Array, is_upper: Array) -> tuple[Array, Array]:
+    other = log1mexp(jnp.minimum(found, -jnp.finfo(found.dtype).eps))
+    return jnp.where(is_upper, other, found), jnp.where(is_upper, found, other)

@@ -1,0 +1,92 @@
+"""Mixtures of priors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import constraints
+
+from jbayes.priors.improper import is_proper
+from jbayes.priors.normal_inverse_gamma import InverseChi, NormalInverseGamma
+
+
+def mixture(priors: Sequence[Any], weights: Any = None) -> Any:
+    """A weighted average of proper priors: distributions, `NormalInverseGamma`s, or dicts, which mix name by name.
+
+    A mixture of conjugate priors keeps its closed form.
+
+    >>> mixture([dist.Beta(2, 20), dist.Beta(5, 5)], weights=[0.8, 0.2])
+    """
+    priors = list(priors)
+    if not isinstance(weights, jax.core.Tracer):
+        weights = np.ones(len(priors)) if weights is None else np.asarray(weights, float)
+        if weights.shape != (len(priors),) or not np.all((weights >= 0) & (weights < np.inf)) or not weights.sum() > 0:
+            raise ValueError(f"A mixture of {len(priors)} priors needs as many weights, none negative, not {weights}.")
+    weights = weights / weights.sum()
+    if all(isinstance(prior, Mapping) and set(prior) == set(priors[0]) for prior in priors):
+        return {name: mixture([prior[name] for prior in priors], weights) for name in priors[0]}
+    if all(isinstance(prior, NormalInverseGamma) for prior in priors):
+        return RegressionMixture.of(weights, priors)
+    if not all(isinstance(prior, dist.Distribution) for prior in priors):
+        raise TypeError("A mixture takes distributions, or NormalInverseGamma priors, or dicts with the same names.")
+    _check_proper(is_proper(prior) for prior in priors)
+    return dist.MixtureGeneral(dist.CategoricalProbs(weights), priors, support=_union([p.support for p in priors]))
+
+
+def _check_proper(verdicts: Any) -> None:
+    if not all(isinstance(proper, jax.core.Tracer) or proper for proper in verdicts):
+        raise ValueError("Every prior in a mixture must be proper, since the weights rest on each one's evidence.")
+
+
+def _union(supports: list[Any]) -> Any:
+    """None where the supports are one and the same."""
+    if all(type(support) is type(supports[0]) and not jax.tree.leaves(support) for support in supports):
+        return None
+    lows, highs = ([getattr(support, end, None) for support in supports] for end in ("lower_bound", "upper_bound"))
+    low = None if any(bound is None for bound in lows) else jnp.min(jnp.array(lows, float))
+    high = None if any(bound is None for bound in highs) else jnp.max(jnp.array(highs, float))
+    if low is None:
+        return constraints.real if high is None else constraints.less_than(high)
+    return constraints.greater_than(low) if high is None else constraints.interval(low, high)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RegressionMixture:
+    weights: Any
+    components: NormalInverseGamma  # stacked along a first axis
+
+    @classmethod
+    def of(cls, weights: Any, priors: list[NormalInverseGamma]) -> "RegressionMixture":
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(priors))
+        _check_proper(
+            p.mean is not None and (traced or min(p.sum_squares, p.df, *np.linalg.eigvalsh(p.relative_precision)) > 0)
+            for p in priors
+        )
+        if len({len(prior.mean) for prior in priors}) > 1:
+            raise ValueError("The priors in a mixture must have the same number of coefficients.")
+        return cls(weights, jax.tree.map(lambda *leaves: (jnp if traced else np).stack(leaves), *priors))
+
+    def for_coefficients(self, names: Sequence[str]) -> "RegressionMixture":
+        jax.tree.map(lambda leaf: leaf[0], self.components).for_coefficients(names)
+        return self
+
+    def conditional(self, k: int, sigma: Array, *later: Array) -> dist.Distribution:
+        """The weights move with what is given."""
+
+        def given(prior: NormalInverseGamma) -> tuple[Array, Array, Array]:
+            own = prior.conditional(k, sigma, *later)
+            terms = [prior.conditional(k + j, sigma, *later[j:]).log_prob(b) for j, b in enumerate(later, 1)]
+            return sum(terms, prior.scatter().log_prob(sigma)), own.loc, sigma / own.root
+
+        fits, centres, sds = jax.vmap(given)(self.components)
+        return dist.MixtureSameFamily(dist.CategoricalLogits(jnp.log(self.weights) + fits), dist.Normal(centres, sds))
+
+    def scatter(self) -> dist.Distribution:
+        parts = InverseChi(self.components.sum_squares, self.components.df)
+        return dist.MixtureSameFamily(dist.CategoricalProbs(self.weights), parts)

@@ -1,0 +1,177 @@
+"""How much of a posterior is the prior's, whether the data dispute it, and which model they favour."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+from scipy.special import softmax
+
+from jbayes.batch import Fit, keys, queries, tables
+from jbayes.batch.climbing import Climb, climb
+from jbayes.batch.results import report_failures
+from jbayes.batch.workload import Workload, take
+from jbayes.conjugate.law import Exact
+from jbayes.density import Density, Space
+from jbayes.density.space import labels
+from jbayes.model import Model
+from jbayes.priors import Flat, InverseChi, Jeffreys
+from jbayes.priors.dependent import parents, resolve
+from jbayes.quadrature import MAX_DIMENSION
+from jbayes.status import Status
+
+_LEVELS = np.array([0.005, 0.5, 0.995])
+_LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
+
+
+def reference_fit(fit: Fit, prior: Any = None) -> Fit:
+    """The same rows under a prior that lets the data speak alone, as a benchmark.
+
+    Args:
+        prior: "jeffreys", "uniform", or any prior. By default, least squares for a regression, the uniform prior for a
+            one-parameter family, and otherwise uniform on each parameter or, for a positive one, on its logarithm.
+    """
+    return Fit(report_failures(climb(under_reference(fit.climb.workload, prior))))
+
+
+def under_reference(workload: Workload, prior: Any) -> Workload:
+    model = workload.model
+    if prior is None or isinstance(prior, str):
+        with jax.enable_x64(True):
+            prior = _reference(
+                model,
+                {
+                    name: np.nan_to_num(x[:1].sum()).astype(workload.network.plan.attributes[name])
+                    for name, x in workload.network.attributes.items()
+                },
+                prior,
+            )
+    workload = workload.with_model(model.with_prior(prior))
+    plan = workload.network.plan  # NUTS would spend minutes on each section that has barely a posterior
+    method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else "quadrature"
+    return replace(workload, settings=replace(workload.settings, method=method))
+
+
+def _reference(model: Model, attributes: Mapping[str, Any], kind: str | None) -> Any:
+    if kind not in (None, "jeffreys", "uniform"):
+        raise ValueError(f'A reference prior is "jeffreys", "uniform" or a prior, not {kind!r}.')
+    priors = model.priors(attributes)
+    if kind is None and (own := model.family.reference(priors)) is not None:
+        return own
+    typical = Space(priors).typical if any(map(parents, priors.values())) else {}
+
+    def vague(prior: Any) -> Any:
+        if kind == "jeffreys":
+            if prior.shape():
+                raise ValueError("A Jeffreys prior is derived for scalar parameters only.")
+            return Jeffreys(prior.support)
+        if kind is None and isinstance(prior.support, type(constraints.positive)):
+            return InverseChi(np.zeros(prior.shape()), 0.0)
+        return Flat(prior.support, prior.shape())
+
+    return {name: vague(resolve(prior, typical)) for name, prior in priors.items()}
+
+
+def without_rows(workload: Workload) -> Workload:
+    """Its posteriors are the priors: one in all, unless the prior is by section."""
+    workload = workload if workload.network.attributes else workload.take(np.arange(min(len(workload), 1)))
+    return workload.first_rows(np.zeros(len(workload), int))
+
+
+def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = None) -> Any:
+    """A row a section and parameter: the prior, the data alone and the posterior, their weights, and any conflict.
+
+    Args:
+        after: numbers of rows, such as range(1, 11), to follow each section as its rows come in, in table order.
+        reference: the prior for "the data alone", as in `reference_fit`.
+    """
+    posterior, workload = fit.climb, fit.climb.workload
+    prior, source = climb(without_rows(workload)), np.arange(len(workload))
+    if after is not None:
+        steps = np.unique(np.asarray(after))
+        if steps.dtype.kind not in "iu" or steps[0] < 0:
+            raise ValueError(f"after must hold whole numbers of rows, such as range(1, 11), not {after!r}.")
+        source, step = np.nonzero(steps <= workload.network.rows.counts[:, None])
+        workload = workload.take(source).first_rows(steps[step])
+        posterior = climb(workload)
+    if not len(workload):
+        raise ValueError("There is no section to report on.")
+    own, alone = np.minimum(source, len(prior.workload) - 1), climb(under_reference(workload, reference)).report
+    before, (found, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
+    expected = prior.ask(queries.quantiles, 1, _LEVELS)[own]
+
+    with np.errstate(all="ignore"):
+        old, new = (x.quantiles[..., 2] - x.quantiles[..., 0] for x in (before, posterior.report))
+        weight = np.where(np.isnan(weight), np.minimum(np.where(np.isnan(old), 0 * new, new / old) ** 2, 1), weight)
+        # Before the data, the move of the posterior's centre has the prior's variance less the posterior's.
+        move = found[..., 1] - expected[..., 1]
+        old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
+        conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
+
+    names = labels(workload.network.plan.shapes)
+    columns: dict[str, Any] = {"n": np.repeat(workload.network.rows.counts, len(names))}
+    columns["parameter"] = names, np.tile(np.arange(len(names)), len(workload))
+    for prefix, report in ("prior_", before), ("data_", alone), ("", posterior.report):
+        columns |= {f"{prefix}mean": report.mean.flatten(), f"{prefix}sd": report.sd.flatten()}
+        columns[f"{prefix}q50"] = report.quantiles[..., 1].flatten()
+    columns |= {"prior_weight": weight.ravel(), "data_weight": 1 - weight.ravel(), "conflict": conflict.ravel()}
+    for name, report in ("data_status", alone), ("status", posterior.report):
+        columns[name] = [status.label for status in Status], np.repeat(report.status, len(names))
+    tables.check_free(workload.network.keys.columns, list(columns), "the table")
+    return tables.build(workload.network.keys, len(names), columns)
+
+
+def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array]:
+    """The prior's weight is NaN where no closed form gives it."""
+    weight = jnp.full(density.space.size, jnp.nan)
+    if isinstance(law, Exact) and len(law.weights) == 1:
+        prior = density.model.family.conjugate(density.model.stated_prior(density.section.attributes))[1]
+        weight = law.part(0).weight_of(prior)
+    return law.quantiles(density, levels), weight
+
+
+def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None) -> Any:
+    """A row a section and model: `log_evidence` and the model's posterior `probability`, from fits of the same rows.
+
+    `prior` has a weight for each model. A section's probabilities are NaN unless every model is "ok" with an evidence.
+    """
+    weights = np.ones(len(fits)) if prior is None else np.asarray(prior, float)
+    if len(fits) < 2 or weights.shape != (len(fits),) or not np.all(weights > 0):
+        raise ValueError("Give a dict of two or more fits, and a positive prior weight for each or none.")
+    climbs: list[Climb] = [fit.climb for fit in fits.values()]
+    first, columns = climbs[0].workload.network, []
+    for name, other in zip(fits, climbs, strict=True):
+        network, report = other.workload.network, other.report
+        same = network.keys.columns == first.keys.columns and len(network) == len(first)
+        if not (same and np.all((own := keys.match(network.keys, first.keys, f"the fit {name!r}")) >= 0)):
+            raise ValueError(f"The fit {name!r} has other sections than {next(iter(fits))!r}.")
+        if not np.allclose(_response_sums(other.workload)[own], _response_sums(climbs[0].workload), 1e-9, 0, True):
+            raise ValueError(
+                f"The fit {name!r} is of other readings than {next(iter(fits))!r}, so evidences do not compare."
+            )
+        if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(network):
+            raise ValueError(
+                f"The fit {name!r} has no evidence. That takes a proper prior, and a method other than NUTS."
+            )
+        columns.append(np.where(report.status == Status.OK, report.log_evidence, np.nan)[own])
+    log_evidence = np.column_stack(columns)
+    tables.check_free(first.keys.columns, ["model", "probability"], "the table")
+    found = {
+        "model": (list(map(str, fits)), np.tile(np.arange(len(fits)), len(first))),
+        "log_evidence": log_evidence.ravel(),
+        "probability": softmax(log_evidence + np.log(weights), axis=1).ravel(),
+    }
+    return tables.build(first.keys, len(fits), found)
+
+
+def _response_sums(workload: Workload) -> np.ndarray:
+    """Each section's count of rows and, where the model names a response, its sum."""
+    rows, response = workload.network.rows.compact(), workload.model.response
+    owner = np.repeat(np.arange(len(workload)), rows.counts)
+    return np.column_stack(
+        [rows.counts, np.bincount(owner, rows.columns[response], len(workload)) if response else rows.counts]
+    )
