@@ -3,7 +3,7 @@
 from jbayes.models.curves import curve
 from jbayes.pavement.backtesting import Backtest
 from jbayes.pavement.bands import Bands, federal_bands, rate
-from jbayes.pavement.entry import fit
+from jbayes.pavement.fitting import fit
 from jbayes.pavement.network import Network, load, overall_outlook
 from jbayes.pavement.semi_markov import SemiMarkov
 from jbayes.pavement.simulation import Simulation, simulate

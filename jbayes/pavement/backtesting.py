@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes.pavement import calibration, dates, fitting
-from jbayes.pavement.histories import Visits, locate
+from jbayes.pavement import calibration, dates, pipeline
+from jbayes.pavement.histories import Visits
+from jbayes.pavement.positions import locate
 from jbayes.pavement.settings import QUANTILES, levels
 from jbayes.pavement.state import State
 
@@ -35,7 +36,7 @@ def run(state: State, cutoff: Any, horizon: int, progress: bool | None) -> Backt
         raise ValueError(
             f"Nothing can be backtested at {shown}: no history has visits by then and in the next {horizon} years."
         )
-    earlier = fitting.learn(state.records.until(limit), state.settings, progress)
+    earlier = pipeline.learn(state.records.until(limit), state.settings, progress)
     past, time = earlier.histories.visits, visits.time[later]
     section = locate(earlier.histories.keys, state.histories.keys.to_native(), "the surveys")[visits.section[later]]
     last = earlier.histories.last[section]

@@ -47,6 +47,10 @@ class Bands:
         object.__setattr__(self, "limits", found)
         object.__setattr__(self, "names", labels)
 
+    @classmethod
+    def of(cls, bands: "Bands | Sequence[float]") -> "Bands":
+        return bands if isinstance(bands, Bands) else cls(bands)
+
     def classify(self, values: Any) -> np.ndarray:
         """Each value's position in `names`, or -1 where it is NaN. A single limit is taken to worsen up."""
         sign = -1 if self.limits[-1] < self.limits[0] else 1
@@ -71,13 +75,17 @@ def federal_bands(measure: str, unit: str) -> Bands:
     return Bands([limit / units[unit] for limit in limits])
 
 
-def rate(table: Any, bands: Mapping[str, Bands]) -> Any:
+def rate(table: Any, bands: Mapping[str, Any]) -> Any:
     """A table's rows with the band of each of these columns, as `<column>_band`, and the `overall` condition.
 
     Overall Good needs every measure Good, and Poor needs two Poor. A row that lacks a measure has no overall condition.
     """
     rows = Table(table, "the table")
-    check_three(list(bands.values()))
+    if not isinstance(bands, Mapping) or not bands:
+        raise TypeError("Give a dict with the bands of each column, such as {'iri': federal_bands('iri', 'm/km')}.")
+    bands = {name: Bands.of(limits) for name, limits in bands.items()}
+    for limits in bands.values():
+        check_three(limits.names)
     found = np.array([limits.classify(rows.numbers(name)) for name, limits in bands.items()])
     overall = np.where(np.sum(found == 2, axis=0) >= min(2, len(found)), 2, found.any(axis=0))
     columns = {f"{name}_band": (limits.names, band) for (name, limits), band in zip(bands.items(), found, strict=True)}
@@ -90,9 +98,11 @@ def rate(table: Any, bands: Mapping[str, Bands]) -> Any:
     ).to_native()
 
 
-def check_three(bands: Sequence[Any]) -> None:
-    if not bands or not all(isinstance(limits, Bands) and len(limits.names) == 3 for limits in bands):
-        raise ValueError("An overall condition needs Bands with two limits, for Good, Fair and Poor, for each measure.")
+def check_three(names: Sequence[str]) -> tuple[str, ...]:
+    """The names of the overall conditions, if a measure has as many."""
+    if len(names) != len(GOOD_FAIR_POOR):
+        raise ValueError(f"An overall condition needs three bands for each measure, not {list(names)}.")
+    return GOOD_FAIR_POOR
 
 
 def by_family(bands: Any, families: Sequence[str], sign: int) -> tuple[tuple[str, ...], np.ndarray]:
@@ -100,7 +110,7 @@ def by_family(bands: Any, families: Sequence[str], sign: int) -> tuple[tuple[str
     given = {str(k): v for k, v in bands.items()} if isinstance(bands, Mapping) else dict.fromkeys(families, bands)
     if missing := [family for family in families if family not in given]:
         raise ValueError(f"bands has nothing for the families {missing}.")
-    each = [given[family] if isinstance(given[family], Bands) else Bands(given[family]) for family in families]
+    each = [Bands.of(given[family]) for family in families]
     if len({limits.names for limits in each}) > 1:
         raise ValueError("Every family's bands must have the same names.")
     rising = sign * np.array([limits.limits for limits in each])

@@ -18,10 +18,14 @@ _NUMBER = re.compile(r"-?\d+(\.\d*)?")
 class Times(NamedTuple):
     years: np.ndarray  # NaN where empty
     kind: str  # "dates", "years" or "ages"; "" if all are empty
+    day_first: bool | None = None  # where text showed it
 
 
-def read(table: Table, name: str, day_first: bool | None) -> Times:
-    """A column of dates, of text that holds dates, or of numbers in years. The time of day is dropped."""
+def read(table: Table, name: str, day_first: bool | None, usual: bool | None = None) -> Times:
+    """A column of dates, of text that holds dates, or of numbers in years. The time of day is dropped.
+
+    The order of day and month is the stated one, or else what the column shows, or else the usual one.
+    """
     column, where = table.column(name), f"Column {name!r} of {table.name}"
     if column.dtype.is_numeric():
         return _numbers(table.numbers(name), where)
@@ -36,14 +40,14 @@ def read(table: Table, name: str, day_first: bool | None) -> Times:
     if all(_NUMBER.fullmatch(text) for text in distinct if text):
         return _numbers(np.array([float(text or "nan") for text in distinct])[codes], where)
     if day_first is None:
-        day_first = _shows_day_first(list(distinct), where)
+        day_first = _shows_day_first(list(distinct), usual, where)
     days = []
     for text in distinct:
         try:
-            days.append(_parse(text, day_first) if text else None)
+            days.append(_parse(text, bool(day_first)) if text else None)
         except ValueError:
             raise ValueError(f"{where} must hold dates or years, but row {cells.index(text)} is {text!r}.") from None
-    return _days(np.array(days, "M8[D]")[codes])
+    return _days(np.array(days, "M8[D]")[codes])._replace(day_first=day_first)
 
 
 def one(value: Any, kind: str, name: str) -> float:
@@ -110,15 +114,16 @@ def _numbers(values: np.ndarray, where: str) -> Times:
     return Times(np.where((years < _LAST_AGE) | (years > _LAST_YEAR), np.nan, years), "years")  # 0 and −1 mean unknown
 
 
-def _shows_day_first(texts: list[str], where: str) -> bool:
+def _shows_day_first(texts: list[str], usual: bool | None, where: str) -> bool | None:
     parts = [(int(found[1]), int(found[2]), text) for text in texts if (found := _YEAR_LAST.fullmatch(text))]
     day_first, month_first = sum(a > 12 for a, _, _ in parts), sum(b > 12 for _, b, _ in parts)
-    unclear = [text for a, b, text in parts if a != b]
-    if unclear and day_first == month_first:
+    if day_first or month_first:
+        return day_first > month_first
+    if usual is None and (unclear := [text for a, b, text in parts if a != b]):
         raise ValueError(
-            f"{where} does not show whether the day or the month is first in {unclear[0]!r}. Set day_first."
+            f"{where} does not show whether day or month is first in {unclear[0]!r}. Set day_first in fit."
         )
-    return day_first > month_first
+    return usual
 
 
 def _parse(text: str, day_first: bool) -> date:

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 _UPPER = ndtri(np.array([0.6, 0.75, 0.85, 0.9, 0.95, 0.975, 0.99, 0.999]))
 SCORES = np.r_[-_UPPER[::-1], 0, _UPPER]
+_EDGE = ndtri(0.95)
 _FARTHEST_SCORE = 8.0
 
 
@@ -15,7 +16,7 @@ class Shape(NamedTuple):
 
     median = level + rate·h^exponent
     spread² = now² + walk²·h + (drift·h^exponent)², on each side
-    quantile at score z = median + spread·z·exp(tail·(|z| − 1))
+    quantile at score z = median + spread·z·exp(tail·(|z| − 1.3)), with a tail of at most 0.4 past the 90% interval
     """
 
     level: Any
@@ -33,12 +34,13 @@ class Shape(NamedTuple):
     def quantiles(self, years: Any, scores: np.ndarray, xp: Any = np) -> Any:
         """With a first axis for the scores, which must rise. Negative years run the median backwards."""
         h = xp.abs(years)
-        elapsed = xp.exp(self.exponent * xp.log(h + 1e-300))
+        elapsed = xp.exp(self.exponent * xp.log(h + 1e-100))
         median, sides = self.level + self.rate * elapsed * xp.sign(years), []
         for z, (now, walk, drift, tail) in ((scores[scores < 0], self[7:]), (scores[scores >= 0], self[3:7])):
             z = z.reshape(-1, *[1] * median.ndim)
             spread = xp.sqrt(now**2 + walk**2 * h + (drift * elapsed) ** 2)
-            sides.append(median + spread * z * xp.exp(tail * (np.abs(z) - 1)))
+            inner, outer = np.minimum(np.abs(z), _EDGE) - 1.3, np.maximum(np.abs(z) - _EDGE, 0)
+            sides.append(median + spread * z * xp.exp(tail * inner + 0.4 * xp.tanh(tail / 0.4) * outer))
         return xp.concatenate(sides)
 
 
@@ -55,7 +57,3 @@ def score(knots: np.ndarray, value: Any) -> np.ndarray:
     left, right = (np.take_along_axis(knots, index[None], 0)[0] for index in (below, below + 1))
     part = (value - left) / np.maximum(right - left, 1e-200)
     return np.clip(SCORES[below] + part * np.diff(SCORES)[below], -_FARTHEST_SCORE, _FARTHEST_SCORE)
-
-
-def chance_over(scores: np.ndarray) -> np.ndarray:
-    return ndtr(-scores)

@@ -1,24 +1,96 @@
-"""From records to a fitted state."""
+"""Fit a road network."""
 
-from tqdm.auto import tqdm
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from jbayes.pavement import forecaster, named_curves
-from jbayes.pavement.histories import assemble
-from jbayes.pavement.records import Records
-from jbayes.pavement.settings import Settings
-from jbayes.pavement.state import State
+import numpy as np
 
-_QUIET_SECONDS = 2.0
+from jbayes.batch.tables import check_free
+from jbayes.pavement import pipeline, records
+from jbayes.pavement.network import Network
+from jbayes.pavement.reasons import Reason
+from jbayes.pavement.settings import Settings, limits, listed, ranges
+from jbayes.status import FitWarning
+
+# Columns of the results that stand beside the user's date and value.
+_RESERVED = (
+    *("years_ahead", "chance_past", "runs", "history", "history_age", "age_known", "curve_age", "source", "treatment"),
+    *("value_before", "value_after", "input_table", "input_row", "action", "reason", "band", "share", "band_length"),
+)
 
 
-def learn(records: Records, settings: Settings, progress: bool | None) -> State:
-    hidden, delay = None if progress is None else not progress, 0 if progress else _QUIET_SECONDS
-    with tqdm(total=3, disable=hidden, delay=delay, leave=False, bar_format="{desc}{bar} {elapsed}") as bar:
+def fit(
+    surveys: Any,
+    *,
+    section: str | Sequence[str],
+    date: str,
+    value: str,
+    worsens: str,
+    family: str | None = None,
+    length: str | None = None,
+    built: str | None = None,
+    covariates: str | Sequence[str] = (),
+    treatments: Any = None,
+    treatment_date: str | None = None,
+    treatment_type: str | None = None,
+    restoring: Any = None,
+    find_repairs: bool = True,
+    bounds: tuple[float | None, float | None] | None = None,
+    curve: str | None = None,
+    prior: Mapping[str, tuple[float, float]] | None = None,
+    day_first: bool | None = None,
+    progress: bool | None = None,
+) -> Network:
+    """Learn how one measure of a road network worsens, from a table with a row a reading.
 
-        def announce(step: str) -> None:
-            bar.set_description(step, refresh=False)
-            bar.update()
+    Args:
+        surveys: pandas, Polars or Arrow.
+        section: the column or columns that name a section.
+        date: a column of dates, of text that holds dates, or of numbers in years: 2019, 2019.5 or an age.
+        value: the column of readings, in any unit.
+        worsens: "up", as IRI does, or "down", as PCI does.
+        family: a column of groups that age alike, such as the pavement type.
+        length: a column of the sections' lengths, by which shares are weighted.
+        built: a column of construction dates, which gives the first history its age.
+        covariates: columns of numbers, such as traffic and thickness, on which the rate depends.
+        treatments: a table with the section columns and a row a treatment.
+        treatment_date: its column of dates, if not named as `date` is.
+        treatment_type: its column of types.
+        restoring: the types that restore this measure. Without types, every treatment does.
+        find_repairs: whether a large, lasting improvement starts a new history.
+        bounds: the measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
+        curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
+        prior: an expert's (5%, 95%) points for any of the model's parameters, such as {"rate": (0.02, 0.08)}.
+        day_first: whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
+        progress: whether to show a bar. By default one appears on long work in a terminal or notebook.
 
-        histories = assemble(records, settings)
-        state = State(settings, records, histories, forecaster.learn(histories, settings, announce), {})
-    return state if settings.curve is None else named_curves.fit(state, progress)
+    >>> fit(surveys, section="section", date="date", value="iri", worsens="up").remaining_life(2.7)
+    """
+    settings = Settings(
+        section=listed(section),
+        date=date,
+        value=value,
+        worsens=worsens,
+        family=family,
+        length=length,
+        built=built,
+        covariates=listed(covariates),
+        treatment_date=date if treatment_date is None else treatment_date,
+        treatment_type=treatment_type,
+        restoring=None if restoring is None else [records.label(kind) for kind in listed(restoring)],
+        find_repairs=bool(find_repairs),
+        bounds=limits(bounds),
+        curve=curve,
+        prior=ranges(prior),
+        day_first=day_first,
+    )
+    check_free([*settings.section, date, value], _RESERVED, "the surveys")
+    state = pipeline.learn(records.Records.read(surveys, treatments, settings), settings, progress)
+    reasons = state.histories.works.reasons
+    if len(reasons) and Reason.USED not in reasons:
+        cause = Reason(int(np.bincount(reasons).argmax())).text
+        warnings.warn(
+            f"None of the {len(reasons):,} treatments was used, mostly because {cause}.", FitWarning, stacklevel=2
+        )
+    return Network(state)

@@ -1,24 +1,22 @@
 """Learn a network's priors by maximising the evidence of its histories, and filter every history under them."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from jbayes.batch.scheduling import cores
+from jbayes.batch import scheduling
 from jbayes.numerics.optimise import minimise
 from jbayes.pavement import filtering
 from jbayes.pavement.filtering import Belief, Dynamics, Lanes
 from jbayes.pavement.histories import Visits
 from jbayes.pavement.measure import Measure
 
-_DEPTH, _WIDTH = 64, 32
-_MOST_VISITS = 2**15  # more would not move fifteen numbers
-_CENTRE = Dynamics(-0.7, -0.7, -1.0, -0.7, 2.0, -0.7, -0.7, 0.5, 0.6, 0.0, 0.5, 0.0, -3.0, 0.7, 0.0)
-_SD = Dynamics(0.7, 0.5, 0.8, 0.5, 0.5, 0.3, 0.3, 0.3, 0.3, 0.15, 0.3, 0.15, 0.7, 0.3, 0.7)
+_DEPTH, _CELLS = 64, 2**11  # visits in a lane, and in a chunk
+_MOST_VISITS = 2**15  # more would hardly move so few numbers
+_CENTRE, _SD = (Dynamics(*numbers) for numbers in zip(*filtering.PRIOR, strict=True))
 _FAMILY_SD, _COVARIATE_SD = 0.3, 0.3
 _FARTHEST = 1e6  # usual changes; a reading beyond is a misreading all the same
 
@@ -84,26 +82,25 @@ def most_probable(
     """Minimise a loss plus normal priors. `information` guesses at the loss's curvature, to even out the steps."""
     curvature = information + sd**-2.0
     unit, size = np.sqrt(curvature.max() / curvature), len(centre)
-    padding = -size % 128  # so that one program serves any number of families
+    padding = -size % 512  # so that one program serves every search
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         offset = unit * x[:size]
         value, gradient = loss(centre + offset)
         return value + np.sum((offset / sd) ** 2) / 2, np.pad(unit * (gradient + offset / sd**2), (0, padding))
 
-    found = minimise(objective, np.zeros(size + padding), tol=0.002 + 2e-5 * information.max(), steps=300)
+    found = minimise(objective, np.zeros(size + padding), tol=0.001 + 4e-6 * information.max(), steps=500)
     return centre + unit * found.x[:size], found.converged
 
 
 def over_chunks(program: Callable[..., Any], chunks: Sequence[Any]) -> Any:
     """program(*chunk) for each chunk, in float64 and on all cores, stacked."""
 
-    def work(chunk: Any) -> Any:
-        with jax.enable_x64(True):  # threads do not inherit it
-            return jax.tree.map(np.asarray, program(*chunk))
+    def compute(job: scheduling.Job) -> Any:
+        return jax.tree.map(lambda x: np.asarray(x)[None], program(*chunks[job.members[0]]))
 
-    with ThreadPoolExecutor(cores()) as pool:
-        return jax.tree.map(lambda *parts: np.stack(parts), *pool.map(work, chunks))
+    jobs = [scheduling.Job(np.array([k]), 1, 1) for k in range(len(chunks))]
+    return scheduling.run(jobs, compute, len(jobs), "", progress=False)
 
 
 @jax.jit
@@ -134,8 +131,9 @@ class _Chunks:
         self._groups = []
         for deep, used in lanes_used.items():
             chosen = np.flatnonzero(depth[history] == deep)
-            chunk, column = np.divmod(lane[history[chosen]], _WIDTH)
-            self._groups.append((chosen, (chunk, step[chosen], column), (-(-used // _WIDTH), deep, _WIDTH)))
+            width = max(_CELLS // deep, 1)
+            chunk, column = np.divmod(lane[history[chosen]], width)
+            self._groups.append((chosen, (chunk, step[chosen], column), (-(-used // width), deep, width)))
         self._value = np.clip((visits.value - measure.best) / measure.step, -_FARTHEST, _FARTHEST)
         self._gap = np.where(visits.first, 0, np.diff(visits.time, prepend=0))
         self._first = visits.first

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jbayes.pavement.audit import Reason
+from jbayes.pavement.reasons import Reason
 from jbayes.pavement.state import State
 from jbayes.status import Status
 
@@ -46,9 +46,9 @@ def repairs(state: State) -> Any:
 
 def audit(state: State) -> Any:
     histories, records = state.histories, state.records
-    visits, surveyed = histories.visits, len(histories.survey_reasons)
+    visits, surveyed = histories.visits, len(histories.reasons)
     split = np.flatnonzero(visits.first & (np.diff(visits.section, prepend=-1) == 0))
-    reasons = np.r_[histories.survey_reasons, histories.treatment_reasons]
+    reasons = np.r_[histories.reasons, histories.works.reasons]
     noted = np.flatnonzero(reasons)
     causes = np.where(histories.found[split], Reason.AFTER_FOUND_REPAIR, Reason.AFTER_TREATMENT)
     position, reason = np.r_[noted, visits.row[split]], np.r_[reasons[noted], causes]

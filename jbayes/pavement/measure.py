@@ -54,14 +54,14 @@ class Measure(NamedTuple):
 
 
 def _range(value: np.ndarray, section: np.ndarray, settings: Settings) -> tuple[float, float]:
-    """The stated bounds, or else zero if readings keep to one side of it, or an extreme at which they pile up.
+    """The stated bounds, or else zero if readings keep to one side of it, or an extreme at which they gather.
 
     A falling index has a top that a few readings cannot show, so it is held to the best that was read.
     """
     rises = np.mean(value < 0) <= _STRAY_SHARE
     falls = not rises and np.mean(value > 0) <= _STRAY_SHARE
     low = value.min() if not rises or _piles_up(-value, section) else 0.0
-    high = value.max() if _piles_up(value, section) else 0.0 if falls else np.inf
+    high = value.max() if _piles_up(value, section) or _stalls(value, section) else 0.0 if falls else np.inf
     stated = [None if bound is None else settings.sign * bound for bound in settings.bounds[:: settings.sign]]
     return low if stated[0] is None else stated[0], high if stated[1] is None else stated[1]
 
@@ -70,6 +70,16 @@ def _piles_up(value: np.ndarray, section: np.ndarray) -> bool:
     counts = np.unique(value, return_counts=True)[1]
     many = len(np.unique(section[value == value.max()])) >= 5 and counts[-1] >= 0.002 * len(value)
     return bool(many and len(counts) > 5 and counts[-1] > 2 * counts[-4:-1].max())
+
+
+def _stalls(value: np.ndarray, section: np.ndarray) -> bool:
+    """Whether roads gather near the worst reading and stop there, as cracking does once the wheel paths are full."""
+    best, worst = np.quantile(value, [0.002, 0.998])
+    stretch = np.floor(np.maximum(worst - value, 0) / (0.15 * (worst - best) or 1))[:-1]
+    top, under = (np.diff(value)[(np.diff(section) == 0) & (stretch == k)] for k in (0, 1))
+    if min(len(top), len(under)) < 20 or len(top) < 0.8 * len(under):
+        return False
+    return bool(np.quantile(top, 0.75) < np.quantile(under, 0.75) / 3)
 
 
 def _resolution(value: np.ndarray) -> float:

@@ -11,17 +11,17 @@ from scipy.special import ndtr
 from jbayes.batch import keys, tables
 from jbayes.pavement import (
     backtesting,
-    fitting,
     listings,
     named_curves,
     outlook,
+    pipeline,
     pooled,
     records,
     remaining_life,
     semi_markov,
     storage,
 )
-from jbayes.pavement.histories import locate
+from jbayes.pavement.positions import locate
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
 from jbayes.pavement.state import State
 
@@ -90,7 +90,7 @@ class Network:
 
     def _asked(self, table: tables.Table) -> tuple[np.ndarray, np.ndarray]:
         state, wanted = self._state, records.read_keys(table, self.settings.section)
-        time = records.read_times(table, self.settings.date, self.settings, state.records.kind)
+        time = state.records.times(table, self.settings.date, self.settings)
         section = locate(state.histories.keys, wanted, table.name)
         if np.any(section < 0):
             row = int(np.argmax(section < 0))
@@ -151,13 +151,8 @@ class Network:
 
     def update(self, more: Any = None, treatments: Any = None, *, progress: bool | None = None) -> "Network":
         """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
-        rows = self._state.records
-        if more is not None:
-            rows = rows.followed_by(records.Records.read(more, None, self.settings))
-        if treatments is not None:
-            added = records.read_treatments(treatments, self.settings, rows.kind)
-            rows = rows._replace(treatments=rows.treatments.followed_by(added))
-        return Network(fitting.learn(rows, self.settings, progress))
+        rows = self._state.records.followed_by(more, treatments, self.settings)
+        return Network(pipeline.learn(rows, self.settings, progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which replaces an earlier one only once it is whole."""

@@ -4,25 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from jbayes.pavement import bands as banding
-from jbayes.pavement.histories import locate
+from jbayes.pavement import dates
 from jbayes.pavement.learning import spaced
+from jbayes.pavement.positions import locate
 from jbayes.pavement.state import State
 
-_COMMON = np.linspace(-3.5, 3.5, 9)  # the normal scores of the shift that all sections share
+_COMMON = np.linspace(-3.5, 3.5, 11)  # the normal scores of the shift that all sections share
 _DRAWS = 2000
 _FEW_SECTIONS = 200  # under this, a share moves in steps and is far from normal
 
 
-def band_scores(state: State, bands: Any, start: np.ndarray, years: int) -> tuple[tuple[str, ...], np.ndarray]:
+def band_scores(state: State, bands: Any, origin: np.ndarray, time: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and by limit, section and year from 0, the normal score of the chance of being on its better side."""
     histories = state.histories
     present, family = np.unique(histories.family, return_inverse=True)
     names, limits = banding.by_family(bands, [histories.families[k] for k in present], state.settings.sign)
     edges = histories.measure.edge(limits, inclusive=np.arange(limits.shape[1]) == 0)[family].T
-    origin, time = state.yearly(start, np.arange(years + 1))
     return names, state.forecaster.scores(origin, time, edges[..., None], histories.measure)
 
 
@@ -31,50 +31,39 @@ def table(measures: Sequence[tuple[State, Any]], years: int, levels: Mapping[str
 
     Several measures share the common part. Their own parts are taken as independent.
     """
-    state = measures[0][0]
-    if len({each.records.kind == "ages" for each, _ in measures}) > 1:
-        raise ValueError("Some of the networks hold ages and others dates, so they have no years in common.")
-    starts = [each.common_start(start) for each, _ in measures]
-    if state.records.kind != "ages":
-        starts = [np.full(len(own), max(other[0] for other in starts)) for own in starts]
-    scores, shares = [], [float(each.forecaster.common) for each, _ in measures]
-    for (each, bands), own in zip(measures, starts, strict=True):
-        names, found = band_scores(each, bands, own, years)
+    state, present, scores = measures[0][0], max(each.present() for each, _ in measures), []
+    for each, bands in measures:
+        dates.check_alike(each.records.kind, state.records.kind, f"The network of {each.settings.value!r}")
+        names, found = band_scores(each, bands, *each.together(start, present, years))
         scores.append(found if each is state else found[:, _same_sections(state, each)])
-        if len(measures) > 1 and len(names) != 3:
-            banding.check_three([])
-    names, weight = names if len(measures) == 1 else banding.GOOD_FAIR_POOR, state.weights
-
-    def chances(year: int, common: np.ndarray | None) -> np.ndarray:
-        """By band, value of the common part, and section."""
-        under = [
-            ndtr(
-                z[:, None, :, year]
-                if common is None
-                else (z[:, None, :, year] - r**0.5 * common[:, None]) / (1 - r) ** 0.5
-            )
-            for z, r in zip(scores, shares, strict=True)
-        ]
-        return np.diff(under[0] if len(under) == 1 else _overall(under), axis=0, prepend=0, append=1)
-
-    means, draws = [], []
+        if len(measures) > 1:
+            names = banding.check_three(names)
+    length, means, spreads = state.weights, [], []
+    weight, node_weight = length / length.sum(), softmax(-(_COMMON**2) / 2)
     for year in range(years + 1):
-        given = chances(year, _COMMON)
-        node_weight = np.exp(-(_COMMON**2) / 2) / np.exp(-(_COMMON**2) / 2).sum()
-        mean = chances(year, None)[:, 0] if len(measures) == 1 else node_weight @ given
-        means.append(mean @ weight / weight.sum())
-        draws.append(np.quantile(_draws(given, weight / weight.sum()), list(levels.values()), axis=1))
+        parts = [
+            (z[:, None, :, year], each.forecaster.common[year]) for z, (each, _) in zip(scores, measures, strict=True)
+        ]
+        under = [ndtr((z - np.sqrt(rho) * _COMMON[:, None]) / np.sqrt(1 - rho)) for z, rho in parts]
+        given = _chances(under)
+        means.append((node_weight @ given if len(parts) > 1 else _chances([ndtr(parts[0][0])])[:, 0]) @ weight)
+        spreads.append(np.quantile(_draws(given, weight), list(levels.values()), axis=1))
     share, ahead = np.concatenate(means), np.repeat(np.arange(years + 1), len(names))
-    shared = np.ptp(starts[0]) == 0
+    first = state.start(start)[0] if start is not None else np.nan if state.records.kind == "ages" else present
     columns = {
-        state.settings.date: state.dates(state.yearly(starts[0][:1], ahead)[1][0] if shared else ahead * np.nan),
+        state.settings.date: state.dates(dates.anniversaries(np.array(first), ahead, state.records.kind)),
         "years_ahead": ahead,
         "band": (names, np.tile(np.arange(len(names)), years + 1)),
         "share": share,
-        **dict(zip(levels, np.concatenate(draws, axis=1), strict=True)),
-        "band_length": share * weight.sum(),
+        **dict(zip(levels, np.concatenate(spreads, axis=1), strict=True)),
+        "band_length": share * length.sum(),
     }
     return state.table(None, columns)
+
+
+def _chances(under: Sequence[np.ndarray]) -> np.ndarray:
+    """The chance of each band, along the first axis, from each measure's chances of being under its limits."""
+    return np.diff(under[0] if len(under) == 1 else _overall(under), axis=0, prepend=0, append=1)
 
 
 def _draws(given: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -22,10 +22,6 @@ class Rows(NamedTuple):
     def numbers(self, name: str) -> np.ndarray:
         return np.asarray(self.cells[name].to_numpy(), float)
 
-    def named(self) -> np.ndarray:
-        """Whether each row says which section it is for."""
-        return np.all([column.is_valid().to_numpy() for column in self.keys.columns], axis=0)
-
     def where(self, chosen: np.ndarray) -> "Rows":
         return Rows(self.keys.filter(chosen), self.cells.filter(chosen))
 
@@ -42,58 +38,55 @@ class Records(NamedTuple):
     surveys: Rows
     treatments: Rows
     kind: str  # of time, as in `dates.Times`
+    day_first: bool | None
     backend: str  # the kind of table to give back
 
     @classmethod
     def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
         table = Table(surveys, "the surveys")
-        rows, kind = _surveys(table, settings)
-        if treatments is None:
-            works = Rows(rows.keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
-        else:
-            works = read_treatments(treatments, settings, kind)
-        return cls(rows, works, kind, table.frame.implementation.value)
+        keys, times = read_keys(table, settings.section), dates.read(table, settings.date, settings.day_first)
+        none = Rows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
+        empty = cls(none, none, times.kind, times.day_first, table.frame.implementation.value)
+        found = empty._replace(surveys=Rows(keys, empty._cells(table, times.years, settings)))
+        return found.followed_by(None, treatments, settings)
 
-    def followed_by(self, more: "Records") -> "Records":
-        dates.check_alike(more.kind, self.kind, "The new date column")
-        return self._replace(
-            surveys=self.surveys.followed_by(more.surveys), treatments=self.treatments.followed_by(more.treatments)
-        )
+    def followed_by(self, surveys: Any, treatments: Any, settings: Settings) -> "Records":
+        """With the rows of these tables too, either of which may be None."""
+        readings, works = self.surveys, self.treatments
+        if surveys is not None:
+            table = Table(surveys, "the new surveys")
+            cells = self._cells(table, self.times(table, settings.date, settings), settings)
+            readings = readings.followed_by(Rows(read_keys(table, settings.section), cells))
+        if treatments is not None:
+            table = Table(treatments, "the treatments")
+            time, types = self.times(table, settings.treatment_date, settings), text(table, settings.treatment_type)
+            works = works.followed_by(Rows(read_keys(table, settings.section), pa.table({"time": time, "type": types})))
+        return self._replace(surveys=readings, treatments=works)
 
     def until(self, time: float) -> "Records":
         surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
         return self._replace(surveys=surveys, treatments=treatments)
 
+    def times(self, table: Table, name: str, settings: Settings) -> np.ndarray:
+        """A column in years, on the surveys' clock."""
+        times = dates.read(table, name, settings.day_first, self.day_first)
+        dates.check_alike(times.kind, self.kind, f"Column {name!r} of {table.name}")
+        return times.years
 
-def _surveys(table: Table, settings: Settings) -> tuple[Rows, str]:
-    keys, (time, kind) = read_keys(table, settings.section), dates.read(table, settings.date, settings.day_first)
-    unknown = np.full(len(table), np.nan)
-    cells = {
-        "time": time,
-        "value": table.numbers(settings.value).copy(),
-        "family": text(table, settings.family),
-        "length": unknown if settings.length is None else table.numbers(settings.length).copy(),
-        "built": unknown if settings.built is None else read_times(table, settings.built, settings, kind),
-        **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
-    }
-    if np.any(cells["length"] < 0):
-        row = int(np.argmax(cells["length"] < 0))
-        raise ValueError(f"Column {settings.length!r} of {table.name} holds lengths, but row {row} is negative.")
-    return Rows(keys, pa.table(cells)), kind
-
-
-def read_treatments(treatments: Any, settings: Settings, kind: str) -> Rows:
-    table = Table(treatments, "the treatments")
-    time = read_times(table, settings.treatment_date, settings, kind)
-    return Rows(
-        read_keys(table, settings.section), pa.table({"time": time, "type": text(table, settings.treatment_type)})
-    )
-
-
-def read_times(table: Table, name: str, settings: Settings, kind: str) -> np.ndarray:
-    times = dates.read(table, name, settings.day_first)
-    dates.check_alike(times.kind, kind, f"Column {name!r} of {table.name}")
-    return times.years
+    def _cells(self, table: Table, time: np.ndarray, settings: Settings) -> pa.Table:
+        unknown = np.full(len(table), np.nan)
+        cells = {
+            "time": time,
+            "value": table.numbers(settings.value).copy(),
+            "family": text(table, settings.family),
+            "length": unknown if settings.length is None else table.numbers(settings.length).copy(),
+            "built": unknown if settings.built is None else self.times(table, settings.built, settings),
+            **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
+        }
+        if np.any(cells["length"] < 0):
+            row = int(np.argmax(cells["length"] < 0))
+            raise ValueError(f"Column {settings.length!r} of {table.name} holds lengths, but row {row} is negative.")
+        return pa.table(cells)
 
 
 def read_keys(table: Table, names: Sequence[str]) -> pa.Table:

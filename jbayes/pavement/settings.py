@@ -89,7 +89,7 @@ def levels(quantiles: Any) -> dict[str, float]:
 
 def limits(bounds: Any) -> list[float | None]:
     pair = [None, None] if bounds is None else list(bounds) if isinstance(bounds, Iterable) else []
-    found = [None if x is None or x in (-np.inf, np.inf) else number(x, "A bound") for x in pair]
+    found = [x if x in (None, -np.inf, np.inf) else number(x, "A bound") for x in pair]
     if len(found) != 2 or (found[0] is not None and found[1] is not None and found[0] >= found[1]):
         raise ValueError(f"bounds must be (lowest, highest), either of which may be None, not {bounds!r}.")
     return found

@@ -67,13 +67,21 @@ class State(NamedTuple):
         own = self.forecaster.time[self.forecaster.latest]
         return own if start is None else np.full(len(own), dates.one(start, self.records.kind, "start"))
 
-    def common_start(self, start: Any) -> np.ndarray:
-        """The stated date or else the latest survey's, which a mistyped year does not move. Ages share none."""
-        if start is not None or self.records.kind == "ages":
-            return self.start(start)
+    def present(self) -> float:
+        """The date of the latest survey, which a mistyped year does not move."""
         times = self.histories.visits.time
-        latest = times[times <= np.quantile(times, 1 - _STRAY_SHARE, method="lower") + _STRAY_YEARS].max()
-        return np.full(len(self.histories.keys), latest)
+        return times[times <= np.quantile(times, 1 - _STRAY_SHARE, method="lower") + _STRAY_YEARS].max()
+
+    def together(self, start: Any, present: float, years: int) -> tuple[np.ndarray, np.ndarray]:
+        """As `yearly`, from one date for all and with nothing done after it. Ages have no date in common.
+
+        Unless a start is stated, treatments since the latest survey count as done already.
+        """
+        first = self.start(start)
+        origin = self.forecaster.origin(np.arange(len(first)), first)[:, None]
+        if start is None and self.records.kind != "ages":
+            first = np.full(len(first), present)
+        return origin, np.maximum(self.yearly(first, np.arange(years + 1))[1], self.forecaster.time[origin])
 
     def yearly(self, start: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The origin and the time, for each section and each of these years after its start."""

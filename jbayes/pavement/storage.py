@@ -21,6 +21,7 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     header = {
         "settings": asdict(state.settings),
         "time": records.kind,
+        "day_first": records.day_first,
         "backend": records.backend,
         "measure": state.histories.measure._asdict(),
         "coefficients": list(state.coefficients),
@@ -40,7 +41,11 @@ def load(path: str | os.PathLike[str]) -> State:
         settings, parts = Settings(**header["settings"]), [tables[name] for name in _TABLES]
         backend = header["backend"] if header["backend"] in ("pandas", "polars") else "pyarrow"
         records = Records(
-            Rows(*parts[:2]), Rows(*parts[2:]), header["time"], backend if find_spec(backend) else "pyarrow"
+            Rows(*parts[:2]),
+            Rows(*parts[2:]),
+            header["time"],
+            header["day_first"],
+            backend if find_spec(backend) else "pyarrow",
         )
         histories = assemble(records, settings, arrays["found"])._replace(measure=Measure(**header["measure"]))
         forecaster = Forecaster(*(arrays[name] for name in Forecaster._fields))

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+import numpy as np
+
 
 class Reason(IntEnum):
     USED = 0
@@ -15,6 +17,11 @@ class Reason(IntEnum):
     NOT_SURVEYED = 8
     NOT_RESTORING = 9
     SAME_DAY = 10
+
+    @classmethod
+    def first(cls, faults: dict["Reason", np.ndarray]) -> np.ndarray:
+        """For each row, the first of these that applies."""
+        return np.select(list(faults.values()), list(faults), cls.USED)
 
     @property
     def action(self) -> str:

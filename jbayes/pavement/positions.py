@@ -1,0 +1,39 @@
+"""Find rows among sections and times."""
+
+import numpy as np
+import pyarrow as pa
+
+from jbayes.batch import keys
+from jbayes.batch.tables import Frame, Table
+
+
+def named(table: pa.Table) -> np.ndarray:
+    """Whether each row of keys says which section it is for."""
+    return np.all([column.is_valid().to_numpy() for column in table.columns], axis=0)
+
+
+def number(table: pa.Table) -> tuple[Frame, np.ndarray]:
+    """The distinct keys in order, and the position of each row's among them, or -1 if it is empty."""
+    rows = np.flatnonzero(named(table))
+    groups = keys.group(Table(table.take(rows), "the table"), table.column_names)
+    by_position, codes = np.argsort(groups.starts), np.full(len(table), -1)
+    codes[rows if groups.order is None else rows[groups.order]] = np.repeat(by_position, groups.counts[by_position])
+    return groups.keys, codes
+
+
+def locate(known: Frame, wanted: pa.Table, where: str) -> np.ndarray:
+    """The position among the known sections of each row's, or -1."""
+    distinct, codes = number(wanted)
+    return np.append(keys.match(known, distinct, where), -1)[codes]
+
+
+def search(
+    section: np.ndarray, time: np.ndarray, at_section: np.ndarray, at_time: np.ndarray, right: bool
+) -> np.ndarray:
+    """`searchsorted` among rows in order of section and time: complex numbers sort in just that way."""
+    return np.searchsorted(section + 1j * time, at_section + 1j * at_time, "right" if right else "left")
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """Whether each value is the first of a run."""
+    return np.diff(values, prepend=np.nan) != 0
