@@ -1,6 +1,7 @@
 """Learn a network's priors by maximising the evidence of its histories, and filter every history under them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jbayes.pavement.histories import Visits
 from jbayes.pavement.measure import Measure
 
 _DEPTH, _CELLS = 64, 2**11  # visits in a lane, and in a chunk
+_NODES = 2**15  # about the work in a chunk
 _MOST_VISITS = 2**15  # more would hardly move so few numbers
 _CENTRE, _SD = (Dynamics(*numbers) for numbers in zip(*filtering.PRIOR, strict=True))
 _FAMILY_SD, _COVARIATE_SD = 0.3, 0.3
@@ -94,13 +96,13 @@ def most_probable(
 
 
 def over_chunks(program: Callable[..., Any], chunks: Sequence[Any]) -> Any:
-    """program(*chunk) for each chunk, in float64 and on all cores, stacked."""
+    """program(*chunk) for each chunk, stacked. It runs in float64, on all cores or on JAX's stated default device."""
 
     def compute(job: scheduling.Job) -> Any:
-        return jax.tree.map(lambda x: np.asarray(x)[None], program(*chunks[job.members[0]]))
+        return jax.tree.map(lambda *parts: np.stack(parts), *(program(*chunks[k]) for k in job.members[: job.used]))
 
-    jobs = [scheduling.Job(np.array([k]), 1, 1) for k in range(len(chunks))]
-    return scheduling.run(jobs, compute, len(jobs), "", progress=False)
+    jobs = list(scheduling.cut(np.ones(len(chunks), int), _NODES, True, None, False))
+    return scheduling.run(jobs, lambda job: partial(compute, job), len(chunks), scheduling.progress_bar(0, "", False))
 
 
 @jax.jit

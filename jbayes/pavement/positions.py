@@ -16,8 +16,8 @@ def number(table: pa.Table) -> tuple[Frame, np.ndarray]:
     """The distinct keys in order, and the position of each row's among them, or -1 if it is empty."""
     rows = np.flatnonzero(named(table))
     groups = keys.group(Table(table.take(rows), "the table"), table.column_names)
-    by_position, codes = np.argsort(groups.starts), np.full(len(table), -1)
-    codes[rows if groups.order is None else rows[groups.order]] = np.repeat(by_position, groups.counts[by_position])
+    codes = np.full(len(table), -1)
+    codes[rows] = groups.of_rows()
     return groups.keys, codes
 
 
