@@ -1,0 +1,34 @@
+"""What one cell says, as text."""
+
+import re
+import unicodedata
+from datetime import datetime
+from typing import Any
+
+# A spreadsheet runs a cell that starts so as a formula. Written CSV has an apostrophe first, which reading removes.
+FORMULA_START = r"[=+\-@\t\r]"
+
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+_GUARDED = re.compile(rf"'({FORMULA_START}.*)|=\"([^\"]*)\"", re.DOTALL)  # ="0101" is how exports keep a zero
+_EMPTY = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none"])
+
+
+def text(cell: Any) -> str:
+    """A cell as its user sees it: the number 101 is "101", and not "101.0"."""
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ")
+    plain = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(cell))).split())
+    guarded = _GUARDED.fullmatch(plain)
+    return guarded[guarded.lastindex or 0] if guarded else plain
+
+
+def folded(cell: Any) -> str:
+    """The form in which names are compared: no letter case, and no full-width or otherwise dressed characters."""
+    return unicodedata.normalize("NFKC", text(cell)).casefold()
+
+
+def is_empty(cell: Any) -> bool:
+    """Whether a cell that should hold a number or a date plainly says that there is none."""
+    return folded(cell) in _EMPTY

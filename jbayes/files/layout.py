@@ -1,0 +1,182 @@
+"""Where in a file the table stands: its sheet or separator, its header, and the rows below that."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from jbayes.files.cells import folded, text
+from jbayes.files.grids import Grid
+
+_SEARCHED_ROWS = 200
+_YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
+_FOOTER_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The names to look for."""
+
+    columns: Sequence[str]
+    measure: str | None = None  # one of them, which may stand in a column a year
+    dated: bool = True  # if none of them gives the date, the year is in the name of a column, sheet or file
+
+
+class Header(NamedTuple):
+    grid: Grid
+    row: int
+    cells: Sequence[Any]
+    positions: dict[str, int]
+    years: dict[int, int]  # the position of each year's column, in a table with one column a year
+    missing: list[str]
+
+
+class Body(NamedTuple):
+    rows: list[int]
+    columns: dict[int, Sequence[Any]]  # by position
+    skipped: list[tuple[int, str]]  # a row and the reason
+
+
+def year_in(name: str) -> int | None:
+    years = set(_YEAR.findall(name))
+    return int(years.pop()) if len(years) == 1 else None
+
+
+def headers(grids: Sequence[Grid], wanted: Wanted, sheets: Sequence[str]) -> list[Header]:
+    """The header of each table to be read from one file."""
+    name, is_workbook = grids[0].path.name, grids[0].sheet is not None
+    if is_workbook and sheets:
+        chosen = [grid for grid in grids if folded(grid.sheet) in map(folded, sheets)]
+        if len(chosen) < len(set(map(folded, sheets))):
+            raise ValueError(f"{name} has the sheets {[grid.sheet for grid in grids]}, and not all of {list(sheets)}.")
+        return [_complete([_best_header(grid, wanted)], wanted, name) for grid in chosen]
+    found = [_best_header(grid, wanted) for grid in grids if not grid.hidden]
+    whole = [header for header in found if header and not header.missing]
+    if not is_workbook or len(whole) < 2:
+        return [_complete(found, wanted, name)]
+    if not all(year_in(header.grid.sheet or "") for header in whole):
+        names = ", ".join(repr(header.grid.sheet) for header in whole)
+        raise ValueError(f"In {name}, the sheets {names} all have these columns. Name each one to read with --sheet.")
+    return whole
+
+
+def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Header:
+    best = max(filter(None, found), key=_likelihood, default=None)
+    if best is None:
+        raise ValueError(f"{name} is empty.")
+    names = [text(cell) for cell in best.cells if text(cell)]
+    if best.missing:
+        from jbayes.inspection import missing_column  # brings JAX with it
+
+        error = missing_column(best.missing[0], best.grid.name, names)
+        if wanted.measure and wanted.dated and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
+            raise ValueError(f"{error} If the year is in the name of each column, sheet or file, leave out --date.")
+        raise error
+    spellings = [folded(cell) for cell in best.cells]
+    for position in [*best.positions.values(), *best.years.values()]:
+        name = text(best.cells[position])
+        exact = name in wanted.columns and names.count(name) == 1
+        if spellings.count(spellings[position]) > 1 and not exact:
+            raise ValueError(f"{best.grid.name} has more than one column named {name!r}. Rename all but one.")
+    return best
+
+
+def _likelihood(header: Header) -> tuple[int, int]:
+    """A header has the wanted names, and failing that it is the row with most words."""
+    return -len(header.missing), sum(any(map(str.isalpha, text(cell))) for cell in header.cells)
+
+
+def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
+    best = None
+    for row, cells in islice(grid.rows(()), _SEARCHED_ROWS):
+        if any(map(text, cells)):
+            header = _as_header(grid, row, cells, wanted)
+            if not header.missing:
+                return header
+            best = max(best or header, header, key=_likelihood)
+    return best
+
+
+def _as_header(grid: Grid, row: int, cells: Sequence[Any], wanted: Wanted) -> Header:
+    loose = {folded(cell): position for position, cell in enumerate(cells)}
+    exact = {text(cell): position for position, cell in enumerate(cells)}
+    positions = {name: exact.get(name, loose[folded(name)]) for name in wanted.columns if folded(name) in loose}
+    years = {}
+    if wanted.measure and not wanted.dated and wanted.measure not in positions:
+        years = _year_columns(cells, wanted.measure)
+    missing = [name for name in wanted.columns if name not in positions and not (years and name == wanted.measure)]
+    return Header(grid, row, cells, positions, years, missing)
+
+
+def _year_columns(cells: Sequence[Any], measure: str) -> dict[int, int]:
+    """Columns named as IRI_2019 or 2019 IRI are, or failing those, the columns named by a year alone."""
+
+    def rest(name: str) -> str:
+        return re.sub(r"[\W_]", "", _YEAR.sub("", name))
+
+    for label in (rest(folded(measure)), ""):
+        names = enumerate(map(folded, cells))
+        if years := {position: year for position, name in names if (year := year_in(name)) and rest(name) == label}:
+            return {year: position for position, year in years.items()}
+    return {}
+
+
+def body(header: Header) -> Body:
+    """The cells of the wanted columns, from every row that holds data."""
+    positions = sorted({*header.positions.values(), *header.years.values()})
+    names, width = [folded(header.cells[position]) for position in positions], len(header.cells)
+    heading = {cell for cell in header.cells if isinstance(cell, str) and cell.strip()}
+    columns: list[list[Any]] = [[] for _ in positions]
+    targets = list(zip((column.append for column in columns), positions, strict=True))
+    rows, widths, openings, skipped = [], [], [], []
+    named_width = 1 + max(position for position, cell in enumerate(header.cells) if text(cell))
+    for row, cells in header.grid.rows(positions):
+        opening = next((cell for cell in cells if not isinstance(cell, str) or cell.strip()), None)
+        if row <= header.row or opening is None:
+            continue
+        if opening in heading and set(names) <= set(again := [folded(cell) for cell in cells]):
+            # Exports pasted one below another may each have their own order of columns.
+            targets = [(column.append, again.index(name)) for column, name in zip(columns, names, strict=True)]
+            width = named_width = len(cells)
+            skipped.append((row, "repeats the header"))
+            continue
+        spills = header.grid.separator and len(cells) > width and any(map(text, cells[named_width:]))
+        rows.append(row)
+        openings.append(opening)
+        widths.append(-1 if spills else max(len(cells) - width, 0))
+        for append, position in targets:
+            append(cells[position] if position < len(cells) else "")
+    reasons = _misfits(header, rows, widths) | _totals(openings)
+    kept = [k for k in range(len(rows)) if k not in reasons]
+    return Body(
+        [rows[k] for k in kept],
+        {p: [column[k] for k in kept] if reasons else column for p, column in zip(positions, columns, strict=True)},
+        sorted(skipped + [(rows[k], reason) for k, reason in reasons.items()]),
+    )
+
+
+def _misfits(header: Header, rows: list[int], extra_cells: list[int]) -> dict[int, str]:
+    """Rows that an unquoted separator, as in 1,25 or Main St, North, has shifted.
+
+    `extra_cells` counts each row's empty cells past the header's last, and is -1 where one of them is filled.
+    """
+    usual = Counter(extra_cells).most_common(1)[0][0] if rows else 0
+    if usual < 0:
+        raise ValueError(
+            f"{header.grid.name}, row {rows[extra_cells.index(-1)]} has more cells than the header, as most rows have. "
+            f"A cell that contains {header.grid.separator!r} needs quotation marks round it."
+        )
+    return {k: "has more cells than the header" for k, extra in enumerate(extra_cells) if extra < 0 or extra > usual}
+
+
+def _totals(openings: list[Any]) -> dict[int, str]:
+    """A last row that starts with a word such as Total, unless that is also the name of a section above."""
+    last = range(max(len(openings) - _FOOTER_ROWS, 0), len(openings))
+    return {
+        k: "is a row of totals"
+        for k in last
+        if _TOTAL.fullmatch(folded(openings[k])) and openings.count(openings[k]) == 1
+    }

@@ -1,0 +1,79 @@
+"""A table as CSV, xlsx or Parquet, in which text stays text."""
+
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbayes.files.cells import FORMULA_START
+
+_SHEET_ROWS = 2**20 - 1
+
+
+def write(table: pa.Table, path: Path) -> None:
+    """The format is that of the path's ending."""
+    {".csv": _csv, ".xlsx": _xlsx, ".parquet": _parquet}[path.suffix](table, path)
+
+
+def _is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def _without_nan(column: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+
+
+def _guarded(text: pa.Array) -> pa.Array:
+    guarded = pc.replace_substring_regex(text, f"^({FORMULA_START})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(text, r"^-[0-9]+(\.[0-9]+)?$"), text, guarded)
+
+
+def _csv(table: pa.Table, path: Path) -> None:
+    from pyarrow import csv
+
+    names = _guarded(pa.array(table.column_names, pa.string()))
+    columns = [_guarded(column) if _is_text(column) else _without_nan(column) for column in table.columns]
+    texts = [names, *filter(_is_text, columns)]
+
+    def has(pattern: str) -> bool:
+        return any(pc.any(pc.match_substring_regex(text, pattern)).as_py() for text in texts)
+
+    # Arrow quotes all text or none. A semicolon or a tab would split a cell in a spreadsheet of another locale.
+    quoting = "needed" if has('[",;\t\r\n]') else "none"
+    with path.open("wb") as file:
+        # Without the mark, Excel takes UTF-8 for the system's code page. Plain ASCII is spared it.
+        file.write("\ufeff".encode() * has(r"[^\x00-\x7f]"))
+        options = csv.WriteOptions(quoting_style=quoting, quoting_header=quoting)
+        csv.write_csv(pa.table(columns, names.to_pylist()), file, options)
+
+
+def _xlsx(table: pa.Table, path: Path) -> None:
+    import xlsxwriter
+
+    with path.open("wb") as file, xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
+        bold, day = book.add_format({"bold": True}), book.add_format({"num_format": "yyyy-mm-dd"})
+        for start in range(0, len(table) or 1, _SHEET_ROWS):
+            sheet, rows = book.add_worksheet(), table.slice(start, _SHEET_ROWS)
+            sheet.freeze_panes(1, 0)
+            sheet.autofilter(0, 0, len(rows), table.num_columns - 1)
+            for position, name in enumerate(table.column_names):
+                sheet.set_column(position, position, max(12, len(name) + 4))
+                sheet.write_string(0, position, name, bold)
+            columns = [_without_nan(column).to_pylist() for column in rows.columns]
+            for row, cells in enumerate(zip(*columns, strict=True), 1):
+                for position, cell in enumerate(cells):
+                    if isinstance(cell, bool):
+                        sheet.write_boolean(row, position, cell)
+                    elif isinstance(cell, date):
+                        sheet.write_datetime(row, position, cell, day)
+                    elif isinstance(cell, int | float) and cell - cell == 0:
+                        sheet.write_number(row, position, cell)
+                    elif cell is not None:
+                        sheet.write_string(row, position, str(cell))
+
+
+def _parquet(table: pa.Table, path: Path) -> None:
+    from pyarrow import parquet
+
+    parquet.write_table(table, path)
