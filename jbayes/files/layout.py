@@ -22,7 +22,7 @@ class Wanted:
 
     columns: Sequence[str]
     measure: str | None = None  # one of them, which may stand in a column a year
-    dated: bool = True  # if none of them gives the date, the year is in the name of a column, sheet or file
+    year: str | None = None  # a column that may be absent, if the year is in the name of a column, sheet or file
 
 
 class Header(NamedTuple):
@@ -59,7 +59,10 @@ def headers(grids: Sequence[Grid], wanted: Wanted, sheets: Sequence[str]) -> lis
         return [_complete(found, wanted, name)]
     if not all(year_in(header.grid.sheet or "") for header in whole):
         names = ", ".join(repr(header.grid.sheet) for header in whole)
-        raise ValueError(f"In {name}, the sheets {names} all have these columns. Name each one to read with --sheet.")
+        raise ValueError(
+            f"In {name}, the sheets {names} all have the columns {list(wanted.columns)}. "
+            "Name each one to read with --sheet, or for treatments with --treatment-sheet."
+        )
     return whole
 
 
@@ -72,7 +75,7 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
         from jbayes.inspection import missing_column  # brings JAX with it
 
         error = missing_column(best.missing[0], best.grid.name, names)
-        if wanted.measure and wanted.dated and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
+        if wanted.measure and not wanted.year and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
             raise ValueError(f"{error} If the year is in the name of each column, sheet or file, leave out --date.")
         raise error
     spellings = [folded(cell) for cell in best.cells]
@@ -103,9 +106,10 @@ def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
 def _as_header(grid: Grid, row: int, cells: Sequence[Any], wanted: Wanted) -> Header:
     loose = {folded(cell): position for position, cell in enumerate(cells)}
     exact = {text(cell): position for position, cell in enumerate(cells)}
-    positions = {name: exact.get(name, loose[folded(name)]) for name in wanted.columns if folded(name) in loose}
+    sought = [*wanted.columns, *filter(None, [wanted.year])]
+    positions = {name: exact.get(name, loose[folded(name)]) for name in sought if folded(name) in loose}
     years = {}
-    if wanted.measure and not wanted.dated and wanted.measure not in positions:
+    if wanted.measure and wanted.year and not {wanted.measure, wanted.year} & positions.keys():
         years = _year_columns(cells, wanted.measure)
     missing = [name for name in wanted.columns if name not in positions and not (years and name == wanted.measure)]
     return Header(grid, row, cells, positions, years, missing)

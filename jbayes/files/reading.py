@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum
@@ -16,6 +16,8 @@ from jbayes.files import cells, grids, layout
 from jbayes.files.dates import Dates
 from jbayes.files.numbers import COMMA, POINT, Numbers
 from jbayes.files.spellings import Spellings
+
+DROPPED, IGNORED = "dropped", "cell ignored"
 
 _FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 
@@ -33,8 +35,7 @@ class Column(NamedTuple):
     needed: bool = True  # whether a row without it is dropped
 
 
-@dataclass(frozen=True)
-class Conventions:
+class Conventions(NamedTuple):
     """What a user may state where a file does not show it."""
 
     order: str | None = None
@@ -44,11 +45,15 @@ class Conventions:
     missing: Sequence[float] = ()
 
 
+_UNSTATED = Conventions()
+
+
 class Problem(NamedTuple):
     file: str
     row: int
     action: str
     reason: str
+    column: str = ""
     cell: str = ""
 
 
@@ -60,6 +65,10 @@ class Records:
     problems: list[Problem]
     notes: list[str]  # how the files were understood
     warnings: list[str]
+
+    def origin(self, index: int) -> tuple[str, int]:
+        file, row = self.origins[index].tolist()
+        return list(self.files)[file], row
 
 
 @dataclass
@@ -81,24 +90,24 @@ class _Part:
 def read(
     paths: Sequence[Path],
     columns: Sequence[Column],
-    conventions: Conventions = Conventions(),
+    conventions: Conventions = _UNSTATED,
     *,
     measure: str | None = None,
     year: str | None = None,
-    known: pa.Table | None = None,
+    known: Mapping[str, Iterable[Any]] | None = None,
 ) -> Records:
     """The named columns of all the files, one below another.
 
     Args:
         measure: the column that may stand as one column a year.
-        year: the name for a column of the years in the names of the columns, sheets or files, where none has the date.
-        known: a table whose spelling of ids and labels is to be followed.
+        year: a column of years. Where a file lacks it, they come from the names of its columns, its sheet or itself.
+        known: by column, the ids and labels whose spelling is to be followed.
     """
     columns = list(dict.fromkeys(columns))
     names = [column.name for column in columns] + ([year] if year else [])
     if repeated := [name for name, count in Counter(map(cells.folded, names)).items() if count > 1]:
         raise ValueError(f"The column {repeated[0]!r} is named for two different purposes.")
-    wanted = layout.Wanted([column.name for column in columns], measure, dated=year is None)
+    wanted = layout.Wanted([column.name for column in columns], measure, year)
     parts = [_part(name, header, measure, year) for name, header in _headers(paths, wanted, conventions)]
     if year:
         columns.append(Column(year, Kind.DATE))
@@ -106,8 +115,7 @@ def read(
     warnings = []
     for name, kind, _ in columns:
         if kind in (Kind.ID, Kind.LABEL):
-            has_it = known is not None and name in known.column_names
-            spellings = Spellings(name, known[name].unique().to_pylist() if has_it else [])  # type: ignore[index]
+            spellings = Spellings(name, (known or {}).get(name, ()))
             warnings += spellings.reconcile([(part.values[name], part.notes) for part in parts], kind is Kind.LABEL)
     tables, origins = zip(*(_table(part, columns, index) for index, part in enumerate(parts)), strict=True)
     filled = [(part.name, table) for part, table in zip(parts, tables, strict=True) if len(table)]
@@ -135,7 +143,7 @@ def _headers(paths: Sequence[Path], wanted: layout.Wanted, given: Conventions) -
 
 def _part(name: str, header: layout.Header, measure: str | None, year: str | None) -> _Part:
     rows, columns, skipped = layout.body(header)
-    part = _Part(name, header, rows, {}, [Problem(name, row, "dropped", f"the row {why}") for row, why in skipped])
+    part = _Part(name, header, rows, {}, [Problem(name, row, DROPPED, f"the row {why}") for row, why in skipped])
     if header.grid.encoding not in (None, "utf-8", "utf-16le", "utf-16be"):
         part.notes.append(f"the text is read as {header.grid.encoding}; if names look wrong, give --encoding")
     _show_as_formatted(part, columns)
@@ -144,15 +152,16 @@ def _part(name: str, header: layout.Header, measure: str | None, year: str | Non
         found = [(k, when, columns[at][k]) for k in range(len(rows)) for when, at in header.years.items()]
         found = [entry for entry in found if cells.text(entry[2])]
         part.rows = [rows[k] for k, _, _ in found]
+        part.problems += [Problem(name, row, DROPPED, "the row has no reading") for row in {*rows} - {*part.rows}]
         part.cells = {column: [own[k] for k, _, _ in found] for column, own in part.cells.items()}
         part.cells |= {year: [when for _, when, _ in found], measure: [cell for _, _, cell in found]}
         part.notes.append(f"{measure} has one column a year, from {min(header.years)} to {max(header.years)}")
-    elif year:
+    elif year and year not in part.cells:
         when = layout.year_in(header.grid.sheet or "") or layout.year_in(header.grid.path.stem)
         if when is None:
             raise ValueError(f"Name the column of dates or years with --date: there is no year in the name {name!r}.")
         part.cells[year] = [when] * len(rows)
-        part.notes.append(f"with no --date, every row is taken as of {when}, the year in its name")
+        part.notes.append(f"every row is taken as of {when}, the year in its name")
     return part
 
 
@@ -217,8 +226,8 @@ def _table(part: _Part, columns: list[Column], index: int) -> tuple[pa.Table, np
                 strays.append(own[k])
             if needed or is_stray:
                 reason = f"{name} is not {kind.value}" if is_stray else f"{name} is empty"
-                action = "dropped" if needed else "cell ignored"
-                part.problems.append(Problem(part.name, part.rows[k], action, reason, cells.text(own[k])))
+                action = DROPPED if needed else IGNORED
+                part.problems.append(Problem(part.name, part.rows[k], action, reason, name, cells.text(own[k])))
         # A few words are strays. Where most cells are, this is the wrong column or a form that is not understood.
         readable = keep.sum() - len(gaps)
         if len(strays) > readable and (not readable or len(set(strays)) > 3):

@@ -251,7 +251,7 @@ def test_parquet(tmp_path):
 def test_ids_that_lost_their_zeros_in_one_file(save):
     resaved, kept = save("id\n101\n7\n", "a.csv"), save("id\n0101\n", "b.csv")
     assert rows(read([resaved, kept], [ID])) == [("0101",), ("7",), ("0101",)]
-    assert rows(read([resaved], [ID], known=pa.table({"id": ["0007"]}))) == [("101",), ("0007",)]
+    assert rows(read([resaved], [ID], known={"id": ["0007"]})) == [("101",), ("0007",)]
     both = read([save("id\n0101\n101\n")], [ID])
     assert rows(both) == [("0101",), ("101",)] and "kept apart" in both.warnings[0]
 

@@ -1,0 +1,6 @@
+"""`python -m jbayes` is the `jbayes` command."""
+
+from jbayes.cli import start
+
+if __name__ == "__main__":
+    start()

@@ -1,0 +1,5 @@
+"""The command line. Only `commands` and `options` are imported before a command runs, so that help is instant."""
+
+from jbayes.cli.process import run, start
+
+__all__ = ["run", "start"]

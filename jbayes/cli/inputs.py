@@ -1,0 +1,82 @@
+"""The files of a road network, read as its options say."""
+
+import re
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import numpy as np
+import pyarrow as pa
+
+from jbayes.files import cells
+from jbayes.files.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
+from jbayes.files.reading import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, read
+
+_CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place of a reading
+
+
+def conventions(given: SimpleNamespace) -> Conventions:
+    flags = {DAY_FIRST: given.day_first, MONTH_FIRST: given.month_first, YEAR_FIRST: given.year_first}
+    orders = [order for order, chosen in flags.items() if chosen]
+    if len(orders) > 1:
+        raise click.UsageError("Give only one of --day-first, --month-first and --year-first.")
+    return Conventions(next(iter(orders), None), given.decimal, given.encoding, given.sheet, given.missing)
+
+
+def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str, Any] | None = None) -> Records:
+    """`roles` names the columns as `pavement.fit` does. Unless `dated`, a file may have the year in a name instead."""
+    columns = [Column(name, Kind.ID) for name in roles.section]
+    columns += [Column(roles.date, Kind.DATE)] * dated
+    optional = [(roles.value, Kind.NUMBER), (roles.family, Kind.LABEL), (roles.length, Kind.NUMBER)]
+    optional += [(roles.built, Kind.DATE), *((name, Kind.NUMBER) for name in roles.covariates)]
+    if roles.family in roles.section:  # such as the route
+        optional.remove((roles.family, Kind.LABEL))
+    columns += [Column(name, kind, False) for name, kind in optional if name]
+    year = None if dated else roles.date
+    records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
+    # The network keeps a section that has no reading, so these rows go on to it, and are dropped there.
+    records.problems = [x._replace(action=DROPPED) if x.column == roles.value else x for x in records.problems]
+    _blank(records, roles.value, _codes(_numbers(records, roles.value), roles.bounds), "is a code for none", DROPPED)
+    if roles.length:
+        _blank(records, roles.length, _numbers(records, roles.length) < 0, "is negative", IGNORED)
+    if records.table[roles.value].null_count == len(records.table):
+        first = next((f": in row {problem.row}, {problem.reason}" for problem in records.problems), "")
+        raise ValueError(f"There is no reading of {roles.value} in {', '.join(records.files)}{first}.")
+    return records
+
+
+def _numbers(records: Records, name: str) -> np.ndarray:
+    return records.table[name].to_numpy()
+
+
+def _codes(values: np.ndarray, bounds: Sequence[float | None]) -> np.ndarray:
+    """Where a number such as -999 or 9999 stands far outside all the readings, and no bound says that it may."""
+    distinct = np.unique(values[~np.isnan(values)])
+    suspects = [x for x in (*distinct[:5], *distinct[-5:]) if _CODE.fullmatch(cells.text(float(x)))]
+    others = np.setdiff1d(distinct, suspects)
+    if len(others) < 5 or others[0] < 0:
+        return np.zeros(len(values), bool)
+    far = ((values < 0) & (bounds[0] is None)) | ((values > 3 * max(others[-1], 1)) & (bounds[1] is None))
+    return far & np.isin(values, suspects)
+
+
+def _blank(records: Records, name: str, chosen: np.ndarray, why: str, action: str) -> None:
+    values = _numbers(records, name)
+    for index in np.flatnonzero(chosen).tolist():
+        cell = cells.text(float(values[index]))
+        records.problems.append(Problem(*records.origin(index), action, f"{name} {why}", name, cell))
+    column = pa.array(values, mask=chosen | np.isnan(values))
+    records.table = records.table.set_column(records.table.column_names.index(name), name, column)
+
+
+def treatments(given: SimpleNamespace, roles: Any, known: Mapping[str, Any]) -> Records:
+    columns = [Column(name, Kind.ID) for name in roles.section] + [Column(roles.treatment_date, Kind.DATE)]
+    if roles.treatment_type:
+        columns.append(Column(roles.treatment_type, Kind.LABEL, False))
+        known = {**known, roles.treatment_type: roles.restoring}
+    return read(given.treatments, columns, conventions(given)._replace(sheets=given.treatment_sheet), known=known)
+
+
+def spellings(tables: Sequence[pa.Table], names: Sequence[str]) -> dict[str, list[Any]]:
+    return {name: [x for table in tables for x in table[name].unique().to_pylist()] for name in names}

@@ -1,0 +1,125 @@
+"""Options that several commands share."""
+
+import codecs
+import math
+import re
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+YEARS = click.IntRange(1, 200)
+
+
+class Number(click.ParamType):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT.convert(value, param, ctx) if "," not in str(value) else math.nan
+        if not math.isfinite(number):
+            self.fail(f"{value!r} is not a number such as 2.7, with a decimal point.", param, ctx)
+        return number
+
+
+def _encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    try:
+        return name and codecs.lookup(name).name
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is not an encoding such as utf-8 or windows-1250.") from None
+
+
+def _types(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """19,43,51 is three types, and "Patch, full depth" is one."""
+    return [name.strip() for each in given for name in re.split(r",(?=\S)", each) if name.strip()]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def column(flag: str, help: str, **settings: Any) -> Decorator:
+    return click.option(flag, metavar="COLUMN", help=help, **settings)
+
+
+def out(default: str | None, shown: str | bool = True) -> Decorator:
+    return together(
+        click.option(
+            "--out",
+            type=click.Path(path_type=Path),
+            metavar="FOLDER",
+            default=default,
+            show_default=shown,
+            help="Where to write.",
+        ),
+        click.option(
+            "--format", type=click.Choice(["csv", "xlsx", "parquet"], False), help="Of the tables.  [default: csv]"
+        ),
+    )
+
+
+files = click.argument("files", nargs=-1, required=True, type=FILE)
+
+prior = click.option("--prior", type=FILE, help="A TOML file of what an expert expects.")
+
+treatments = together(
+    click.option("--treatments", type=FILE, multiple=True, help="A table of sections and dates, a row a treatment."),
+    click.option("--treatment-sheet", metavar="NAME", multiple=True, help="Its sheet, if several have its columns."),
+)
+
+conventions = together(
+    click.option("--day-first", is_flag=True, help="01/02/2020 is 1 February."),
+    click.option("--month-first", is_flag=True, help="01/02/2020 is 2 January."),
+    click.option("--year-first", is_flag=True, help="20/02/01 is 1 February 2020."),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark in 1,234 or 1.234, if in doubt."),
+    click.option("--sheet", metavar="NAME", multiple=True, help="A workbook's sheet to read. May be repeated."),
+    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text that is not Unicode or Western."),
+    click.option("--missing", type=Number(), multiple=True, help="A number that stands for none. May be repeated."),
+)
+
+network = together(
+    column("--section", "Names a section. Repeat it for a key of several columns.", multiple=True, required=True),
+    column("--date", "Dates, years or ages. Leave it out for one column, sheet or file a year."),
+    column("--value", "The readings, in any unit.", required=True),
+    click.option(
+        "--worsens", type=click.Choice(["up", "down"], False), required=True, help="up for IRI, down for PCI."
+    ),
+    column("--family", "Groups that age alike, such as the pavement type."),
+    column("--length", "The sections' lengths, by which shares are weighted."),
+    column("--built", "Construction dates."),
+    column("--covariate", "A number that the rate depends on, such as traffic. May be repeated.", multiple=True),
+    treatments,
+    column("--treatment-date", "The treatments' dates, if not named as --date is."),
+    column("--treatment-type", "The treatments' types."),
+    click.option(
+        "--restoring", metavar="TYPE,...", multiple=True, callback=_types, help="The types that restore this measure."
+    ),
+    click.option("--no-find-repairs", is_flag=True, help="Do not take a large, lasting improvement for a repair."),
+    click.option("--lowest", type=Number(), help="The measure's lowest possible value."),
+    click.option("--highest", type=Number(), help="The measure's highest possible value."),
+    click.option(
+        "--curve",
+        type=click.Choice(["linear", "exponential", "power", "sigmoid"], False),
+        help="A named curve, in place of the default model.",
+    ),
+    prior,
+)
+
+questions = together(
+    click.option("--threshold", type=Number(), help="The value at which a section's life ends."),
+    click.option(
+        "--bands",
+        metavar="LIMITS|NAME",
+        help="The limits of Good, Fair and Poor, such as 70,55. Or, with --unit, a US federal measure: iri, rutting, "
+        "faulting, cracking-asphalt, cracking-jointed or cracking-continuous.",
+    ),
+    click.option("--unit", help="Of the readings, such as m/km or in/mi. Nothing is converted."),
+    click.option("--years", type=YEARS, metavar="N", help="How many years to forecast.  [default: 10]"),
+    click.option("--horizon", type=YEARS, metavar="N", help="The longest remaining life to state.  [default: 30]"),
+    click.option("--start", metavar="DATE", help="Count from this year or date, not from each section's last survey."),
+    click.option("--no-backtest", is_flag=True, help="Leave out the backtest, which fits the network a second time."),
+)

@@ -1,0 +1,89 @@
+// The charts of the network as a whole.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const [BLUE, RED, GREY] = ["var(--blue)", "var(--red)", "#8a95a3"];
+
+function bandColour(k, count) {
+  if (k === count - 1) return RED;
+  if (k === 0) return "var(--green)";
+  return `color-mix(in srgb, var(--amber), var(--red) ${(70 * (k - 1)) / (count - 2)}%)`;
+}
+
+function drawOutlook() {
+  const { years, bands } = data.outlook;
+  const holder = byId("shares-chart");
+  const every = Math.ceil((42 * years.length) / holder.clientWidth);
+  const axis = {
+    xTitle: data.byAge ? "Years ahead" : "Year",
+    xLabels: years.map((year, k) => [k, year]).filter(([k]) => k % every === 0),
+    x: [-0.5, years.length - 0.5],
+    ySuffix: "%",
+  };
+  const shares = new Chart(holder, { ...axis, y: [0, 100], yTitle: `Share of the ${data.whole} in each condition` });
+  years.forEach((year, k) => {
+    let top = 100;
+    bands.forEach(({ name, share }, band) => {
+      const tip = `${year}: ${share[k].toFixed(1)}% ${name}`;
+      const size = shares.bar(k, top - share[k], top, bandColour(band, bands.length), name, tip);
+      const style = band === bands.length - 1 ? "on-dark" : "on-light";
+      const middle = shares.y(top - share[k] / 2) + 4;
+      if (size.width > 20 && size.height > 13) shares.text(shares.x(k), middle, share[k].toFixed(0), "middle", style);
+      top -= share[k];
+    });
+  });
+
+  const [worst, steps, side] = [bands.at(-1), years.map((_, k) => k), byId("worst-share-chart")];
+  const y = [0, Math.min(100, Math.max(5, 1.1 * Math.max(...worst.q95)))];
+  const growth = new Chart(side, { ...axis, y, yTitle: `Share of the ${data.whole} ${side.dataset.state}` });
+  growth.band(steps, worst.q05, worst.q95, "#b3362c30", "90% range");
+  growth.line(steps, worst.share, RED, "Expected");
+}
+
+function drawLives() {
+  const chart = new Chart(byId("life-chart"), {
+    x: [-0.5, data.lives.length - 0.5],
+    y: [0, 1.12 * Math.max(...data.lives.map(({ share }) => share))],
+    xLabels: data.lives.map(({ label }, k) => [k, label]),
+    xTitle: "Years until the limit",
+    yTitle: `Share of the ${data.whole}, with the number of sections`,
+    ySuffix: "%",
+    height: 260,
+  });
+  data.lives.forEach(({ share, sections }, k) => {
+    chart.bar(k, 0, share, k ? BLUE : RED, null, `${share.toFixed(1)}%`);
+    chart.text(chart.x(k), chart.y(share) - 5, sections.toLocaleString("en"), "middle", "on-light");
+  });
+}
+
+function drawBacktest() {
+  const all = data.backtest.by_year;
+  const ample = all.filter((row) => row.visits >= 30); // the share of a handful is mostly chance
+  const rows = ample.length ? ample : all;
+  const years = rows.map((row) => row.years_ahead);
+  const axis = { x: [0.5, years.at(-1) + 0.5], xTitle: "Years since the section's last survey", height: 230 };
+  const series = (chart, values, colour, label) => {
+    chart.line(years, values, colour, label);
+    rows.forEach((row, k) => chart.dot(years[k], values[k], colour, null, `${row.visits} visits`));
+  };
+  const held = rows.map((row) => 100 * row.cover90);
+  const y = [Math.min(50, ...held), 100];
+  const cover = new Chart(byId("cover-chart"), { ...axis, y, yTitle: "Readings in their 90% range", ySuffix: "%" });
+  series(cover, held, BLUE, "This forecast");
+  cover.line(axis.x, [90, 90], GREY, "The aim", "dash");
+
+  const [ours, rival] = [rows.map((row) => row.mae), rows.map((row) => row.rival_mae)];
+  const top = 1.1 * Math.max(...ours, ...rival) || 1;
+  const miss = new Chart(byId("miss-chart"), { ...axis, y: [0, top], yTitle: `Average miss in ${data.measure}` });
+  series(miss, ours, BLUE, "This forecast");
+  series(miss, rival, GREY, `Best simple rule: ${data.backtest.rival.method}`);
+}
+
+function drawNetwork() {
+  drawOutlook();
+  drawLives();
+  if (data.backtest) drawBacktest();
+}
+
+drawNetwork();
+addEventListener("resize", drawNetwork);
