@@ -40,9 +40,7 @@ def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str,
     _blank(records, roles.value, _codes(_numbers(records, roles.value), roles.bounds), "is a code for none", DROPPED)
     if roles.length:
         _blank(records, roles.length, _numbers(records, roles.length) < 0, "is negative", IGNORED)
-    if records.table[roles.value].null_count == len(records.table):
-        first = next((f": in row {problem.row}, {problem.reason}" for problem in records.problems), "")
-        raise ValueError(f"There is no reading of {roles.value} in {', '.join(records.files)}{first}.")
+    records.require(roles.value)
     return records
 
 

@@ -70,6 +70,11 @@ class Records:
         file, row = self.origins[index].tolist()
         return list(self.files)[file], row
 
+    def require(self, column: str) -> None:
+        if self.table[column].null_count == len(self.table):
+            first = next((f": in row {problem.row}, {problem.reason}" for problem in self.problems), "")
+            raise ValueError(f"There is no row with a usable {column} in {', '.join(self.files)}{first}.")
+
 
 @dataclass
 class _Part:

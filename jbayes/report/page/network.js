@@ -46,7 +46,7 @@ function drawLives() {
     y: [0, 1.12 * Math.max(...data.lives.map(({ share }) => share))],
     xLabels: data.lives.map(({ label }, k) => [k, label]),
     xTitle: "Years until the limit",
-    yTitle: `Share of the ${data.whole}, with the number of sections`,
+    yTitle: data.whole === "length" ? "Share of the length, and number of sections" : "Share and number of sections",
     ySuffix: "%",
     height: 260,
   });

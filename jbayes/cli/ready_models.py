@@ -1,0 +1,125 @@
+"""`fit`: a ready model on any table."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import click
+from numpyro.distributions import constraints
+
+import jbayes as jb
+from jbayes.cli import audit, beliefs, inputs
+from jbayes.cli.results import Console, console, file_names, plain
+from jbayes.files.cells import folded
+from jbayes.files.folder import Folder
+from jbayes.files.reading import IGNORED, Column, Kind, read
+
+_SHOWN_ROWS = 12
+
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+    constraint: Any
+
+
+_REAL = _Range(-math.inf, math.inf, constraints.real)
+_POSITIVE = _Range(0, math.inf, constraints.positive)
+_CHANCE = _Range(0, 1, constraints.unit_interval)
+_CENSORING = ("failed", "after", "entry")
+_MODELS: dict[str, tuple[dict[str, _Range], tuple[str, ...]]] = {  # the parameters, and the options that apply
+    "linear": ({"intercept": _REAL, "sigma": _POSITIVE}, ("covariate", "no_intercept")),
+    "normal": ({"mu": _REAL, "sigma": _POSITIVE}, ()),
+    "lognormal": ({"mu": _REAL, "sigma": _POSITIVE}, _CENSORING),
+    "weibull": ({"shape": _POSITIVE, "scale": _POSITIVE}, _CENSORING),
+    "exponential": ({"rate": _POSITIVE}, _CENSORING),
+    "gamma": ({"shape": _POSITIVE, "rate": _POSITIVE}, _CENSORING),
+    "bernoulli": ({"p": _CHANCE}, ()),
+    "binomial": ({"p": _CHANCE}, ("trials",)),
+    "geometric": ({"p": _CHANCE}, ()),
+    "negative-binomial": ({"p": _CHANCE}, ("successes",)),
+    "poisson": ({"rate": _POSITIVE}, ("exposure",)),
+}
+
+
+def fit(given: SimpleNamespace) -> None:
+    folder = Folder(given.out, "fit", [*given.files, *filter(None, [given.prior, given.predict])])
+    folder.check(file_names(["summary", "diagnostics", "audit"], given.format))
+    arguments, stated = _arguments(given), inputs.conventions(given)
+    keys = [Column(name, Kind.ID) for name in given.section]
+    named = {option: name for option, name in arguments.items() if isinstance(name, str)}
+    # `after` and `entry` are empty wherever they do not apply. Without any other, a row says nothing.
+    columns = [Column(name, Kind.NUMBER, option not in ("after", "entry")) for option, name in named.items()]
+    covariates = [Column(name, Kind.NUMBER) for name in given.covariate]
+    with console(3) as shown:
+        model = _model(given, arguments, shown)
+        records = read(given.files, [*keys, Column(given.value, Kind.NUMBER), *columns, *covariates], stated)
+        records.require(given.value)
+        for file, row, action, reason, _, cell in records.problems:
+            if action == IGNORED:  # as an empty cell it would mean something else
+                raise ValueError(f"{file}, row {row}: {reason} ({cell!r}). Correct it, or leave it empty.")
+        shown.account(records)
+        sources = [records]
+        if given.predict:
+            sizes = [Column(name, Kind.NUMBER) for option, name in named.items() if option not in _CENSORING]
+            if not (wanted := [*keys, *sizes, *covariates]):
+                raise click.UsageError("--predict needs a --section or a predictor to tell its rows apart.")
+            known = inputs.spellings([records.table], given.section)
+            sources.append(read([given.predict], wanted, stated._replace(sheets=()), known=known))
+            shown.account(sources[1])
+        shown.step("Fitting")
+        fitted = jb.fit(model, records.table, by=list(given.section) or None)
+        tables = {"summary": plain(fitted.summary()), "diagnostics": plain(fitted.diagnostics())}
+        if given.predict:
+            tables["predictions"] = plain(fitted.predict(sources[1].table))
+        shown.show(tables["summary"][:_SHOWN_ROWS])
+        if len(tables["summary"]) > _SHOWN_ROWS:
+            shown.say(f"... and {len(tables['summary']) - _SHOWN_ROWS:,} more rows.")
+        shown.publish(folder, tables | {"audit": audit.of_files(sources)}, given.format)
+
+
+def _arguments(given: SimpleNamespace) -> dict[str, Any]:
+    """The model's columns and known numbers, by the names of its function's arguments."""
+    own = _MODELS[given.model][1]
+    for option in {option for _, options in _MODELS.values() for option in options} - set(own):
+        if vars(given)[option]:
+            raise click.UsageError(f"--{option.replace('_', '-')} does not apply to the {given.model} model.")
+    for option in {"trials", "successes"} & set(own):
+        if not vars(given)[option]:
+            raise click.UsageError(f"The {given.model} model needs --{option}: a column or a number.")
+    if given.model == "linear":
+        return {"covariates": list(dict.fromkeys(given.covariate)), "intercept": not given.no_intercept}
+    found = {option: vars(given)[option] for option in own if vars(given)[option]}
+    return {option: float(x) if x.replace(".", "", 1).isdecimal() else x for option, x in found.items()}
+
+
+def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console) -> Any:
+    ranges = _MODELS[given.model][0] | dict.fromkeys(given.covariate, _REAL)
+    if given.no_intercept:
+        del ranges["intercept"]
+    prior = _stated(given.prior, given.model, ranges) if given.prior else {}
+    if unstated := [name for name in ranges if name not in prior]:
+        shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")
+    build = getattr(jb.models, given.model.replace("-", "_"))
+    if given.model == "linear" and not prior:
+        return build(given.value, **arguments)  # the same prior, in closed form
+    prior |= {name: jb.priors.Jeffreys(ranges[name].constraint) for name in unstated}
+    return build(given.value, prior=prior, **arguments)
+
+
+def _stated(path: Path, model: str, ranges: Mapping[str, _Range]) -> dict[str, Any]:
+    names, prior = {folded(name): name for name in ranges}, {}
+    for title, said in beliefs.statements(path).items():
+        name = names.get(folded(title))
+        if model == "lognormal" and folded(title) == "median" and said.get("low", 0) > 0:
+            name, said = "mu", {key: math.log(number) for key, number in said.items()}
+        if name is None or name in prior or "from" in said:
+            raise ValueError(f"{path.name} has [{title}], but the {model} model takes one each of {list(ranges)}.")
+        form = said if "sd" in said else {"quantiles": {0.05: said["low"], 0.95: said["high"]}}
+        try:
+            prior[name] = jb.priors.percy(ranges[name].low, ranges[name].high, **form)
+        except ValueError as error:
+            raise ValueError(f"[{title}] in {path.name}: {error}") from None
+    return prior

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from jbayes.cli import commands, ready_models
+from tests.truth import dense_grid, of_distribution, worst_miss
+
+
+def summary():
+    return pd.read_csv("fit/summary.csv", dtype={"id": str})
+
+
+def test_every_model_in_the_help_can_be_built():
+    assert set(commands.MODELS) == set(ready_models._MODELS)
+
+
+def test_linear_is_least_squares(jbayes):
+    age, iri = np.array([1, 3, 4, 7, 9.5]), np.array([1.0, 1.15, 1.1, 1.4, 1.45])
+    rows = pd.DataFrame({"ID": "0101", "Age": age, "IRI": iri})
+    Path("rows.csv").write_text(rows.to_csv(sep=";", decimal=",", index=False) + "0101;5;closed\n")
+    Path("new.csv").write_text("id,age\n101,20\n")
+    printed = jbayes("fit linear rows.csv --section id --value iri --covariate age --predict new.csv")
+    line = stats.linregress(age, iri)
+    assert worst_miss(summary(), {"age": of_distribution(stats.t(3, line.slope, line.stderr))}) < 1e-6
+    assert pd.read_csv("fit/predictions.csv").q50[0] == pytest.approx(line.intercept + 20 * line.slope)
+    assert "row 7: iri is not a number ('closed')" in printed and summary().id[0] == "0101"
+    assert pd.read_csv("fit/audit.csv").input_row.tolist() == [7]
+
+
+def test_counts_with_an_experts_prior(jbayes):
+    Path("cracks.csv").write_text("km,cracks\n1.5,3\n2.5,6\nTotal,9\n")
+    Path("prior.toml").write_text("\ufeff[Rate]\nmean = 2\nsd = 1\n", "utf-8")
+    jbayes("fit poisson cracks.csv --value cracks --exposure km --prior prior.toml")
+    assert worst_miss(summary(), {"rate": of_distribution(stats.gamma(4 + 9, scale=1 / (2 + 4)))}) < 1e-6
+
+
+def test_no_prior_is_jeffreys(jbayes):
+    Path("tests.csv").write_text("passed\nyes\nno\nYes\nyes\n")
+    assert "Jeffreys" in jbayes("fit bernoulli tests.csv --value passed")
+    assert worst_miss(summary(), {"p": of_distribution(stats.beta(3.5, 1.5))}) < 0.05
+
+
+def test_censored_lifetimes(jbayes):
+    time, failed = np.array([3, 7, 9, 12, 12.0]), np.array([1, 1, 1, 0, 0])
+    pd.DataFrame({"years": time, "failed": failed}).to_excel("pumps.xlsx", index=False)
+    shape, scale = stats.gamma(4, scale=0.5), stats.gamma(4, scale=4)
+    points = [f"low = {each.ppf(0.05)}\nhigh = {each.ppf(0.95)}\n" for each in (shape, scale)]
+    Path("prior.toml").write_text("[shape]\n{}[scale]\n{}".format(*points))
+    jbayes("fit weibull pumps.xlsx --value years --failed failed --prior prior.toml")
+
+    def log_density(k, s):
+        law = stats.weibull_min(k, scale=s)
+        rows = sum(law.logpdf(t) if event else law.logsf(t) for t, event in zip(time, failed, strict=True))
+        return rows + shape.logpdf(k) + scale.logpdf(s)
+
+    truth = dense_grid(log_density, shape=np.linspace(0, 9, 500), scale=np.linspace(0, 100, 900))
+    assert worst_miss(summary(), truth) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("line", "prior", "message"),
+    [
+        ("binomial", None, "needs --trials"),
+        ("normal --failed x", None, "--failed does not apply"),
+        ("weibull --after seen", None, "row 2: seen is not a number ('?')"),
+        ("poisson", "[speed]\nlow = 1\nhigh = 2", "has [speed], but the poisson model takes one each of ['rate']"),
+        ("poisson", "[rate]\nlow = 0,1\nhigh = 2", "not valid TOML"),
+        ("poisson", "[rate]\nlow = 3\nhigh = 2", "low under high"),
+        ("poisson", "[rate]\nlow = '1'\nhigh = 2", "not a number"),
+        ("poisson", "rate = 2", "must be a table with low and high"),
+        ("bernoulli", "[p]\nlow = 10\nhigh = 30", "[p] in prior.toml"),
+    ],
+)
+def test_refusals(jbayes, line, prior, message):
+    Path("rows.csv").write_text("x,seen\n1,?\n1,0.5\n")
+    Path("prior.toml").write_text(prior or "")
+    assert message in jbayes(f"fit {line} rows.csv --value x" + " --prior prior.toml" * bool(prior), fails=True)
+    assert not Path("fit").exists()
