@@ -26,7 +26,7 @@ def direction(table: pa.Table, roles: Any) -> list[str]:
     changes = np.diff(visits.columns[-1].to_numpy())[np.all([key[1:] == key[:-1] for key in keys], axis=0)]
     rises, falls = np.sum(changes > 0), np.sum(changes < 0)
     worse, better = (rises, falls) if roles.worsens == "up" else (falls, rises)
-    if better - worse < max(3 * np.sqrt(better + worse), 0.1 * (better + worse)):
+    if better - worse <= max(3 * np.sqrt(better + worse), 0.1 * (better + worse)):
         return []
     other, moves = ("down", "falls") if roles.worsens == "up" else ("up", "rises")
     return [

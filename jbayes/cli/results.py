@@ -69,7 +69,11 @@ class Console:
         self.step("Writing")
         writers = dict(zip(file_names(tables, ending), (partial(write, x) for x in tables.values()), strict=True))
         self.warn(*folder.publish(writers | dict(others or {})))
-        self.say(textwrap.fill(f"Wrote to {folder.path}: {', '.join([*writers, *(others or ())])}.", 100, subsequent_indent="  "))
+        self.say(
+            textwrap.fill(
+                f"Wrote to {folder.path}: {', '.join([*writers, *(others or ())])}.", 100, subsequent_indent="  "
+            )
+        )
 
 
 @contextmanager

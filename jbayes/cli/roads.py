@@ -50,7 +50,9 @@ def update(given: SimpleNamespace) -> None:
     if not saved.exists():
         raise ValueError(f"{given.results} has no {_NETWORK}. Give the folder that jbayes forecast wrote.")
     earlier = saved.with_name(_QUESTIONS)
-    questions = (Questions.load(earlier) if earlier.exists() else Questions()).overruled(given)
+    questions = (Questions.load(earlier) if saved.name == _NETWORK and earlier.exists() else Questions()).overruled(
+        given
+    )
     folder = _folder(given.out or saved.parent, "forecast", given)
     folder.check([_REPORT, *file_names(["forecast"], questions.format)])
     with console(5) as shown:

@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 from importlib import metadata, resources
 from typing import Any
 
@@ -27,6 +28,10 @@ def moment(when: Any) -> str:
     return f"age {when:g}" if when < _OLDEST_AGE else f"{when:g}"
 
 
+def _amount(digits: int, value: float, more_digits: int = 0) -> str:
+    return f"{value:z,.{digits + more_digits}f}"
+
+
 def render(network: Any, tables: Mapping[str, pa.Table], brief: Brief) -> str:
     """`tables` has the results by the names of their files."""
     roles, listing, readings = network.settings, tables["sections"], tables["readings"]
@@ -43,7 +48,7 @@ def render(network: Any, tables: Mapping[str, pa.Table], brief: Brief) -> str:
     span = pc.min_max(readings[roles.date]).as_py()
     by_age = not isinstance(span["max"], date) and span["max"] < _OLDEST_AGE
     weight = summaries.weights(listing)
-    data = {
+    data: dict[str, Any] = {
         "measure": f"{roles.value} ({brief.unit})" if brief.unit else roles.value,
         "sign": sign,
         "digits": digits,
@@ -64,7 +69,7 @@ def render(network: Any, tables: Mapping[str, pa.Table], brief: Brief) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {
         "count": "{:,}".format,
-        "value": lambda x, more=0: f"{x:,.{digits + more}f}",
+        "value": partial(_amount, digits),
         "percent": lambda x: "under 1%" if 0.05 < x < 0.5 else f"{x:.0f}%",
         "moment": moment,
     }

@@ -19,9 +19,10 @@ def numbers(column: pa.ChunkedArray) -> np.ndarray:
 def listed(values: np.ndarray, digits: int) -> list[Any]:
     """For JSON, which has no NaN. Whole numbers are written without their point."""
     rounded, known = np.round(values, digits), np.isfinite(values)
-    whole = np.all(rounded[known] % 1 == 0)
-    found = np.where(known, rounded, 0).astype(np.int64) if whole else rounded
-    return found.tolist() if known.all() else np.where(known, found, None).tolist()  # type: ignore[call-overload]
+    found = rounded[known].astype(np.int64 if np.all(rounded[known] % 1 == 0) else float)
+    cells = np.full(len(values), None)
+    cells[known] = found
+    return cells.tolist()
 
 
 def names(table: pa.Table, keys: list[str]) -> pa.ChunkedArray:

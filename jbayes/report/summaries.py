@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -
 def lives(life: pa.Table, weight: np.ndarray, horizon: int) -> list[dict[str, Any]]:
     """The sections in each span of median remaining life."""
     edges = [edge for edge in (0, 2, 5, 10, 15, 20) if edge < horizon] + [horizon]
-    labels = ["Past it", *(f"{low}–{high}" for low, high in zip(edges, edges[1:], strict=False)), f"Over {horizon}"]
+    labels = ["Past it", *(f"{low}–{high}" for low, high in pairwise(edges)), f"Over {horizon}"]
     span = np.clip(np.searchsorted(edges, numbers(life["q50"])), 1, len(edges) - 1)
     span = np.where(life["already_past"].to_numpy(), 0, np.where(life["capped"].to_numpy(), len(edges), span))
     return [

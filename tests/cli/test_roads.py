@@ -34,7 +34,9 @@ def contents(folder):
 
 
 def test_help_imports_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "jbayes", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jbayes", "--help"], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "jbayes example" in done.stdout and "click" in imported and not imported & {"numpy", "jax", "pyarrow"}
 
@@ -123,7 +125,7 @@ def test_one_column_a_year_of_a_falling_index(jbayes, surveys):
     jbayes(f"forecast wide.xlsx {options} --out wide --format parquet")
     jbayes(f"forecast long.parquet {options} --out long --format xlsx")
     wide = pd.read_parquet("wide/forecast.parquet")
-    pd.testing.assert_frame_equal(wide, pd.read_excel("long/forecast.xlsx"), check_dtype=False)
+    pd.testing.assert_frame_equal(wide, pd.read_excel("long/forecast.xlsx", engine="openpyxl"), check_dtype=False)
     assert len(wide) == 3 * SECTIONS and (wide.chance_past[wide.q95 < 54] > 0.95).all() and (wide.q95 < 54).any()
 
 
@@ -138,7 +140,10 @@ def test_update_equals_one_run_and_keeps_the_options(jbayes, example, surveys):
     jbayes("update results surveys-new.csv --treatments works-new.csv --no-backtest")
     for name in ("forecast.csv", "remaining_life.csv"):
         assert contents("results")[name] == contents("whole")[name]
-    updated, whole = (pd.read_csv(f"{name}/audit.csv").query("input_file.str.contains('new')") for name in ("results", "whole"))
+    updated, whole = (
+        pd.read_csv(f"{name}/audit.csv", dtype=str).query("input_file.str.contains('new')")
+        for name in ("results", "whole")
+    )
     assert updated.input_file.nunique() == 2 and updated.to_csv(index=False) == whole.to_csv(index=False)
     before = contents("results")
     assert "already hold every one" in jbayes("update results surveys-new.csv", fails=True)
