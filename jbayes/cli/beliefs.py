@@ -4,7 +4,7 @@ import math
 import tomllib
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
+from jbayes.files.grids import decode
 
 Statement = dict[str, float]
 
@@ -14,9 +14,8 @@ _LIFE = {"from", "to", "low", "high"}
 
 def statements(path: Path) -> dict[str, Statement]:
     """Each parameter's `low` and `high`, its 5% and 95% points, or its `mean` and `sd`."""
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     try:
-        tables = tomllib.loads(text)
+        tables = tomllib.loads(decode(path.read_bytes(), path.name)[0])
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path.name} is not valid TOML: {error}. Write numbers as 0.05, with a point.") from None
     if not tables:

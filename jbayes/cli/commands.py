@@ -52,7 +52,10 @@ def forecast(**given: Any) -> None:
 @jbayes.command()
 @click.argument("results", type=click.Path(exists=True, path_type=Path))
 @click.argument("files", nargs=-1, type=options.FILE)
+@options.column("--date", "The new surveys' dates, if not named as before.")
+@options.column("--value", "The new readings, if not named as before.")
 @options.treatments
+@options.column("--treatment-date", "The new treatments' dates, if not named as before.")
 @options.questions
 @options.out(None, "the same folder")
 @options.conventions
@@ -74,7 +77,7 @@ def update(**given: Any) -> None:
 @jbayes.command()
 @options.files
 @options.network
-@click.option("--cutoff", metavar="DATE", help="The last year or date to learn from.  [default: holds back 30%]")
+@click.option("--cutoff", type=options.Moment(), help="The last year or date to learn from.  [default: holds back 30%]")
 @click.option("--years", type=options.YEARS, metavar="N", default=6, help="How far past it to score.  [default: 6]")
 @options.out("backtest")
 @options.conventions

@@ -28,14 +28,15 @@ def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str,
     """`roles` names the columns as `pavement.fit` does. Unless `dated`, a file may have the year in a name instead."""
     columns = [Column(name, Kind.ID) for name in roles.section]
     columns += [Column(roles.date, Kind.DATE)] * dated
-    optional = [(roles.value, Kind.NUMBER), (roles.family, Kind.LABEL), (roles.length, Kind.NUMBER)]
+    # With a date, a row that has no reading still shows that its section exists. Without, it may be any stray text.
+    columns.append(Column(roles.value, Kind.NUMBER, needed=not dated))
+    optional = [(roles.family, Kind.LABEL), (roles.length, Kind.NUMBER)]
     optional += [(roles.built, Kind.DATE), *((name, Kind.NUMBER) for name in roles.covariates)]
     if roles.family in roles.section:  # such as the route
         optional.remove((roles.family, Kind.LABEL))
     columns += [Column(name, kind, False) for name, kind in optional if name]
     year = None if dated else roles.date
     records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
-    # The network keeps a section that has no reading, so these rows go on to it, and are dropped there.
     records.problems = [x._replace(action=DROPPED) if x.column == roles.value else x for x in records.problems]
     _blank(records, roles.value, _codes(_numbers(records, roles.value), roles.bounds), "is a code for none", DROPPED)
     if roles.length:

@@ -4,6 +4,7 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from datetime import date
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,16 @@ class Number(click.ParamType):
         if not math.isfinite(number):
             self.fail(f"{value!r} is not a number such as 2.7, with a decimal point.", param, ctx)
         return number
+
+
+class Moment(click.ParamType):
+    name = "date"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            return value if re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", value) else date.fromisoformat(value).isoformat()
+        except ValueError:
+            self.fail(f"{value!r} is not a year, or a date such as 2030-06-30.", param, ctx)
 
 
 def _encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
@@ -120,6 +131,6 @@ questions = together(
     click.option("--unit", help="Of the readings, such as m/km or in/mi. Nothing is converted."),
     click.option("--years", type=YEARS, metavar="N", help="How many years to forecast.  [default: 10]"),
     click.option("--horizon", type=YEARS, metavar="N", help="The longest remaining life to state.  [default: 30]"),
-    click.option("--start", metavar="DATE", help="Count from this year or date, not from each section's last survey."),
+    click.option("--start", type=Moment(), help="Count from this year or date, not from each section's last survey."),
     click.option("--no-backtest", is_flag=True, help="Leave out the backtest, which fits the network a second time."),
 )

@@ -45,7 +45,7 @@ class Console:
     def account(self, records: Records) -> None:
         """How files were understood, and the first of their rows that could not be."""
         for name, rows in records.files.items():
-            self.say(f"Read {rows:,} rows from {name}.")
+            self.say(f"Read {counted(rows, 'row')} from {name}.")
         for note in records.notes:
             self.say(note)
         self.warn(*records.warnings)
@@ -89,6 +89,10 @@ def console(steps: int) -> Iterator[Console]:
 
 def _cell(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def file_names(tables: Iterable[str], ending: str | None) -> list[str]:

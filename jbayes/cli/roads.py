@@ -1,6 +1,7 @@
 """`forecast`, `update` and `backtest`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ import jbayes as jb
 from jbayes import report
 from jbayes.cli import audit, beliefs, doubts, inputs
 from jbayes.cli.questions import Questions
-from jbayes.cli.results import Console, console, file_names, plain
+from jbayes.cli.results import Console, console, counted, file_names, plain
 from jbayes.files.folder import Folder
 from jbayes.files.reading import Records
 
@@ -35,7 +36,8 @@ def backtest(given: SimpleNamespace) -> None:
     with console(4) as shown:
         network, read = _fit(given, shown)
         shown.step("Backtesting")
-        scored = network.backtest(given.cutoff, given.years)
+        whole_year = _is_dated(read["surveys"].table, network) and (given.cutoff or "").isdigit()
+        scored = network.backtest(f"{given.cutoff}-12-31" if whole_year else given.cutoff, given.years)
         shown.say(f"\nForecasts from the surveys up to {report.moment(scored.cutoff)}:\n")
         shown.show(plain(scored.scores))
         shown.say("\nLower pinball and mae are better. cover50 and cover90 should be near 0.5 and 0.9.")
@@ -112,24 +114,29 @@ def _fit(given: SimpleNamespace, shown: Console) -> tuple[Any, dict[str, Records
     return jb.pavement.fit(surveys.table, treatments=works, **vars(roles)), read
 
 
+def _is_dated(table: pa.Table, network: Any) -> bool:
+    return pa.types.is_date(table[network.settings.date].type)
+
+
 def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:
-    roles, read = network.settings, {}
-    sections = plain(network.sections())
+    before, sections, read = network.settings, plain(network.sections()), {}
+    renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}
+    roles = replace(before, **renamed)
+    known = inputs.spellings([sections], roles.section)
     if given.files:
         families = {roles.family: sections["family"].unique().to_pylist()}
-        dated = pa.types.is_date(readings[roles.date].type)
-        known = families | inputs.spellings([sections], roles.section)
-        read["surveys"] = inputs.surveys(given, roles, dated, known)
+        read["surveys"] = inputs.surveys(given, roles, bool(given.date) or _is_dated(readings, network), families | known)
+        known = inputs.spellings([sections, read["surveys"].table], roles.section)
     if given.treatments:
-        known = inputs.spellings([sections, *(records.table for records in read.values())], roles.section)
         read["treatments"] = inputs.treatments(given, roles, known)
-    for records in read.values():
+    for name, records in read.items():
         shown.account(records)
-        for name in roles.section:  # a network saved from Python may have numbers for ids
-            position = records.table.column_names.index(name)
-            records.table = records.table.set_column(position, name, records.table[name].cast(sections[name].type))
+        own = ("date", "value") if name == "surveys" else ("treatment_date",)
+        table = records.table.rename_columns({getattr(roles, role): getattr(before, role) for role in own})
+        # A network that was saved from Python may have numbers for ids.
+        records.table = table.cast(pa.schema([sections.field(x.name) if x.name in roles.section else x for x in table.schema]))
     if given.files:
-        shown.warn(*doubts.overlap(read["surveys"].table, readings, roles))
+        shown.warn(*doubts.overlap(read["surveys"].table, readings, before))
     return read
 
 
@@ -184,6 +191,6 @@ def _answer(
         _QUESTIONS: questions.save,
         _REPORT: lambda path: path.write_text(page, "utf-8"),
     }
-    shown.say(f"Forecast {len(network):,} sections from {len(tables['readings']):,} visits.")
+    shown.say(f"Forecast {counted(len(network), 'section')} from {counted(len(tables['readings']), 'visit')}.")
     shown.publish(folder, tables, questions.format, others)
     shown.say(f"Open {folder.path / _REPORT} in a browser.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -28,6 +29,8 @@ class Folder:
         nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
         if not nearest.is_dir():
             raise ValueError(f"Cannot write into {self.path}: {nearest} is a file, and not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise ValueError(f"Cannot write into {self.path}: you have no permission. Choose another --out.")
         for target in filter(Path.exists, (self.path / name for name in names)):
             if self._is_input(target):
                 raise ValueError(f"The results would overwrite {target}, which is being read. Choose another --out.")

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import logging
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -17,9 +19,12 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 Rows = Iterator[tuple[int, Any]]  # the row's number as its user sees it, and its cells
 
-MAX_BYTES = 2 * 2**30
+HEAD_ROWS = 200  # in which a header is sought
+_MOST_BYTES = 2 * 2**30
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ";,\t|"
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # what it would print, `decode` raises
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Grid:
     """One way to see a file: a sheet of a workbook, or text split at one separator."""
 
     path: Path
-    rows: Callable[[Collection[int]], Rows]  # given the columns that matter; the others may come back empty
+    rows: Callable[[Collection[int]], Rows]  # given the columns that matter, or none for just the first rows
     sheet: str | None = None
     hidden: bool = False
     separator: str | None = None
@@ -39,7 +44,7 @@ class Grid:
 
 
 def grids(path: Path, encoding: str | None = None) -> list[Grid]:
-    if path.stat().st_size > MAX_BYTES:
+    if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path.name} is over 2 GiB. Export only the columns that you need, or split it by year.")
     suffix = path.suffix.lower()
     if suffix in _WORKBOOKS:
@@ -53,12 +58,18 @@ def _splits(path: Path, encoding: str | None) -> list[Grid]:
     data = path.read_bytes()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF", b"\x1f\x8b")):
         raise ValueError(f"{path.name} is not text. Give CSV, TSV, xlsx or Parquet, with that ending to its name.")
-    decoded = UnicodeDammit(data, user_encodings=[encoding] if encoding else ["utf-8", "windows-1252"])
-    text = decoded.unicode_markup or ""
-    return [
-        Grid(path, partial(_text_rows, path, text, separator), separator=separator, encoding=decoded.original_encoding)
-        for separator in _SEPARATORS
-    ]
+    text, used = decode(data, path.name, encoding)
+    return [Grid(path, partial(_text_rows, path, text, each), separator=each, encoding=used) for each in _SEPARATORS]
+
+
+def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text and its encoding: that of a byte-order mark, else the stated one, else UTF-8 or Windows-1252."""
+    expected = [encoding] if encoding else ["utf-8", "windows-1252"]
+    decoded = UnicodeDammit(data or b" ", user_encodings=expected)
+    used = decoded.original_encoding or ""
+    if decoded.contains_replacement_characters or used not in (*expected, decoded.detector.sniffed_encoding):
+        raise ValueError(f"{name} is not text in {' or '.join(expected)}. Save it as UTF-8, or give its --encoding.")
+    return decoded.unicode_markup or "", used
 
 
 def _text_rows(path: Path, text: str, separator: str, columns: Collection[int]) -> Rows:
@@ -101,7 +112,7 @@ def _sheets(path: Path, suffix: str) -> list[Grid]:
 
 
 def _sheet_rows(sheet: CalamineSheet, columns: Collection[int]) -> Rows:
-    rows = sheet.to_python(skip_empty_area=False, nrows=None if columns else 200)
+    rows = sheet.to_python(skip_empty_area=False, nrows=None if columns else HEAD_ROWS)
     # An id merged down its section's rows is stored in the first of them only.
     for (top, left), (bottom, _) in (sheet.merged_cell_ranges or []) if columns else []:
         for row in rows[top + 1 : bottom + 1] if left in columns else []:
@@ -115,10 +126,12 @@ def shown_formats(grid: Grid, row: int) -> list[str]:
         return []
     import openpyxl  # slow to import, and ten times as slow as calamine to read all the rows
 
-    with grid.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+    # It rejects styles that Excel and calamine accept, with errors of every kind. Then the values stand as they are.
+    with grid.path.open("rb") as file, warnings.catch_warnings(action="ignore"), suppress(Exception):
         sheet = openpyxl.load_workbook(file, read_only=True)[grid.sheet]
         sheet.reset_dimensions()
         return [cell.number_format or "" for cells in sheet.iter_rows(min_row=row, max_row=row) for cell in cells]
+    return []
 
 
 def _parquet_rows(path: Path, columns: Collection[int]) -> Rows:

@@ -8,9 +8,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from jbayes.files.cells import folded, text
-from jbayes.files.grids import Grid
+from jbayes.files.grids import HEAD_ROWS, Grid
 
-_SEARCHED_ROWS = 200
 _YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
 _FOOTER_ROWS = 6
@@ -94,7 +93,7 @@ def _likelihood(header: Header) -> tuple[int, int]:
 
 def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
     best = None
-    for row, cells in islice(grid.rows(()), _SEARCHED_ROWS):
+    for row, cells in islice(grid.rows(()), HEAD_ROWS):
         if any(map(text, cells)):
             header = _as_header(grid, row, cells, wanted)
             if not header.missing:
@@ -128,7 +127,7 @@ def _year_columns(cells: Sequence[Any], measure: str) -> dict[int, int]:
     return {}
 
 
-def body(header: Header) -> Body:
+def body(header: Header, measure: str | None) -> Body:
     """The cells of the wanted columns, from every row that holds data."""
     positions = sorted({*header.positions.values(), *header.years.values()})
     names, width = [folded(header.cells[position]) for position in positions], len(header.cells)
@@ -154,6 +153,8 @@ def body(header: Header) -> Body:
         for append, position in targets:
             append(cells[position] if position < len(cells) else "")
     reasons = _misfits(header, rows, widths) | _totals(openings)
+    if measure in header.positions:
+        reasons |= _remarks(rows, columns[positions.index(header.positions[measure])])
     kept = [k for k in range(len(rows)) if k not in reasons]
     return Body(
         [rows[k] for k in kept],
@@ -184,3 +185,10 @@ def _totals(openings: list[Any]) -> dict[int, str]:
         for k in last
         if _TOTAL.fullmatch(folded(openings[k])) and openings.count(openings[k]) == 1
     }
+
+
+def _remarks(rows: list[int], readings: list[Any]) -> dict[int, str]:
+    """Last rows that stand apart and have no reading. "Exported on, 2024-05-01" would pass for a section's visit."""
+    last = range(max(len(rows) - _FOOTER_ROWS, 1), len(rows))
+    first = next((k for k in last if rows[k] > rows[k - 1] + 1 and not any(map(text, readings[k:]))), len(rows))
+    return dict.fromkeys(range(first, len(rows)), "is a remark below the table")

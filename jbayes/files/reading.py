@@ -147,7 +147,7 @@ def _headers(paths: Sequence[Path], wanted: layout.Wanted, given: Conventions) -
 
 
 def _part(name: str, header: layout.Header, measure: str | None, year: str | None) -> _Part:
-    rows, columns, skipped = layout.body(header)
+    rows, columns, skipped = layout.body(header, measure)
     part = _Part(name, header, rows, {}, [Problem(name, row, DROPPED, f"the row {why}") for row, why in skipped])
     if header.grid.encoding not in (None, "utf-8", "utf-16le", "utf-16be"):
         part.notes.append(f"the text is read as {header.grid.encoding}; if names look wrong, give --encoding")

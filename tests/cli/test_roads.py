@@ -150,6 +150,15 @@ def test_update_equals_one_run_and_keeps_the_options(jbayes, example, surveys):
     assert contents("results") == before
 
 
+def test_update_of_a_network_from_python_with_a_file_of_other_names(jbayes):
+    surveys = pd.DataFrame({"id": [1, 1, 2], "year": [2020, 2022, 2022], "iri": [1.0, 1.1, 1.5]})
+    jb.pavement.fit(surveys, section="id", date="year", value="iri", worsens="up").save("roads.jbayes")
+    Path("new.csv").write_text("id,when,mri\n2,2024,1.6\n3,2024,0.9\n")
+    jbayes("update roads.jbayes new.csv --date when --value mri --no-backtest --out results")
+    readings = pd.read_csv("results/readings.csv")
+    assert readings[["id", "year", "iri"]].values.tolist()[2:] == [[2, 2022, 1.5], [2, 2024, 1.6], [3, 2024, 0.9]]
+
+
 def test_options_of_a_later_release(jbayes, example):
     shutil.copytree(example / "results", "results")
     Path("results/options.json").write_text(json.dumps({"version": 99}))
@@ -157,7 +166,7 @@ def test_options_of_a_later_release(jbayes, example):
 
 
 def test_backtest(jbayes, example):
-    printed = jbayes(f"backtest {COLUMNS} --cutoff 2020-12-31 --years 3", example / "surveys.csv")
+    printed = jbayes(f"backtest {COLUMNS} --cutoff 2020 --years 3", example / "surveys.csv")
     held, scores = pd.read_csv("backtest/backtest_forecasts.csv"), pd.read_csv("backtest/backtest.csv")
     assert held.date.between("2021", "2024").all() and "31 December 2020" in printed
     assert scores.cover90[0] == pytest.approx(held.iri.between(held.q05, held.q95).mean())

@@ -66,6 +66,7 @@ SAME = {
     "zero kept by a formula": CLEAN.replace("0101", '="0101"'),
     "units": CLEAN.replace("iri\n", "iri\n,,m/km\n"),
     "footer": CLEAN + "Total,2010-06-14,1236.65\n\nExported by the asset system\n",
+    "dated remark": CLEAN + "\nExported on,2024-05-01\n",
     "pasted exports": CLEAN.replace("A410,2010-06-14,1234.5", 'iri,id,date\n"1,234.5",A410,2010-06-14'),
     "long cell": CLEAN.replace("iri", "iri,shape").replace("0.9", '0.9,"' + "1 2," * 50_000 + '"'),
 }
@@ -73,7 +74,7 @@ SAME = {
 
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_same_table(save, content):
-    assert rows(read([save(content)], [ID, DATE, IRI])) == TRUTH
+    assert rows(read([save(content)], [ID, DATE, IRI._replace(needed=False)], measure="iri")) == TRUTH
 
 
 def test_random_exports_come_back_as_written(save):
@@ -117,6 +118,7 @@ def test_every_dropped_row_is_listed_by_its_line(save):
         ('id,date,iri\n"a,2001,1\nb,2002,1\n', "row 2 has a quotation mark"),
         ("id,date,iri\na,2001,good\nb,2002,poor\n", "'good' in surveys.csv, row 2 is not a number"),
         ("id,iri_2019,iri_2020\na,1,2\n", "leave out --date"),
+        ("id\n丁目、1".encode("cp932"), "--encoding"),
         (b"PK\x03\x04...", "is not text"),
     ],
 )
@@ -254,6 +256,12 @@ def test_ids_that_lost_their_zeros_in_one_file(save):
     assert rows(read([resaved], [ID], known={"id": ["0007"]})) == [("101",), ("0007",)]
     both = read([save("id\n0101\n101\n")], [ID])
     assert rows(both) == [("0101",), ("101",)] and "kept apart" in both.warnings[0]
+
+
+def test_a_stated_encoding(save):
+    path = save("id\nŁódź\n".encode("cp1250"))
+    assert "--encoding" in read([path], [ID]).notes[0]
+    assert rows(read([path], [ID], Conventions(encoding="cp1250"))) == [("Łódź",)]
 
 
 def test_a_file_given_twice(save):
