@@ -125,7 +125,9 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
     known = inputs.spellings([sections], roles.section)
     if given.files:
         families = {roles.family: sections["family"].unique().to_pylist()}
-        read["surveys"] = inputs.surveys(given, roles, bool(given.date) or _is_dated(readings, network), families | known)
+        read["surveys"] = inputs.surveys(
+            given, roles, bool(given.date) or _is_dated(readings, network), families | known
+        )
         known = inputs.spellings([sections, read["surveys"].table], roles.section)
     if given.treatments:
         read["treatments"] = inputs.treatments(given, roles, known)
@@ -134,7 +136,9 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
         own = ("date", "value") if name == "surveys" else ("treatment_date",)
         table = records.table.rename_columns({getattr(roles, role): getattr(before, role) for role in own})
         # A network that was saved from Python may have numbers for ids.
-        records.table = table.cast(pa.schema([sections.field(x.name) if x.name in roles.section else x for x in table.schema]))
+        records.table = table.cast(
+            pa.schema([sections.field(x.name) if x.name in roles.section else x for x in table.schema])
+        )
     if given.files:
         shown.warn(*doubts.overlap(read["surveys"].table, readings, before))
     return read

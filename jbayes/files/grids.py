@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -59,7 +58,8 @@ def _splits(path: Path, encoding: str | None) -> list[Grid]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF", b"\x1f\x8b")):
         raise ValueError(f"{path.name} is not text. Give CSV, TSV, xlsx or Parquet, with that ending to its name.")
     text, used = decode(data, path.name, encoding)
-    return [Grid(path, partial(_text_rows, path, text, each), separator=each, encoding=used) for each in _SEPARATORS]
+    data = text.encode()  # a StringIO would take four bytes a character
+    return [Grid(path, partial(_text_rows, path, data, each), separator=each, encoding=used) for each in _SEPARATORS]
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
@@ -72,16 +72,11 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, st
     return decoded.unicode_markup or "", used
 
 
-def _text_rows(path: Path, text: str, separator: str, columns: Collection[int]) -> Rows:
+def _text_rows(path: Path, data: bytes, separator: str, columns: Collection[int]) -> Rows:
     csv.field_size_limit(2**31 - 1)  # a GIS export has each section's whole geometry in one cell
-    lines = (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     # Unless strict, a stray quote swallows the rows after it. The search for the header tries wrong separators too.
-    reader = csv.reader(
-        io.StringIO(text, newline="") if columns else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=bool(columns),
-    )
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=bool(columns))
     line = 1
     try:
         for row in reader:
