@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbayes.files.reading import DROPPED, Records
+from jbayes.files.records import DROPPED, Records
 
 _PLACE = [("input_file", "ascending"), ("input_row", "ascending")]
 

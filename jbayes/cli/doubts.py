@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jbayes.files.reading import Records
+from jbayes.files.records import Records
 
 _ENOUGH = 30
 _DOUBTFUL = {

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from jbayes.files import cells
 from jbayes.files.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
-from jbayes.files.reading import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, read
+from jbayes.files.reading import read
+from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records
 
 _CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place of a reading
 

@@ -14,7 +14,8 @@ from jbayes.cli import audit, beliefs, inputs
 from jbayes.cli.results import Console, console, file_names, plain
 from jbayes.files.cells import folded
 from jbayes.files.folder import Folder
-from jbayes.files.reading import IGNORED, Column, Kind, read
+from jbayes.files.reading import read
+from jbayes.files.records import IGNORED, Column, Kind
 
 _SHOWN_ROWS = 12
 

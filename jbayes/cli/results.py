@@ -14,7 +14,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from jbayes.files.folder import Folder
-from jbayes.files.reading import Records
+from jbayes.files.records import Records
 from jbayes.files.writing import write
 from jbayes.status import FitWarning
 

@@ -15,7 +15,7 @@ from jbayes.cli import audit, beliefs, doubts, inputs
 from jbayes.cli.questions import Questions
 from jbayes.cli.results import Console, console, counted, file_names, plain
 from jbayes.files.folder import Folder
-from jbayes.files.reading import Records
+from jbayes.files.records import Records
 
 _NETWORK, _QUESTIONS, _REPORT = "network.jbayes", "options.json", "report.html"
 

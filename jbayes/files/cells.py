@@ -9,6 +9,7 @@ from typing import Any
 FORMULA_START = r"[=+\-@\t\r]"
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+_OTHER_SPACE = re.compile(r"[^\S ]+")  # plain spaces inside an id are kept, for its owner's database has them too
 _GUARDED = re.compile(rf"'({FORMULA_START}.*)|=\"([^\"]*)\"", re.DOTALL)  # ="0101" is how exports keep a zero
 _EMPTY = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none"])
 
@@ -19,14 +20,14 @@ def text(cell: Any) -> str:
         return f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"
     if isinstance(cell, datetime):
         return cell.isoformat(" ")
-    plain = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(cell))).split())
+    plain = _OTHER_SPACE.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFC", str(cell)))).strip()
     guarded = _GUARDED.fullmatch(plain)
     return guarded[guarded.lastindex or 0] if guarded else plain
 
 
 def folded(cell: Any) -> str:
     """The form in which names are compared: no letter case, and no full-width or otherwise dressed characters."""
-    return unicodedata.normalize("NFKC", text(cell)).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text(cell)).casefold().split())
 
 
 def is_empty(cell: Any) -> bool:

@@ -14,6 +14,7 @@ DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 
 _YEARS = range(1901, 2200)  # 1900 is what a spreadsheet makes of an empty date, and 9999 what a database does
 _SERIAL_ZERO, _SERIALS = date(1899, 12, 30), (10_000, 80_000)
+_PROOFS_A_SLIP = 30
 _TIME = re.compile(r"(?<=\d)[ t,:]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$")
 _THREE_PARTS = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
 _YEAR_AND_MONTH = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d)|(?P<early>\d\d?)[/-](?P<late>\d{4})")
@@ -85,9 +86,12 @@ class Dates:
             else:
                 others.append(cell)
         self.numbers = Numbers(others)
-        self.orders = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}
-        for found in self.ordered.values():
-            self.orders &= found.keys()
+        # A few slips among many dates that prove one order are unreadable cells, and no reason to stop.
+        misfits = ([cell for cell, found in self.ordered.items() if x not in found] for x in (DAY_FIRST, MONTH_FIRST))
+        fewer, more = sorted(misfits, key=len)
+        for cell in fewer if _PROOFS_A_SLIP * len(fewer) <= len(more) else ():
+            del self.ordered[cell]
+        self.orders = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}.intersection(*self.ordered.values())
 
     def read(
         self, stated: str | None, elsewhere: Collection[str], years: dict[Any, float], where: Callable[[Any], str]
@@ -153,7 +157,7 @@ def _years_or_ages(
     years: dict[Any, float], calendar: dict[Any, float], where: Callable[[Any], str]
 ) -> dict[Any, float]:
     ages = {cell: number for cell, number in years.items() if 0 <= number < 200}
-    if len(calendar) >= len(ages):
+    if 5 * len(calendar) >= len(ages):  # a survey has few distinct years, and "unknown" has several codes
         return calendar
     late = [cell for cell, age in ages.items() if 80 <= age < 100]
     if late and min(ages.values()) < 40 and not any(45 <= age < 70 or age % 1 for age in ages.values()):

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,65 +14,12 @@ import pyarrow as pa
 from jbayes.files import cells, grids, layout
 from jbayes.files.dates import Dates
 from jbayes.files.numbers import COMMA, POINT, Numbers
+from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records
 from jbayes.files.spellings import Spellings
 
-DROPPED, IGNORED = "dropped", "cell ignored"
-
-_FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
-
-
-class Kind(Enum):
-    ID = "an id"
-    LABEL = "a label"
-    NUMBER = "a number"
-    DATE = "a date or a year"
-
-
-class Column(NamedTuple):
-    name: str
-    kind: Kind
-    needed: bool = True  # whether a row without it is dropped
-
-
-class Conventions(NamedTuple):
-    """What a user may state where a file does not show it."""
-
-    order: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    sheets: Sequence[str] = ()
-    missing: Sequence[float] = ()
-
-
 _UNSTATED = Conventions()
-
-
-class Problem(NamedTuple):
-    file: str
-    row: int
-    action: str
-    reason: str
-    column: str = ""
-    cell: str = ""
-
-
-@dataclass
-class Records:
-    table: pa.Table
-    files: dict[str, int]  # the rows found in each
-    origins: np.ndarray  # for each row of the table, its file's index and its row in that
-    problems: list[Problem]
-    notes: list[str]  # how the files were understood
-    warnings: list[str]
-
-    def origin(self, index: int) -> tuple[str, int]:
-        file, row = self.origins[index].tolist()
-        return list(self.files)[file], row
-
-    def require(self, column: str) -> None:
-        if self.table[column].null_count == len(self.table):
-            first = next((f": in row {problem.row}, {problem.reason}" for problem in self.problems), "")
-            raise ValueError(f"There is no row with a usable {column} in {', '.join(self.files)}{first}.")
+_FEW_ROWS = 10
+_FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 
 
 @dataclass
@@ -123,6 +69,9 @@ def read(
             spellings = Spellings(name, (known or {}).get(name, ()))
             warnings += spellings.reconcile([(part.values[name], part.notes) for part in parts], kind is Kind.LABEL)
     tables, origins = zip(*(_table(part, columns, index) for index, part in enumerate(parts)), strict=True)
+    for part in parts:
+        if (lost := len(part.problems)) > max(_FEW_ROWS, len(part.rows) / 10):
+            warnings.append(f"{part.name} has {lost:,} rows with an empty or unreadable cell. See the audit table.")
     filled = [(part.name, table) for part, table in zip(parts, tables, strict=True) if len(table)]
     for name, table in filled:
         if table.schema != filled[0][1].schema:
@@ -210,12 +159,12 @@ def _interpret(parts: list[_Part], columns: list[Column], given: Conventions) ->
             values: dict[Any, Any] = numbers[name].read(given.decimal, marks, where)
             if kind is Kind.NUMBER and not values:
                 values = {cell: _FLAGS[cells.folded(cell)] for cell in own[name] if cells.folded(cell) in _FLAGS}
-            values = {cell: value for cell, value in values.items() if value not in given.missing}
             if kind is Kind.DATE:
                 values, remarks = own_dates[name].read(given.order, orders, values, where)
                 part.notes += remarks
-            absent = {cell: None for cell, value in numbers[name].known.items() if value in given.missing}
-            part.values[name] = absent | values
+            else:
+                values = {cell: None if value in given.missing else value for cell, value in values.items()}
+            part.values[name] = values
 
 
 def _table(part: _Part, columns: list[Column], index: int) -> tuple[pa.Table, np.ndarray]:

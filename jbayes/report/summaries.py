@@ -32,7 +32,9 @@ def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -
     first = next(iter(bands.values()))
     years = [row["years_ahead"] if by_age else year_of(row[date_name]) for row in first]
     since = numbers(table[date_name])[0] - numbers(sections["last_date"])
-    stale = 0 if by_age else np.sum(since > _STALE_YEARS * (365.25 if pa.types.is_temporal(table[date_name].type) else 1))
+    stale = (
+        0 if by_age else np.sum(since > _STALE_YEARS * (365.25 if pa.types.is_temporal(table[date_name].type) else 1))
+    )
     return {
         "years": years,
         "bands": [

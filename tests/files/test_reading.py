@@ -11,7 +11,8 @@ import pytest
 from pyarrow import parquet
 
 from jbayes.files.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
-from jbayes.files.reading import Column, Conventions, Kind, read
+from jbayes.files.reading import read
+from jbayes.files.records import Column, Conventions, Kind
 
 ID, DATE, IRI = Column("id", Kind.ID), Column("date", Kind.DATE), Column("iri", Kind.NUMBER)
 CLEAN = "id,date,iri\n0101,1999-12-31,1.25\nSüd,2004-03-05,0.9\nA410,2010-06-14,1234.5\n"
@@ -169,6 +170,7 @@ def test_a_mark_that_may_be_either_is_not_guessed(column, cells):
         (["2019-03", "Mar 2019", "2019"], None, [date(2019, 3, 15)] * 2 + [date(2019, 7, 2)]),
         (["2019-03-14", "2020-03-14", "1900-01-01", "2019-02-30"], None, [date(2019, 3, 14), date(2020, 3, 14)]),
         (["2018", "2019,5", "20199"], None, [2018, 2019.5]),
+        (["2019"] * 4 + ["0", "1"], None, [2019] * 4),
         (["0", "7,5"], None, [0, 7.5]),
     ],
 )
@@ -190,6 +192,19 @@ def test_dates(column, cells, order, values):
 def test_dates_that_may_be_either_are_not_guessed(column, cells, order, message):
     with pytest.raises(ValueError, match=message):
         column(Kind.DATE, cells, order=order)
+
+
+def test_one_mistyped_date_does_not_stop_the_rest(column):
+    days = [date(year, 6, 20) for year in range(1980, 2020)]
+    assert column(Kind.DATE, [*(f"{day:%m/%d/%Y}" for day in days), "16/02/2003"]) == days
+
+
+def test_losing_many_rows_is_a_warning(save):
+    assert "12 rows" in read([save("id,iri\n" + "a,1\nb,closed\n" * 12)], [ID, IRI]).warnings[0]
+
+
+def test_spaces_inside_an_id_are_kept(column):
+    assert column(Kind.ID, [" I  35 ", "US\u00a02"]) == ["I  35", "US 2"]
 
 
 def test_one_file_settles_the_order_for_another(save):

@@ -6,7 +6,8 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from jbayes.files.reading import Column, Kind, read
+from jbayes.files.reading import read
+from jbayes.files.records import Column, Kind
 from jbayes.files.writing import write
 
 IDS = ["=1+1", "+A1", "@SUM(A1)", "-2+3", "-5", "<b>", "0101", "x;=1", 'a,"b"', "Süd", "{=1}", "http://a.example"]

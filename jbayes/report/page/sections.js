@@ -66,20 +66,21 @@ function drawSection(s) {
   chart.band(ahead, own("q25"), own("q75"), "#9fbfe5", "50% range");
   chart.line(ahead, own("q50"), BLUE, "Median forecast");
   chart.line(x, [data.limit, data.limit], RED, "Limit", "dash");
-  for (const k of works) {
-    const [at, found] = [year(repairs.date[k]), repairs.found[k]];
-    const label = found ? "Unrecorded repair" : repairs.type[k] === null ? "Treatment" : `Treatment: ${repairs.type[k]}`;
-    chart.upright(at, "var(--green)", label, found ? "dots" : "line");
-  }
+  const work = (k) => (repairs.found[k] ? "Unrecorded repair" : ["Treatment", repairs.type[k] ?? []].flat().join(": "));
+  for (const k of works) chart.upright(year(repairs.date[k]), "var(--green)", work(k), repairs.found[k] ? "dots" : "line");
   for (const k of visits) {
     const tip = `${day(readings.date[k])}: ${amount(readings.value[k])}`;
     chart.dot(year(readings.date[k]), readings.value[k], "var(--ink)", "Reading", tip);
   }
   byId("section-name").textContent = `Section ${sections.names[s]}` + (sections.family ? ` (${sections.family[s]})` : "");
   byId("section-words").textContent = `${lifeInWords(s)} ${STATUS[sections.status[s]] ?? ""}`;
+  const history = [
+    ...works.map((k) => [repairs.date[k], work(k)]),
+    ...visits.map((k) => [readings.date[k], amount(readings.value[k])]),
+  ].sort(([a], [b]) => a - b);
   byId("section-table").replaceChildren(
     row("th", [data.byAge ? "Age" : "Date", "Reading", "Median forecast", "90% range"]),
-    ...visits.map((k) => row("td", [day(readings.date[k]), amount(readings.value[k]), "", ""])),
+    ...history.map(([time, event]) => row("td", [day(time), event, "", ""])),
     ...own("date").map((time, k) => {
       const [low, middle, high] = ["q05", "q50", "q95"].map((name) => amount(own(name)[k]));
       return row("td", [day(time), "", middle, `${low} to ${high}`]);
