@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import click
-from numpyro.distributions import constraints
+import numpy as np
+from numpyro.distributions import Beta, constraints
 
 import jbayes as jb
 from jbayes.cli import audit, beliefs, inputs
@@ -73,6 +74,8 @@ def fit(given: SimpleNamespace) -> None:
         shown.step("Fitting")
         fitted = jb.fit(model, records.table, by=list(given.section) or None)
         tables = {"summary": plain(fitted.summary()), "diagnostics": plain(fitted.diagnostics())}
+        if not np.isfinite(tables["summary"]["q50"].to_numpy()).any():
+            raise ValueError("No section could be fitted, for the reason above.")
         if given.predict:
             tables["predictions"] = plain(fitted.predict(sources[1].table))
         shown.show(tables["summary"][:_SHOWN_ROWS])
@@ -104,10 +107,19 @@ def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console)
     if unstated := [name for name in ranges if name not in prior]:
         shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")
     build = getattr(jb.models, given.model.replace("-", "_"))
-    if given.model == "linear" and not prior:
-        return build(given.value, **arguments)  # the same prior, in closed form
+    if not prior and (conjugate := _jeffreys_in_closed_form(given.model, arguments)) is not None:
+        return build(given.value, prior=conjugate, **arguments)
     prior |= {name: jb.priors.Jeffreys(ranges[name].constraint) for name in unstated}
     return build(given.value, prior=prior, **arguments)
+
+
+def _jeffreys_in_closed_form(model: str, arguments: Mapping[str, Any]) -> Any:
+    """The same prior as `Jeffreys` derives, which spares the quadrature."""
+    if model in ("bernoulli", "binomial"):
+        return {"p": Beta(0.5, 0.5)}
+    if model in ("linear", "normal", "lognormal") and not arguments.keys() & _CENSORING:
+        return jb.priors.NormalInverseGamma.diffuse()
+    return None
 
 
 def _stated(path: Path, model: str, ranges: Mapping[str, _Range]) -> dict[str, Any]:

@@ -83,7 +83,9 @@ def console(steps: int) -> Iterator[Console]:
         shown = Console(bar)
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # it compiles again
         warnings.simplefilter("always", FitWarning)
-        warnings.showwarning = lambda message, *_, **__: shown.warn(message)
+        warnings.showwarning = lambda message, *_, **__: shown.warn(
+            str(message).replace("diagnostics()", "diagnostics")
+        )
         yield shown
 
 

@@ -40,7 +40,10 @@ def test_counts_with_an_experts_prior(jbayes):
 def test_no_prior_is_jeffreys(jbayes):
     Path("tests.csv").write_text("passed\nyes\nno\nYes\nyes\n")
     assert "Jeffreys" in jbayes("fit bernoulli tests.csv --value passed")
-    assert worst_miss(summary(), {"p": of_distribution(stats.beta(3.5, 1.5))}) < 0.05
+    assert worst_miss(summary(), {"p": of_distribution(stats.beta(3.5, 1.5))}) < 1e-6
+    Path("lives.csv").write_text("years,failed\n3,1\n8,1\n4,1\n10,0\n")
+    jbayes("fit exponential lives.csv --value years --failed failed")
+    assert worst_miss(summary(), {"rate": of_distribution(stats.gamma(3, scale=1 / 25))}) < 0.05
 
 
 def test_censored_lifetimes(jbayes):
@@ -64,6 +67,7 @@ def test_censored_lifetimes(jbayes):
     ("line", "prior", "message"),
     [
         ("binomial", None, "needs --trials"),
+        ("bernoulli", None, "No section could be fitted"),
         ("normal --failed x", None, "--failed does not apply"),
         ("weibull --after seen", None, "row 2: seen is not a number ('?')"),
         ("poisson", "[speed]\nlow = 1\nhigh = 2", "has [speed], but the poisson model takes one each of ['rate']"),
@@ -75,7 +79,7 @@ def test_censored_lifetimes(jbayes):
     ],
 )
 def test_refusals(jbayes, line, prior, message):
-    Path("rows.csv").write_text("x,seen\n1,?\n1,0.5\n")
+    Path("rows.csv").write_text("x,seen\n1,?\n2,0.5\n")
     Path("prior.toml").write_text(prior or "")
     assert message in jbayes(f"fit {line} rows.csv --value x" + " --prior prior.toml" * bool(prior), fails=True)
     assert not Path("fit").exists()
