@@ -126,7 +126,7 @@ def fit(**given: Any) -> None:
 
 
 @jbayes.command()
-@click.option("--sections", type=click.IntRange(1, 10**6), metavar="N", default=300, help="How many.  [default: 300]")
+@click.option("--sections", type=click.IntRange(1, 10**6), metavar="N", default=200, help="How many.  [default: 200]")
 @click.option("--out", type=click.Path(path_type=Path), metavar="FOLDER", default="example", show_default=True)
 @click.pass_context
 def example(context: click.Context, sections: int, out: Path) -> None:
