@@ -1,6 +1,7 @@
 """Run the benchmarks, print their tables as Markdown and draw their figures."""
 
 import argparse
+import os
 import platform
 import tempfile
 import warnings
@@ -11,7 +12,7 @@ import jax
 import pandas as pd
 
 import jbayes as jb
-from benchmarks import calibration, curves, reference, speed
+from benchmarks import calibration, command, curves, features, reference, speed
 from benchmarks.measure import CORES
 
 PARTS = {
@@ -21,6 +22,11 @@ PARTS = {
         speed.first_fit,
         speed.nuts,
         speed.untuned,
+        speed.accelerator,
+        speed.at_scale,
+        features.features,
+        features.gradients,
+        command.command,
         curves.error_against_time,
         curves.scaling,
         curves.error_estimate,
@@ -48,6 +54,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process shares the card with those that it starts
     arguments.figures.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", jb.FitWarning)  # several efforts are too small on purpose
 

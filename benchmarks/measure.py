@@ -11,11 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+from jbayes.batch.scheduling import cores
+
+CORES = cores()
 
 
-def in_new_process(**job) -> dict:
-    done = subprocess.run([sys.executable, "-m", "benchmarks.measure", json.dumps(job)], capture_output=True, text=True)
+def in_new_process(accelerated=False, **job) -> dict:
+    """On the CPU unless `accelerated`. With `one_core`, on one of them."""
+    settings = os.environ | ({} if accelerated else {"JAX_PLATFORMS": "cpu"})
+    command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
+    done = subprocess.run(command, capture_output=True, text=True, env=settings)
     if done.returncode:
         raise RuntimeError(f"{job} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -30,6 +35,12 @@ def _peak_gib() -> float:
     """Linux only. getrusage would count the parent's peak too."""
     status = Path("/proc/self/status")
     return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 2**20 if status.exists() else np.nan
+
+
+def _forget_peak() -> None:
+    """Simulating the table takes more memory than holding it."""
+    if (counter := Path("/proc/self/clear_refs")).exists():
+        counter.write_text("5")
 
 
 def _measure(tool, workload, sections, rows=None, references=None, repeats=3, one_core=False) -> dict:
@@ -63,19 +74,27 @@ def _measure(tool, workload, sections, rows=None, references=None, repeats=3, on
         run = peers.nutpie_sampler(workload) if tool == "nutpie" else peers.jax_sampler(workload, *tool.lower().split())
 
         def summaries(draws):
-            return peers.summarise(workload, draws)
+            return peers.summarise(workload, np.asarray(draws))
 
     counts = None if rows is None else np.array(rows)
     table = WORKLOADS[workload].simulate(sections, seed=2024, rows=counts)[0]
+    compiling = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiling.append(seconds) if event.endswith("backend_compile_duration") else None
+    )
+    _forget_peak()
     result, found["first"] = timed(run, table)
-    if repeats:
-        found["warm"] = min(timed(run, table)[1] for _ in range(repeats))
+    found["compiling"] = sum(compiling)
+    for _ in range(repeats):
+        del result
+        result, seconds = timed(run, table)
+        found["warm"] = min(seconds, found.get("warm", seconds))
     found["memory"] = _peak_gib()
     if tool.startswith("jbayes"):
         diagnostics = result[0].diagnostics()
         found |= {"ok": (diagnostics.status == "ok").mean(), "ess": diagnostics.ess.sum()}
-    elif tool.endswith("map"):
-        found["ess"] = sum(effective_sample_size(draws[None]).min() for draws in result)
+    elif tool.endswith(" map"):
+        found["ess"] = sum(effective_sample_size(draws[None]).min() for draws in np.asarray(result))
     if references:
         table, answers = reference.load(workload, Path(references))
         few = min(sections, len(answers))

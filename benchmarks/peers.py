@@ -121,7 +121,7 @@ def jax_sampler(name: str, library: str, mapping: str) -> Sampler:
 
     def sample(table):
         rows = pad(table)
-        return np.asarray(run((rows, jax.random.split(jax.random.key(0), len(rows["mask"])))))
+        return jax.block_until_ready(run((rows, jax.random.split(jax.random.key(0), len(rows["mask"])))))
 
     return sample
 

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+import jax
 import pandas as pd
 
 from benchmarks.measure import CORES, in_new_process
@@ -10,6 +11,7 @@ SAMPLERS = {"BlackJAX map": 64, "NumPyro map": 64, "BlackJAX vmap": 64, "NumPyro
 SECTIONS = {"weibull": 100_000, "power": 50_000, "sigmoid": 3000, "linear": 1_000_000}
 UNTUNED = {"logistic": 3000, "lognormal": 10_000}
 FIRST_FIT = 1000
+ON_ACCELERATOR = {"weibull": (1_000_000, 65_536), "sigmoid": (100_000, 16_384)}  # sections for jbayes, and for a peer
 
 
 def _installed(tool: str) -> bool:
@@ -52,9 +54,14 @@ def _warm(workloads: dict[str, int], references, everyone: bool) -> pd.DataFrame
                     "95% error": found["errors"][1],
                 }
             )
-    table = pd.DataFrame(rows)
+    return _against_fastest_peer(pd.DataFrame(rows))
+
+
+def _against_fastest_peer(table: pd.DataFrame) -> pd.DataFrame:
     fastest = table[table.tool != "jbayes"].groupby("workload")["sections/s"].max()
-    table.insert(4, "× fastest peer", table["sections/s"] / table.workload.map(fastest))
+    table.insert(
+        table.columns.get_loc("sections/s") + 1, "× fastest peer", table["sections/s"] / table.workload.map(fastest)
+    )
     return table
 
 
@@ -88,6 +95,29 @@ def untuned(references, figures) -> pd.DataFrame:
         "ok": ours["ok"],
     }
     return pd.concat([table, pd.DataFrame([row])])
+
+
+def accelerator(references, figures) -> pd.DataFrame:
+    """Against vmapped NUTS on the same card. A peer runs once, and its time in the compiler is taken off."""
+    rows = []
+    for workload, (sections, sampled) in ON_ACCELERATOR.items() if jax.default_backend() != "cpu" else []:
+        ours = in_new_process(True, tool="jbayes", workload=workload, sections=sections)
+        rows.append((workload, "jbayes", sections, ours["warm"], ours["first"] - ours["warm"], ours["ok"]))
+        for tool in filter(_installed, ("BlackJAX vmap", "NumPyro vmap")):
+            found = in_new_process(True, tool=tool, workload=workload, sections=sampled, repeats=0)
+            rows.append((workload, tool, sampled, found["first"] - found["compiling"], found["compiling"], None))
+    table = pd.DataFrame(rows, columns=["workload", "tool", "sections", "seconds", "compile s", "ok"])
+    table.insert(4, "sections/s", table.sections / table.seconds)
+    return _against_fastest_peer(table)
+
+
+def at_scale(references, figures) -> pd.DataFrame:
+    """Time and peak memory, the table included, as the network grows."""
+    rows = []
+    for workload, sections in ("weibull", 100_000), ("weibull", 1_000_000), ("linear", 10_000_000):
+        found = in_new_process(tool="jbayes", workload=workload, sections=sections, repeats=1)
+        rows.append((workload, sections, found["warm"], found["memory"], found["ok"]))
+    return pd.DataFrame(rows, columns=["workload", "sections", "seconds", "peak GiB", "ok"])
 
 
 def first_fit(references, figures) -> pd.DataFrame:

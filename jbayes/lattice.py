@@ -1,6 +1,7 @@
 """Summaries of a smooth function of the parameters from a few hundred nodes, where points would take thousands.
 
-Each comes with an error estimate. That is large for a jump, a kink or a pole, and the caller then turns to points.
+They are smooth in the data too. Each comes with an error estimate, as its last number. That is large for a jump, a kink
+or a pole, and the caller then turns to points.
 """
 
 from collections.abc import Callable
@@ -10,106 +11,214 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.scipy.special import logit
 
 from jbayes.conjugate.law import Exact
 from jbayes.density import Density, Nodes
-from jbayes.density.space import Parameters, assemble, elements
-from jbayes.numerics import kernels, linalg
+from jbayes.density.space import Parameters, assemble
+from jbayes.density.target import flat_nodes
+from jbayes.numerics import kernels
+from jbayes.numerics.fusion import stack
+from jbayes.numerics.gradients import tangent_of
+from jbayes.numerics.roots import increasing_root
+from jbayes.priors.spread import centre_and_spread
 from jbayes.quadrature import grid_error, grid_law
 from jbayes.quadrature.grid import Grid, Weighted
+from jbayes.section import Row
 
 _EXACT_NODES = (32, 24)  # on an axis, in one and two dimensions
 _EXACT_REACH = 4.6
+_DEAD = 1e-14  # a node of less weight may hold anything
+_WITH_CDF = dist.Weibull, dist.LogNormal, dist.Exponential, dist.Logistic, dist.Gumbel, dist.HalfNormal
 
 
 class Lattice(NamedTuple):
-    """At each node, the `linear` parameters are normal about their values here, with covariance root·rootᵀ."""
+    """Parameters by probe and node. Probe 0 is the node itself.
+
+    Given a node, the linear parameters are normal. Further probes are a unit step of that normal along each of its
+    axes, and then `_checks`.
+    """
 
     grid: Grid
     weight: Array
-    parameters: Parameters
-    linear: dict[str, tuple[int, ...]]
-    root: Any
+    points: Parameters
+    live_points: Parameters  # the same with a gradient, and with dead nodes moved to the heaviest
+
+    @staticmethod
+    def suits(law: Any) -> bool:
+        return isinstance(law, grid_law.GridLaw) or (isinstance(law, Exact) and law.weights.shape[-1] == 1)
 
     @classmethod
-    def of(cls, density: Density, law: Any) -> "Lattice | None":
-        if isinstance(law, grid_law.GridLaw):
-            points = density.on_tensor(
-                law.grid.coordinates(), lambda u: (density.point(u).parameters, density.point(u).conditional.root)
-            )
-            return cls(law.grid, law.weight, points[0], density.space.linear_shapes, points[1])
-        if not isinstance(law, Exact) or len(law.weights) > 1:
-            return None
-        part, shapes = law.part(0), density.space.shapes
-        dimension = len(shapes) if len(shapes) <= 2 else 1
-        ends = jnp.full(dimension, _EXACT_REACH)
-        grid = Grid(0 * ends, jnp.eye(dimension), -ends, ends, _EXACT_NODES[dimension - 1], stretched=False)
-        normal = grid.at(grid.indices + 0.5)
-        values, log_weight = part.points(jnp.pad(normal, ((0, len(shapes) - dimension), (0, 0))))
-        weight = jax.nn.softmax(log_weight - jnp.sum(normal**2, axis=0) / 2)
-        linear = {} if len(shapes) <= 2 else dict(list(shapes.items())[:-1])
-        return cls(
-            grid,
-            weight,
-            dict(zip(shapes, values, strict=True)),
-            linear,
-            values[-1][:, None, None] * part.root if linear else [],
+    def of(cls, density: Density, law: Any) -> "Lattice":
+        grid, weight, points, again = (
+            _of_exact(density, law.part(0)) if isinstance(law, Exact) else _of_grid(density, law)
         )
+
+        def live(x: Array, moving: Array) -> Array:
+            alive = (weight > _DEAD).reshape(-1, *[1] * (x.ndim - 2))
+            return jnp.where(alive, x + tangent_of(moving), x[:, jnp.argmax(weight), None])
+
+        points = lax.stop_gradient(points)
+        return cls(grid, weight, points, jax.tree.map(live, points, again))
+
+    def evaluate(self, function: Callable[[Parameters], Array]) -> Array:
+        """A vector function, by probe, element and node."""
+        each = jax.vmap(jax.vmap(function, out_axes=1))
+        return lax.stop_gradient(each(self.points)) + tangent_of(each(self.live_points))
+
+    def _tidy(self, rows: Array) -> Array:
+        usable = (self.weight > _DEAD) | (jnp.abs(rows) < jnp.finfo(rows.dtype).max ** 0.1)
+        return jnp.where(usable, rows, rows[..., jnp.argmax(self.weight), None])
+
+    def _moments(self, values: Array, variance: Array, existing: Any = 2) -> grid_error.Moments:
+        middle = lax.stop_gradient(values[:, jnp.argmax(self.weight)])
+        found = Weighted(self.weight, Nodes(self.weight, values, values, variance), middle, self.weight[0])
+        return grid_error.moments(self.grid, found, jnp.full(len(values), existing), False)
 
     def summarise(
         self,
-        function: Callable[[Parameters], tuple[Array, Any]],
+        values: Array,
         levels: Array,
+        noise: Any = 0.0,
         transform: Callable[[Array], Array] | None = None,
         least_sd: float = 0.0,
     ) -> Array:
-        """A row for each element: the mean, sd, quantiles and error.
+        """From what `evaluate` gave, a row for each element: the mean, sd, quantiles and error.
 
-        function(p) gives a vector, and the variance of normal noise on it. The summaries are of transform(that), which
-        must be increasing, and takes neither noise nor linear parameters.
+        Args:
+            noise: the variance of normal noise that is added at each node.
+            transform: an increasing function, of whose values the summaries then are. It takes no noise or linear part.
+            least_sd: moments are judged against this where their own sd is less.
         """
-        centre, variance, bend = jax.vmap(lambda p, root: self._at_node(function, p, root), out_axes=1)(
-            self.parameters, self.root
-        )
-        heaviest, live = jnp.argmax(self.weight), self.weight > 1e-14
-        centre, variance, bend = (
-            jnp.where(live | (jnp.abs(x) < 1e30), x, x[:, heaviest, None]) for x in (centre, variance, bend)
-        )
-        values = centre if transform is None else transform(centre)
-        found = Weighted(self.weight, Nodes(self.weight, values, values, variance), values[:, heaviest], self.weight[0])
-        moments = grid_error.moments(self.grid, found, jnp.full(len(centre), 2), False)
-
+        centre, moves = values[0], values[1:] - values[0]
+        slopes = moves[:-4]
+        straight = jnp.sum(_checks(len(slopes))[:, :, None, None] * slopes, axis=1) if len(moves) else moves
+        bend = lax.stop_gradient(jnp.sum(jnp.abs(moves[-4:] - straight), axis=0)) / 4
+        centre, variance, bend = map(self._tidy, (centre, noise + jnp.sum(slopes**2, axis=0), bend))
+        moments = self._moments(centre if transform is None else transform(centre), variance)
         smooth = grid_law.node_kernels(self.grid, self.weight, centre, variance)
         quantiles, misses = kernels.quantiles([smooth], jnp.tile(levels, (len(centre), 1)))
-        sd = smooth.shape()[1]
-        cube, weight = centre.reshape(-1, *self.grid.shape), self.weight.reshape(self.grid.shape)
+
+        mean, sd = smooth.shape()[:2]
+        bounded = 4 * jnp.tanh((centre - mean[:, None]) / (4 * sd[:, None]))  # far nodes may be enormous
+        cube, weight = bounded.reshape(-1, *self.grid.shape), self.weight.reshape(self.grid.shape)
         rough = reduce(jnp.maximum, (_roughness(cube, weight, axis) for axis in range(weight.ndim)))
-        error = (misses.max(axis=1) + rough + 2 * jnp.sqrt(jnp.sum(self.weight * bend**2, axis=1))) / sd
+        error = rough + (misses.max(axis=1) + 2 * jnp.sqrt(jnp.sum(self.weight * bend**2, axis=1))) / sd
         of_moments = jnp.maximum(moments.mean_error, moments.sd_error)
         if least_sd:
             of_moments = jnp.where(moments.sd < least_sd / 100, 0, of_moments * jnp.minimum(moments.sd / least_sd, 1))
         error = jnp.where(moments.unbounded & (not least_sd), jnp.inf, jnp.maximum(error, of_moments))
         quantiles = quantiles if transform is None else transform(quantiles)
-        return jnp.column_stack([moments.mean, moments.sd, quantiles, error])
+        return jnp.column_stack([moments.mean, moments.sd, quantiles, lax.stop_gradient(error)])
 
-    def _at_node(self, function: Any, p: Parameters, root: Any) -> tuple[Any, Any, Any]:
-        """The centre and variance, and how far the function is from straight in the linear parameters."""
-        centre, noise = function(p)
-        if not self.linear:
-            return centre, noise + jnp.zeros_like(centre), jnp.zeros_like(centre)
-        mean, root = jnp.stack(elements(p, self.linear)), jnp.asarray(root, float)
+    def mix(self, response: Callable[[Parameters], Any], example: Any, existing: Any, levels: Array) -> Array:
+        """The summaries of a response whose CDF is the sum of the nodes' own. `existing` counts its moments."""
+        kind, transform = type(example), dist.biject_to(example.support)
 
-        def moved(steps: Any) -> Array:
-            return function(p | assemble(mean + linalg.product(root, jnp.asarray(steps)), self.linear))[0] - centre
+        def arguments(p: Parameters) -> dict[str, Array]:
+            return {name: jnp.reshape(getattr(response(p), name), ()) * 1.0 for name in kind.arg_constraints}
 
-        slopes = jnp.stack([moved(step) for step in np.eye(len(mean))])
-        checks = 2.2 * np.cos(np.outer([1, 2], 0.4 + 1.3 * np.arange(len(mean)))) / np.sqrt(len(mean) / 2)
-        bend = sum(jnp.abs(moved(step) - jnp.sum(slopes * step[:, None], axis=0)) for step in (*checks, *-checks))
-        return centre, noise + jnp.sum(slopes**2, axis=0), bend / 4
+        found = jax.vmap(arguments)({name: x[0] for name, x in self.live_points.items()})
+
+        def terms(x: Array) -> Array:
+            return self.weight * kind(**found).cdf(transform(x)[:, None])
+
+        heaviest = kind(**jax.tree.map(lambda x: x[jnp.argmax(self.weight)], found))
+        centre, spread = centre_and_spread(heaviest)
+        wanted = logit(levels)
+        root, _ = increasing_root(
+            lambda x: logit(terms(x).sum(axis=1)) - wanted, centre + spread * wanted / 2, 2 / spread, 1e-3 * spread
+        )
+        cdf, pdf = jax.jvp(lambda x: terms(x).sum(axis=1), (root,), (jnp.ones_like(root),))
+        quantiles = transform(root + tangent_of((levels - cdf) / lax.stop_gradient(pdf)))
+
+        # The nested rules of each axis must agree on the CDF, and it must not be a staircase.
+        signs = jnp.asarray(((-1.0) ** self.grid.indices).tolist())
+        gaps = jnp.abs(jnp.sum((terms(root) - levels[:, None] * self.weight)[:, None] * signs, axis=-1)).max(axis=1)
+        cube = (terms(root) / jnp.maximum(self.weight, _DEAD)).reshape(-1, *self.grid.shape)
+        rough = reduce(
+            jnp.maximum, (_roughness(cube, self.weight.reshape(self.grid.shape), k) for k in range(cube.ndim - 1))
+        )
+        error = jnp.max((gaps + rough / 8) / (levels * (1 - levels)))
+
+        safe = kind(**jax.tree.map(lambda x: jnp.where(existing >= 1, x, 1), found))
+        moments = self._moments(safe.mean[None], jnp.where(existing >= 2, safe.variance, 1)[None], existing)
+        of_moments = jnp.where(moments.unbounded, jnp.inf, jnp.maximum(moments.mean_error, moments.sd_error)[0])
+        error = lax.stop_gradient(jnp.maximum(error, jnp.where(existing >= 1, of_moments, 0)))
+        mean, sd = jnp.where(existing >= 1, moments.mean, jnp.inf), jnp.where(existing >= 2, moments.sd, jnp.inf)
+        return jnp.hstack([mean, sd, quantiles, error])
+
+
+def _checks(size: int) -> np.ndarray:
+    """Four steps in no special direction, to see whether a function is straight in the linear parameters."""
+    steps = 2.2 * np.cos(np.outer([1, 2], 0.4 + 1.3 * np.arange(size))) / np.sqrt(size / 2)
+    return np.concatenate([steps, -steps])
+
+
+def _steps(size: int) -> np.ndarray:
+    return np.concatenate([np.zeros((1, size)), np.eye(size), _checks(size)]) if size else np.zeros((1, 0))
+
+
+def _of_grid(density: Density, law: grid_law.GridLaw) -> tuple[Grid, Array, Parameters, Parameters]:
+    space, axes = density.space, law.grid.coordinates()
+
+    def probes(u: Any) -> list[Parameters]:
+        point = density.point(u)
+        moved = (point.conditional.at(jnp.asarray(step)) for step in _steps(space.linear_size))
+        return [point.parameters | assemble(linear, space.linear_shapes) for linear in moved]
+
+    def stacked(found: list[Parameters]) -> Parameters:
+        return jax.tree.map(lambda *each: stack(each), *found)
+
+    points = again = stacked(density.on_tensor(axes, probes))
+    if density.section.extent is None:  # a table is never differentiated
+        nodes = flat_nodes(axes)
+        nodes = jnp.where(law.weight > _DEAD, nodes, nodes[:, jnp.argmax(law.weight), None])
+        again = stacked(jax.vmap(probes, 1)(nodes))
+    return law.grid, law.weight, points, again
+
+
+def _of_exact(density: Density, part: Any) -> tuple[Grid, Array, Parameters, Parameters]:
+    """A regression of several coefficients has nodes for its sigma alone."""
+    names = list(density.space.shapes)
+    dimension = len(names) if len(names) <= 2 else 1
+    ends = jnp.full(dimension, _EXACT_REACH)
+    grid = Grid(0 * ends, jnp.eye(dimension), -ends, ends, _EXACT_NODES[dimension - 1], stretched=False)
+    normal, steps = grid.at(grid.indices + 0.5), jnp.asarray(_steps(len(names) - dimension))
+    values, log_weight = jax.vmap(
+        lambda step: part.points(jnp.concatenate([normal, step[:, None] + jnp.zeros(normal.shape[1])]))
+    )(steps)
+    points = dict(zip(names, values, strict=True))
+    return grid, jax.nn.softmax(log_weight[0] - jnp.sum(normal**2, axis=0) / 2), points, points
+
+
+def predictor(density: Density, law: Any, row: Row, levels: Array) -> Callable[[Row], Array] | None:
+    """A function that summarises the response of rows like this one. None where a lattice cannot, or need not."""
+    model = density.model
+    example = model.observation(density.space.typical, row)
+    is_normal, can_mix = type(example) is dist.Normal, type(example) in _WITH_CDF and not density.space.linear_shapes
+    if not isinstance(law, grid_law.GridLaw) or example.shape() not in ((), (1,)) or not (is_normal or can_mix):
+        return None
+    lattice, existing = Lattice.of(density, law), model.family.predictive_moments(density.space.priors)
+
+    def normal(row: Row) -> Array:
+        def mean_and_variance(p: Parameters) -> Array:
+            response: Any = model.observation(p, row)
+            return jnp.hstack([response.loc, jnp.where(response.scale > 0, response.variance, jnp.nan)])
+
+        found = lattice.evaluate(mean_and_variance)
+        # Noise that moves with the linear parameters would not be normal, but `linear=` has ruled that out.
+        return lattice.summarise(found[:, :1], levels, found[0, 1:])[0]
+
+    if is_normal:
+        return normal
+    return lambda row: lattice.mix(lambda p: model.observation(p, row), example, existing, levels)
 
 
 def _roughness(cube: Array, weight: Array, axis: int) -> Array:
     """Sixth differences are small for a smooth function, and a few times the height of a jump."""
-    middle = jax.lax.slice_in_dim(weight, 3, -3, axis=axis)
-    return jnp.sum((jnp.abs(jnp.diff(cube, 6, axis + 1)) * middle).reshape(len(cube), -1), axis=1) / 4
+    order = min(6, len(weight) // 2 * 2 - 2)
+    middle = lax.slice_in_dim(weight, order // 2, -order // 2, axis=axis)
+    return jnp.sum((jnp.abs(jnp.diff(cube, order, axis + 1)) * middle).reshape(len(cube), -1), axis=1) / 4

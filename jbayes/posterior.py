@@ -8,16 +8,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
-from jbayes import export, functionals
+from jbayes import export, functionals, lattice
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.model import Model
+from jbayes.numerics import loops
+from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.section import Section
 from jbayes.solution import LEVELS, Engine, Report
-from jbayes.status import Status
+from jbayes.status import DEFAULT_TOL, Status
 
 
 @jax.tree_util.register_dataclass
@@ -87,8 +90,7 @@ class Posterior:
             if of is None:
                 found = assemble(_quantiles(post, level.ravel()), dict(self.shapes))
             else:
-                parameters, weight = _points(post)
-                found = jax.tree.map(lambda x: _value_quantiles(x, weight, level.ravel()), jax.vmap(of)(parameters))
+                found = _quantiles_of(post, of, level.ravel())
             return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0).reshape(level.shape + x.shape[:-1]), found)
 
         return self._each(of_one)
@@ -189,11 +191,41 @@ def _quantiles(post: Posterior, levels: Array) -> Array:
     return post.law.quantiles(post._density(), levels)
 
 
+def _quantiles_of(post: Posterior, function: Callable[[Parameters], Any], levels: Array) -> Any:
+    """The function is often made anew for each call, so it is kept out of what is compiled."""
+    (parameters, weight), nodes = _points(post), _lattice(post)
+
+    def floats(p: Parameters) -> Any:
+        return jax.tree.map(lambda x: jnp.asarray(x, float), function(p))
+
+    def vector(p: Parameters) -> Array:
+        return ravel_pytree(floats(p))[0]
+
+    found = _value_quantiles(jax.vmap(vector)(parameters), weight, nodes, nodes and nodes.evaluate(vector), levels)
+    return jax.vmap(ravel_pytree(floats({name: x[0] for name, x in parameters.items()}))[1], 1, -1)(found)
+
+
 @jax.jit
-def _value_quantiles(values: Array, weight: Array, levels: Array) -> Array:
-    columns = values.reshape(len(weight), -1).astype(float)
-    found = jax.vmap(weighted_quantiles, (1, None, None))(columns, weight, levels)
-    return jnp.where(jnp.isnan(columns).any(axis=0)[:, None], jnp.nan, found).reshape(*values.shape[1:], -1)
+def _lattice(post: Posterior) -> Any:
+    return lattice.Lattice.of(post._density(), post.law) if lattice.Lattice.suits(post.law) else None
+
+
+def _nodes_or_points(by_nodes: Callable[[], Array], by_points: Callable[[], Array]) -> Array:
+    """A branch, not `where`, so that no NaN from the way that is not taken reaches a gradient."""
+    found = lax.stop_gradient(by_nodes())
+    good = jnp.all(found[..., -1] <= DEFAULT_TOL)
+    return loops.cond(good, lambda: (found + tangent_of(by_nodes()))[..., :-1], by_points)
+
+
+@jax.jit
+def _value_quantiles(columns: Array, weight: Array, nodes: Any, values: Array, levels: Array) -> Array:
+    def by_points() -> Array:
+        found = jax.vmap(weighted_quantiles, (1, None, None))(columns, weight, levels)
+        return jnp.where(jnp.isnan(columns).any(axis=0)[:, None], jnp.nan, found)
+
+    if nodes is None:
+        return by_points()
+    return _nodes_or_points(lambda: nodes.summarise(values, levels, least_sd=np.inf)[:, 2:], by_points)
 
 
 @jax.jit
@@ -213,4 +245,10 @@ def _sample(post: Posterior, key: Array, count: int) -> Parameters:
 
 @jax.jit
 def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> functionals.Summary:
-    return functionals.predictor(post._density(), post.law, levels)(row)
+    density = post._density()
+    if (by_nodes := lattice.predictor(density, post.law, row, levels)) is None:
+        return functionals.predictor(density, post.law, levels)(row)
+    found = _nodes_or_points(
+        lambda: by_nodes(row), lambda: jnp.hstack(functionals.predictor(density, post.law, levels)(row))
+    )
+    return found[0], found[1], found[2:]

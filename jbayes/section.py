@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.numerics import loops
 from jbayes.numerics.staging import Staged
 
 Carry = TypeVar("Carry")
@@ -35,9 +36,7 @@ class Section(NamedTuple):
         return {name: lax.dynamic_index_in_dim(column, index, keepdims=False) for name, column in self.rows.items()}
 
     def stage(self, function: Callable[[Row], Any], saturate: bool = False) -> Staged:
-        return Staged(
-            function, {name: jax.ShapeDtypeStruct(c.shape[1:], c.dtype) for name, c in self.rows.items()}, saturate
-        )
+        return Staged(function, jax.eval_shape(lambda: self.row(0)), saturate)
 
     def fold(self, step: Callable[[Carry, Row, Array], Carry], start: Carry) -> Carry:
         """Apply step(carry, row, is_real) to each row.
@@ -49,7 +48,7 @@ class Section(NamedTuple):
         def body(index: Array, carry: Carry) -> Carry:
             return step(carry, self.row(index), lax.dynamic_index_in_dim(self.mask, index, keepdims=False))
 
-        return lax.fori_loop(0, len(self.mask) if self.extent is None else self.extent, body, start)
+        return loops.fori_loop(0, len(self.mask) if self.extent is None else self.extent, body, start)
 
     def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
         """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""

@@ -49,7 +49,7 @@ def translate(
         if example is not None:
             columns = {name: np.asarray(example[name]) for name in names}
             return _Program(function, {n: x[np.arange(len(_WHOLE)) % len(x)] for n, x in columns.items()}).arguments()
-        with suppress(TypeError, IndexError):  # a column may be an index
+        with suppress(TypeError):  # a column may be an index
             return _Program(function, {n: np.roll(_FRACTIONS, k) for k, n in enumerate(names)}).arguments()
         return _Program(function, {n: np.roll(_WHOLE, k) for k, n in enumerate(names)}).arguments()
 
@@ -85,7 +85,10 @@ class _Program:
         self.apart = [name for name in self.observed if self._reads_no_data(name)]
 
     def sites(self, p: Mapping[str, Any], rows: Mapping[str, Any]) -> dict[str, Any]:
-        run = handlers.substitute(handlers.substitute(self.function, data=dict(p)), substitute_fn=_some_value)
+        run = handlers.substitute(
+            handlers.substitute(self.function, data={name: jnp.array(x) for name, x in p.items()}),
+            substitute_fn=_some_value,
+        )
         with handlers.block(), validation_enabled(False):  # a model around this one must not see its sites
             trace = handlers.trace(run).get_trace(**{name: jnp.array(rows[name]) for name in self.rows})
         return {name: site for name, site in trace.items() if site["type"] == "sample"}
@@ -123,7 +126,7 @@ class _Program:
 
     def _prior(self, name: str) -> Any:
         def prior(p: Mapping[str, Any], rows: Mapping[str, Any] = self.rows) -> Any:
-            site = self.sites(jax.tree.map(np.copy, self.point) | dict(p), rows)[name]
+            site = self.sites(self.point | dict(p), rows)[name]
             return site["fn"].expand_by(site["kwargs"].get("sample_shape", ()))
 
         fewer = self.sites({}, {n: x[:_FEWER] for n, x in self.rows.items()})

@@ -1,5 +1,17 @@
+import os
+import tempfile
+
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    """Workers and child processes share the programs that this run compiles."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ MODELS = {
         "iri", "age", jb.priors.NormalInverseGamma([level, 0.04], [0.1, 10], 0.04, 4 * level)
     ),
     "grid": curve_model,
+    "lifetime": lambda level: jb.models.lognormal("iri", sigma=0.2, prior={"mu": dist.Logistic(level, 1)}),
     "grid with linear": lambda level: curve_model(level, ["initial"]),
 }
 
@@ -38,6 +39,16 @@ def test_gradients_match_differences_and_a_failed_section_adds_none(name, float6
         post = jb.infer(MODELS[name](x[0]), {"age": AGE, "iri": iri + x[1] * AGE})
         first = next(iter(post.mean))
         found = jnp.stack([post.log_evidence, post.mean[first], post.sd[first], post.quantile(0.9)[first]])
+        predicted = post.predict({"age": 15.0})
+        found = jnp.hstack(
+            [
+                found,
+                post.mode[first],
+                predicted["mean"],
+                predicted["quantiles"],
+                post.quantile(0.2, of=lambda p: jnp.exp(p[first])),
+            ]
+        )
         return jnp.where(post.ok, found, 0)
 
     def total(x):

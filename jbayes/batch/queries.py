@@ -6,15 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes import functionals
-from jbayes.conjugate.law import Exact
+from jbayes import functionals, lattice
 from jbayes.density import Density
 from jbayes.density.space import Parameters, elements
-from jbayes.lattice import Lattice
 from jbayes.section import Row
 
 
@@ -71,9 +68,9 @@ class Derive:
         def vector(p: Parameters) -> Array:
             return ravel_pytree(quantities(p))[0]
 
-        lattice = None if self.by_points else Lattice.of(density, law)
-        if lattice is not None and not (lattice.linear and self.transform):
-            found = lattice.summarise(lambda p: (vector(p), 0.0), levels, self.transform, self.least_sd)
+        nodes = lattice.Lattice.of(density, law) if lattice.Lattice.suits(law) and not self.by_points else None
+        if nodes is not None:
+            found = nodes.summarise(nodes.evaluate(vector), levels, 0.0, self.transform, self.least_sd)
         else:
             parameters, weight = functionals.weighted_points(density, law)
             values = jax.vmap(vector, out_axes=1)(parameters)
@@ -89,25 +86,14 @@ class Predict:
     by_points: bool = False
 
     def __call__(self, density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
-        (rows, mask), model = own, density.model
+        rows, mask = own
 
         def row(index: Any) -> Row:
             return {name: column[index] for name, column in rows.items()}
 
-        def normal(p: Parameters, row: Row) -> tuple[Array, Array]:
-            response: Any = model.observation(p, row)
-            return jnp.reshape(response.loc, 1), jnp.reshape(
-                jnp.where(response.scale > 0, response.variance, jnp.nan), 1
-            )
-
-        example = model.observation(density.space.typical, row(0))
-        is_normal = type(example) is dist.Normal and example.shape() in ((), (1,))
-        lattice = Lattice.of(density, law) if is_normal and not self.by_points and not isinstance(law, Exact) else None
-        by_points = functionals.predictor(density, law, levels) if lattice is None else None
-
-        def fill(index: Array, found: Array) -> Array:
-            if by_points is not None:
-                return found.at[index].set(jnp.hstack([*by_points(row(index)), 0.0]))
-            return found.at[index].set(lattice.summarise(lambda p: normal(p, row(index)), levels)[0])  # type: ignore[union-attr]
-
-        return lax.fori_loop(0, mask.sum(), fill, jnp.zeros((len(mask), 3 + len(levels))))
+        predict = None if self.by_points else lattice.predictor(density, law, row(0), levels)
+        if predict is None:
+            by_points = functionals.predictor(density, law, levels)
+            predict = lambda row: jnp.hstack([*by_points(row), 0.0])  # noqa: E731
+        blank = jnp.zeros((len(mask), 3 + len(levels)))
+        return lax.fori_loop(0, mask.sum(), lambda index, found: found.at[index].set(predict(row(index))), blank)

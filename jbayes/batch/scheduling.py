@@ -11,6 +11,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from jbayes.batch.keys import stable_order
+from jbayes.numerics.backend import default_device
 
 _NODES_IN_CACHE = 2**15
 _ROWS_IN_CACHE = 2**18
@@ -61,11 +62,11 @@ def cut(
 
 
 def _default_devices(much_work: bool) -> Sequence[Any]:
-    if (device := jax.config.jax_default_device) is not None:
+    if (device := default_device()) is not None:
         return jax.local_devices(backend=device)[:1] if isinstance(device, str) else [device]
     if much_work:
         return jax.local_devices()
-    return jax.local_devices(backend="cpu" if "cpu" in (jax.config.jax_platforms or "cpu") else None)[:1]
+    return jax.local_devices(backend="cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None)[:1]
 
 
 def _width(device: Any, work: int, rows: int, count: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.conjugate.marginals import Marginal, Student, mixture_quantiles
+from jbayes.numerics import loops
 
 _BLOCK = 16
 _CELLS = 512  # to the spread of a count, or to its distance from the centre
@@ -80,7 +81,7 @@ class Count:
             return jnp.isinf(found).any() & (start <= self.top[0]) & (blocks < _MOST_BLOCKS) & ~jnp.isnan(below)
 
         start: Any = jnp.zeros(()), jnp.zeros(()), jnp.full(len(levels), jnp.inf, float), jnp.asarray(0)
-        _, below, found, _ = lax.while_loop(unfinished, advance, start)
+        _, below, found, _ = loops.while_loop(unfinished, advance, start)
         return jnp.where(jnp.isnan(below), jnp.nan, jnp.minimum(found, self.top[0]))
 
 

@@ -15,6 +15,7 @@ from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribut
 from scipy.special import ndtr
 
 from jbayes.model import Model
+from jbayes.numerics import loops
 from jbayes.numerics.gradients import tangent_of
 from jbayes.priors.improper import Unnormalised
 from jbayes.priors.jeffreys import Jeffreys
@@ -70,7 +71,7 @@ class _Information:
 
 def _only_if(wanted: Any, compute: Callable[[], Array]) -> Array:
     """Three numbers, or zeros. Unlike `cond`, under `vmap` it costs nothing if no lane wants them."""
-    return lax.fori_loop(0, jnp.asarray(wanted, int), lambda *_: compute(), jnp.zeros(3))
+    return loops.fori_loop(0, jnp.asarray(wanted, int), lambda *_: compute(), jnp.zeros(3))
 
 
 def _expectations(response: Callable[[Array], Distribution], u: Array, curved: Any) -> Array:

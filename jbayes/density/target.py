@@ -108,14 +108,14 @@ class Density:
     def on_tensor(self, axes: Sequence[Array], function: Callable[[Any], Any]) -> Any:
         """function(u), along a first axis, on a grid whose k-th coordinate varies along only the first k + 1 axes."""
         if self.holds_all_rows:
-            return lax.map(function, stack(_flat(axes)).T, batch_size=max(1, _ROWS_AT_ONCE // len(self.section.mask)))
+            return lax.map(function, flat_nodes(axes).T, batch_size=max(1, _ROWS_AT_ONCE // len(self.section.mask)))
         evaluate: Any = lambda *u: function(u)  # noqa: E731
         for depth in reversed(range(len(axes))):
             evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
         return jax.tree.map(lambda x: flatten(x).reshape(axes[-1].size, *x.shape[len(axes) :]), evaluate(*axes))
 
     def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
-        return self._differentiable(_stack(self.on_tensor(axes, self._node)), jnp.stack(_flat(axes)), self._nodes)
+        return self._differentiable(_stack(self.on_tensor(axes, self._node)), flat_nodes(axes), self._nodes)
 
     def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
         if self.section.extent is not None:  # a table is never differentiated
@@ -194,9 +194,10 @@ def _directions(size: int, count: int) -> np.ndarray:
     return np.cos(np.outer(np.arange(1, size + 1), 0.6 + 1.9 * np.arange(count)))
 
 
-def _flat(axes: Sequence[Array]) -> list[Array]:
+def flat_nodes(axes: Sequence[Array]) -> Array:
+    """A tensor grid's nodes, as columns."""
     shape = axes[-1].shape
-    return [jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes]
+    return stack(jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes)
 
 
 def _finite(log_density: Array) -> Array:

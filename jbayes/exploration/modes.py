@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes.density import Density, Space
-from jbayes.numerics import linalg, newton, sobol
+from jbayes.numerics import linalg, loops, newton, sobol
 from jbayes.numerics.newton import Spot
 
 _QUICK_PROBES = 32
@@ -70,7 +70,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
     size, count = space.dimension, jnp.asarray(0)
     blank = Spot(jnp.zeros((2, size)), jnp.zeros((2, size, size)), *jnp.full((2, 2), -jnp.inf, float))
     state = _Retry(blank, jnp.ones(_QUICK_PROBES, bool), jnp.asarray(False), count, count)
-    state = lax.while_loop(lambda s: (s.climbs == 0) | (persist & s.waiting.any() & ~s.unsure), climb_next, state)
+    state = loops.while_loop(lambda s: (s.climbs == 0) | (persist & s.waiting.any() & ~s.unsure), climb_next, state)
     swap = state.modes.log_mass[1] > state.modes.log_mass[0]
     modes = jax.tree.map(lambda x: jnp.where(swap, x[::-1], x), state.modes)
     evaluations = (1 + state.climbs) * _QUICK_PROBES + state.steps * newton.stencil_size(size)

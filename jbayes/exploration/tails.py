@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes.density import Density
-from jbayes.numerics import linalg, newton
+from jbayes.numerics import linalg, loops, newton
 from jbayes.numerics.newton import Spot
 
 _STEPS = 10
@@ -117,4 +117,4 @@ def _walk(density: Density, mode: Spot, values: Array, axis: Array, side: Array)
     start = _Walk(
         count, mode._replace(frame=frame), heading, levels, levels, zero, zero, jnp.asarray(False), ridge, count
     )
-    return lax.while_loop(lambda walk: ~walk.gone & (walk.step < _STEPS), advance, start)
+    return loops.while_loop(lambda walk: ~walk.gone & (walk.step < _STEPS), advance, start)

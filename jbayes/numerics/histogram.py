@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.numerics import loops
 from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.gradients import tangent_of
 
@@ -80,7 +81,7 @@ class Histogram(NamedTuple):
             return (jnp.ptp(state[0].find(outer)[0]) < 3 * _PER_OCTAVE) & (state[1] < _ZOOMS)
 
         outer, first = jnp.array([0.05, 0.5, 0.95]), lax.stop_gradient(fill(Bins.around(values, weights)))
-        return lax.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
+        return loops.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
 
     def cdf(self, x: Array) -> Array:
         return jnp.interp(self.bins.locate(x), jnp.arange(BINS + 1.0), self.below)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics import linalg
+from jbayes.numerics import linalg, loops
 
 _MAX_GROWTH = 4.0  # of a column in one step
 _FUNNEL_DROP = 12.0  # nats of mass that a climb may lose before it counts as sliding down a funnel
@@ -105,7 +105,7 @@ def climb(
     nowhere = Spot(start, frame, *jnp.full(2, -jnp.inf, start.dtype))
     no, zero = jnp.asarray(False), jnp.zeros((), start.dtype)
     state = _State(Climb(nowhere, nowhere, no, jnp.asarray(0)), jnp.zeros_like(start), zero, zero, no)
-    state = lax.while_loop(lambda s: ~s.stopped & (s.climb.steps < max_steps), step, state)
+    state = loops.while_loop(lambda s: ~s.stopped & (s.climb.steps < max_steps), step, state)
     return state.climb
 
 
@@ -152,5 +152,5 @@ def _refit(frame: Array, slope: Array, curvature: Array, widest: Array) -> tuple
         return (frame, (slope - slope[k] * ratio) * stretch, curvature - row[:, None] * ratio[None, :]), scale
 
     state = (frame, slope, curvature)
-    (frame, slope, _), scales = lax.scan(eliminate, state, index, reverse=True, unroll=len(index) <= 2)
+    (frame, slope, _), scales = lax.scan(eliminate, loops.alike(state), index, reverse=True, unroll=len(index) <= 2)
     return frame, slope, scales

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.numerics import loops
+
 _MAX_STEPS = 60
 
 
@@ -46,5 +48,5 @@ def increasing_root(function: Callable[[Array], Array], start: Array, slope: Any
 
     zero = jnp.zeros_like(start)
     state = jnp.stack([start, zero, zero, slope, zero - jnp.inf, zero + jnp.inf]), jnp.asarray(0)
-    found = lax.while_loop(lambda s: (s[1] == 0) | (jnp.any(s[0][1] != 0) & (s[1] < _MAX_STEPS)), improve, state)[0]
+    found = loops.while_loop(lambda s: (s[1] == 0) | (jnp.any(s[0][1] != 0) & (s[1] < _MAX_STEPS)), improve, state)[0]
     return found[0], found[3]

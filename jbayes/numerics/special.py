@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy import special
 
+from jbayes.numerics import loops
 from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.incomplete import beta_tails, gamma_tails
 from jbayes.numerics.roots import increasing_root
@@ -147,7 +148,7 @@ def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
             return quantiles.at[chosen].set(jax.vmap(kind.solve, (0, None))(shapes[chosen], level))
 
         blank = jnp.zeros((size, len(level)), level.dtype)
-        return lax.fori_loop(0, -(-count // _AT_ONCE), solve_next, blank)[source], True
+        return loops.fori_loop(0, -(-count // _AT_ONCE), solve_next, blank)[source], True
 
     return jnp.where(valid, solve(shapes, level), jnp.nan)
 

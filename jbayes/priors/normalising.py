@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.numerics import loops
+
 _NODES = 512
 _ZOOMS = 5
 
@@ -43,4 +45,4 @@ def normalise(log_density: Callable[[Array], Array], reach: float) -> Normalised
     def zoom(_: Array, outline: tuple[Array, Array]) -> tuple[Array, Array]:
         return lax.stop_gradient(measure(*outline)[1:3])
 
-    return measure(*lax.fori_loop(0, _ZOOMS, zoom, (jnp.zeros(()), jnp.ones(()))))
+    return measure(*loops.fori_loop(0, _ZOOMS, zoom, (jnp.zeros(()), jnp.ones(()))))

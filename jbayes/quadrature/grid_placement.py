@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
-from jbayes.numerics import newton
+from jbayes.numerics import loops, newton
 from jbayes.quadrature.grid import STRETCH, Grid
 
 _ROUNDS = 14
@@ -40,7 +40,9 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
 
     best = findings.best
     state = Grid.around(best.position, best.frame, 16, pilot_size), findings.status != 0, jnp.asarray(0)
-    grid, _, rounds = lax.while_loop(lambda s: ~s[1] & (s[2] < _ROUNDS), lambda s: lax.stop_gradient(improve(s)), state)
+    grid, _, rounds = loops.while_loop(
+        lambda s: ~s[1] & (s[2] < _ROUNDS), lambda s: lax.stop_gradient(improve(s)), state
+    )
     return grid, rounds * pilot_size ** len(best.position)
 
 

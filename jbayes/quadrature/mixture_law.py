@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
-from jbayes.numerics import linalg, sobol
+from jbayes.numerics import linalg, loops, sobol
 from jbayes.numerics.histogram import BINS, Bins, Histogram
 from jbayes.numerics.sobol import Noise
 from jbayes.quadrature.mixture import DF, Mixture, loop_for
@@ -78,7 +78,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
         log_weight = nodes.log_density - mixture.log_pdf(u)
         log_weight, values = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf), nodes.values
         measured = lax.stop_gradient((log_weight, values, nodes.marginal))
-        ruler = lax.cond(batch == 0, lambda: _measure(*measured), lambda: ruler)
+        ruler = loops.cond(batch == 0, lambda: _measure(*measured), lambda: ruler)
         return ruler, jax.tree.map(jnp.add, sums, _sum(ruler, log_weight, values, nodes.marginal))
 
     def summarise(count: Array, ruler: _Ruler, sums: _Sums) -> tuple[Tally, Report]:
@@ -95,7 +95,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
     sums = _Sums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
     if density.section.extent is None:
         count = jnp.asarray(batches)
-        ruler, sums = lax.fori_loop(0, batches, lambda batch, state: add(batch, *state), (ruler, sums))
+        ruler, sums = loops.fori_loop(0, batches, lambda batch, state: add(batch, *state), (ruler, sums))
     else:
         limit = jnp.clip(_MAX_ROW_EVALUATIONS / BATCH / jnp.maximum(density.section.size, 1), 4, batches).astype(int)
 
@@ -108,7 +108,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
 
         def extend(state: tuple[Any, ...]) -> tuple[Any, ...]:
             done, wanted, rest = state[0], state[1], add(state[0], *state[2:])
-            return done + 1, lax.cond(done + 1 == wanted, lambda: review(wanted, *rest), lambda: wanted), *rest
+            return done + 1, loops.cond(done + 1 == wanted, lambda: review(wanted, *rest), lambda: wanted), *rest
 
         state = jnp.zeros((), int), jnp.where(findings.status == 0, min(4, batches), 1).astype(int), ruler, sums
         count, _, ruler, sums = loop_for(density)(lambda state: state[0] < state[1], extend, state)

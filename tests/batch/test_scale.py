@@ -1,0 +1,163 @@
+"""Devices, executors and checkpoints change no answer."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from jax import lax
+
+import jbayes as jb
+from benchmarks.workloads import WORKLOADS
+from jbayes.batch import parts
+from jbayes.numerics.loops import uneven_while
+
+LINE = WORKLOADS["linear"]
+TABLE = LINE.simulate(2000, seed=2)[0]
+ON_DEVICES = """
+import jax, pandas, jbayes as jb
+from benchmarks.workloads import WORKLOADS
+from jbayes.batch import programs, scheduling
+
+used, compiled = set(), programs.compiled
+
+def watch(*arguments):
+    found = compiled(True)(*arguments)
+    used.update(found[0].mean.devices())
+    return found
+
+programs.compiled, scheduling._WORTH_A_DEVICE = lambda _: watch, 2**17
+model, table = WORKLOADS["weibull"].model, WORKLOADS["weibull"].simulate(600)[0]
+one = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3, devices=jax.devices()[1:2]).summary()
+assert used == {jax.devices()[1]}
+several = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3).summary()
+assert len(used) == 2
+pandas.testing.assert_frame_equal(one, several, check_exact=True)
+
+def medians(rows, mask):
+    return jax.vmap(lambda r, m: jb.infer(model, r, mask=m, method=jb.Quadrature("quick")).quantile(0.5))(rows, mask)
+
+mesh, split = jax.sharding.Mesh(jax.devices(), "s"), jax.sharding.PartitionSpec("s")
+data, mask, _ = jb.pad(table, by="section")
+found = jax.jit(jax.shard_map(medians, mesh=mesh, in_specs=split, out_specs=split))(data, mask)["scale"]
+expected = one[one.parameter == "scale"]
+assert (abs(expected.q50 - found) / expected.sd).max() < 0.05
+"""
+
+
+def test_several_devices_and_shard_map():
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run(
+        [sys.executable, "-c", ON_DEVICES], check=True, cwd=Path(__file__).parents[2], env=os.environ | settings
+    )
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="there is no accelerator")
+@pytest.mark.parametrize(("name", "allowed"), [("linear", 1e-8), ("weibull", 1e-6), ("power", 1e-4), ("sigmoid", 0.02)])
+def test_an_accelerator_agrees_with_the_cpu_and_with_itself(name, allowed):
+    model, table = WORKLOADS[name].model, WORKLOADS[name].simulate(200, seed=4)[0]
+    method = "conjugate" if name == "linear" else jb.Quadrature("quick")
+    with pytest.warns(jb.FitWarning):
+        table.iloc[0, -1] = np.inf
+        cpu, first, again = (
+            jb.fit(model, table, by="section", method=method, devices=devices)
+            for devices in (None, jax.devices(), jax.devices())
+        )
+    pd.testing.assert_frame_equal(first.summary(), again.summary(), check_exact=True)
+    assert (first.diagnostics().status == cpu.diagnostics().status).mean() > 0.98
+    assert ((first.summary().q95 - cpu.summary().q95).abs() / cpu.summary().sd).quantile(0.95) < allowed
+
+
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+def test_a_dask_cluster_that_loses_a_worker():
+    from distributed import Client, LocalCluster
+
+    model = jb.models.exponential_family(
+        "age", a=lambda x: x, b=lambda t: -t, d=jnp.log, prior={"rate": dist.Gamma(2, 1)}
+    )
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        executor, submitted, workers = client.get_executor(), [], set(client.nthreads())
+
+        class Unlucky:
+            def submit(self, *arguments):
+                submitted.append(executor.submit(*arguments))
+                if len(submitted) == 6:
+                    submitted[0].result()
+                    os.kill(victim, 9)
+                return submitted[-1]
+
+        victim = client.run(os.getpid)[min(workers)]
+        found = jb.fit(model, TABLE, by="section", executor=Unlucky())
+        assert len(submitted) == 8 and min(workers) not in client.nthreads()
+    pd.testing.assert_frame_equal(found.summary(), jb.fit(model, TABLE, by="section").summary())
+
+
+def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
+    climb, climbed, stop = parts.climb, [], [3]
+
+    def counted(part):
+        if len(climbed) in stop:
+            raise KeyboardInterrupt
+        climbed.append(len(part))
+        return climb(part)
+
+    def fit(model=LINE.model, table=TABLE):
+        climbed.clear()
+        found = jb.fit(model, table, by="section", checkpoint=tmp_path / "parts")
+        pd.testing.assert_frame_equal(found.summary(), jb.fit(model, table, by="section").summary())
+        return len(climbed)
+
+    monkeypatch.setattr(parts, "climb", counted)
+    with pytest.raises(KeyboardInterrupt):
+        fit()
+    stop.clear()
+    assert (fit(), fit()) == (5, 0)
+    next((tmp_path / "parts").iterdir()).write_text("damaged")
+    assert fit() == 1
+    assert fit(table=TABLE.assign(iri=TABLE.iri + (TABLE.index == 9))) == 1
+    assert fit(LINE.model.with_prior(jb.priors.NormalInverseGamma([1, 0], 1, 0.04, 4))) == 8
+
+
+def test_a_fit_from_an_executor_answers_queries():
+    with ThreadPoolExecutor(2) as pool:
+        found = jb.fit(LINE.model, TABLE, by="section", executor=pool)
+    new = pd.DataFrame({"section": [7, 1999], "age": 20.0})
+    pd.testing.assert_frame_equal(found.predict(new), jb.fit(LINE.model, TABLE, by="section").predict(new))
+
+
+def test_an_uneven_loop_equals_a_plain_one():
+    def run(loop, own, start):
+        return loop(lambda s: s[0] < own[0], lambda s: (s[0] + 1, s[1] * shared + own[1]), (0, start))
+
+    shared, own = jnp.array([1, 2]), np.random.default_rng(0).geometric(0.2, (300, 2)) - 1
+    found, expected = (jax.vmap(lambda x, f=loop: run(f, x, shared))(own) for loop in (uneven_while, lax.while_loop))
+    np.testing.assert_array_equal(found[1], expected[1])
+
+
+@pytest.mark.parametrize("name", ["linear", "power", "sigmoid"])
+def test_programs_lower_for_cuda(name, float64):
+    data, mask, _ = jb.pad(WORKLOADS[name].simulate(2)[0], by="section")
+    means = jax.jit(
+        jax.vmap(
+            lambda rows, mask: (
+                jb.infer(
+                    WORKLOADS[name].model,
+                    rows,
+                    mask=mask,
+                    method="auto" if name == "linear" else jb.Quadrature("quick"),
+                ).mean
+            )
+        )
+    )
+    text = means.trace(data, mask).lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.while" in text and "callback" not in text and "lapack" not in text

@@ -1,0 +1,66 @@
+"""Empirical Bayes recovers the priors that networks were drawn from."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import jbayes as jb
+from benchmarks.workloads import LINE_PRIOR, WORKLOADS
+
+
+def test_the_linear_workload():
+    start = jb.models.linear("iri", "age", jb.priors.NormalInverseGamma([0, 0], 1, 1, 2))
+    found = jb.empirical_bayes(start, WORKLOADS["linear"].simulate(10_000, seed=8)[0], by="section").prior
+    np.testing.assert_allclose(found.mean, LINE_PRIOR.mean, rtol=0.03)
+    np.testing.assert_allclose(np.diag(found.relative_precision), [0.1, 10], rtol=0.06)
+    assert abs(found.relative_precision[0, 1]) < 0.04
+    assert (found.sum_squares, found.df) == pytest.approx((0.04, 4), rel=0.06)
+
+
+def test_the_power_workload():
+    power = WORKLOADS["power"]
+    start = {
+        "initial": dist.Normal(0, 1),
+        "rate": dist.Normal(1, 1),
+        "exponent": dist.Gamma(2, 2),
+        "sigma": dist.Gamma(2, 5),
+    }
+    found = jb.empirical_bayes(power.model.with_prior(start), power.simulate(10_000, seed=8)[0], by="section").prior
+    for name, truth in power.prior.items():
+        sd = float(truth.variance) ** 0.5
+        assert (found[name].mean, found[name].variance ** 0.5) == pytest.approx(
+            (float(truth.mean), float(sd)), abs=0.04 * sd
+        )
+
+
+def test_families():
+    rng = np.random.default_rng(0)
+    kind = rng.permutation(np.repeat(["asphalt", "concrete", "rare"], [2000, 1000, 2]))
+    rate = np.where(kind == "concrete", rng.gamma(9, 1, len(kind)), rng.gamma(2, 1, len(kind)))
+    table = pd.DataFrame(
+        {"s": np.arange(len(kind))[::-1], "kind": kind, "y": np.where(kind == "rare", 30, rng.poisson(10 * rate))}
+    )
+    model = jb.models.poisson("y", 10, prior={"rate": dist.Gamma(1, 1)})
+    learned = jb.empirical_bayes(model, table, by="s", family="kind")
+    for name in "asphalt", "concrete":
+        y = table.y[table.kind == name]
+        cost = lambda x, y=y: -stats.nbinom.logpmf(y, np.exp(x[0]), 1 / (1 + 10 * np.exp(-x[1]))).sum()  # noqa: E731
+        prior = learned.by_family[name]["rate"]
+        assert (prior.concentration, prior.rate) == pytest.approx(np.exp(optimize.minimize(cost, [1, 0]).x), rel=0.04)
+    # Two equal sections alone would give a prior with no spread.
+    assert learned.by_family["rare"]["rate"].variance > 0.3 * learned.prior["rate"].variance
+
+    new = pd.DataFrame({"s": [1, 2], "kind": ["concrete", "unseen"], "y": 5})
+    expected = [
+        (p["rate"].concentration + 5) / (p["rate"].rate + 10) for p in (learned.by_family["concrete"], learned.prior)
+    ]
+    np.testing.assert_allclose(learned.fit(new).summary()["mean"], expected)
+    with pytest.raises(ValueError, match="several values for s=1"):
+        learned.fit(new.assign(s=1))
+
+
+def test_an_improper_start_is_refused():
+    with pytest.raises(ValueError, match="must be proper"):
+        jb.empirical_bayes(jb.models.linear("iri", "age"), WORKLOADS["linear"].simulate(50)[0], by="section")
