@@ -24,7 +24,7 @@ _LEVELS = np.array([0.02, 0.05, 0.25, 0.5, 0.75, 0.95, 0.98])
 _LEVEL_WEIGHTS = np.array([0.3, 1.5, 1.5, 1.5, 1.5, 1.5, 0.3])
 _CHUNK, _MOST_PAIRS = 2**11, 2**16
 _LONGEST, _MOST_LAGS = 12.0, 24  # years, and visits, between the two of a pair
-_CENTRE = Shape(0, 0, 0, 0, 0, 0.1, 0, 0, 0, -0.7, 0)
+_CENTRE = Shape(*[0.0] * 11)._replace(rate=-0.15, drift_down=-0.7)  # rates are skewed, so the median is under the mean
 _CONSTANT_SD = Shape(0.2, 0.3, 0.1, 0.3, 0.3, 0.3, 0.5, 0.3, 0.3, 0.3, 0.5)
 _FEATURE_SD = Shape(0.05, 0.1, 0.03, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15)
 _WIDTHS = (1, 12, 2, 2, 2)  # of the first features' priors: a road with no cracks yet is a case of its own

@@ -69,7 +69,7 @@ def _widen(shape: Shape, shared: np.ndarray, read: Visits, measure: Measure) -> 
     rate, own = measure.step * shape.rate, measure.step * np.array([shape[3:6], shape[7:10]])
     doubt = 4 / (np.sum(~read.first) + 2)
     common = shared**2 + doubt * own**2
-    common[:, 2] += (_RATE_DOUBT * rate) ** 2
+    common[:, 2] += np.minimum(_RATE_DOUBT * rate, own[0, 2] / 2) ** 2
     up, down = np.sqrt(own**2 + common)
     level = measure.best + measure.step * shape.level  # past the best bound, it stands for a delay before cracks start
     sample = np.linspace(0, len(read.time) - 1, _SAMPLE).astype(int)

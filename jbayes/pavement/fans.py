@@ -16,7 +16,7 @@ class Shape(NamedTuple):
 
     median = level + rate·h^exponent
     spread² = now² + walk²·h + (drift·h^exponent)², on each side
-    quantile at score z = median + spread·z·exp(tail·(|z| − 1.3)), with a tail of at most 0.4 past the 90% interval
+    quantile at score z = median + spread·z·exp(tail·(|z| − 1.3)), where past the 90% interval the tail is at most 0.55
     """
 
     level: Any
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
             z = z.reshape(-1, *[1] * median.ndim)
             spread = xp.sqrt(now**2 + walk**2 * h + (drift * elapsed) ** 2)
             inner, outer = np.minimum(np.abs(z), _EDGE) - 1.3, np.maximum(np.abs(z) - _EDGE, 0)
-            sides.append(median + spread * z * xp.exp(tail * inner + 0.4 * xp.tanh(tail / 0.4) * outer))
+            sides.append(median + spread * z * xp.exp(tail * inner + 0.55 * xp.tanh(3 * tail) * outer))
         return xp.concatenate(sides)
 
 

@@ -11,6 +11,7 @@ from jbayes.pavement.settings import Settings
 
 _STRAY_SHARE = 0.01
 _USUAL_CHANGE = 0.06  # of the level: what is assumed until there are changes to learn from
+_GROSS = 40  # usual changes
 _EXACT_FROM = 20  # readings on a lattice, before it is believed
 
 
@@ -26,12 +27,9 @@ class Measure(NamedTuple):
     @classmethod
     def of(cls, value: np.ndarray, section: np.ndarray, settings: Settings) -> "Measure":
         """From visits in order of section and time."""
+        step = _usual_change(value, section)
+        value = _without_gross_errors(value, section, step)
         best, worst = np.quantile(value, [0.002, 0.998], method="nearest")
-        changes = np.abs(np.diff(value))[np.diff(section) == 0]
-        assumed = _USUAL_CHANGE * (np.median(np.abs(value)) or np.abs(value).mean()) or 1.0
-        seen = np.minimum(changes, np.quantile(changes, 0.85, method="lower")).mean() if len(changes) else 0.0
-        seen = seen or (changes.mean() if changes.any() else assumed)
-        step = seen * (assumed / seen) ** (1 / (1 + len(changes)))
         middle = np.clip(value, best, worst).mean()
         return cls(*map(float, (*_range(value, section, settings), best, worst, middle, step, _resolution(value))))
 
@@ -51,6 +49,25 @@ class Measure(NamedTuple):
             return limit + np.where(inclusive, -1e-9, 1e-9) * self.step
         steps = np.round(limit / self.resolution, 6)
         return self.resolution * np.where(inclusive, np.ceil(steps) - 0.5, np.floor(steps) + 0.5)
+
+
+def _usual_change(value: np.ndarray, section: np.ndarray) -> float:
+    """The mean size of a change, with the largest cut down, drawn towards a share of the level if there are few."""
+    changes = np.abs(np.diff(value))[np.diff(section) == 0]
+    assumed = _USUAL_CHANGE * (np.median(np.abs(value)) or np.abs(value).mean()) or 1.0
+    if not changes.any():
+        return assumed
+    most = min(np.quantile(changes, 0.85, method="lower") or np.inf, 5 * np.median(changes[changes > 0]))
+    seen = np.minimum(changes, most).mean()
+    return seen * (assumed / seen) ** (1 / (1 + len(changes)))
+
+
+def _without_gross_errors(value: np.ndarray, section: np.ndarray, step: float) -> np.ndarray:
+    """With the median of the section's nearest three readings in place of a 999 or a slipped decimal point."""
+    first, last = np.searchsorted(section, section), np.searchsorted(section, section, "right") - 1
+    centre = np.minimum(np.maximum(np.arange(len(value)), first + 1), last - 1)
+    median = np.median(value.take(centre + np.array([[-1], [0], [1]]), mode="clip"), axis=0)
+    return np.where((last - first >= 2) & (np.abs(value - median) > _GROSS * step), median, value)
 
 
 def _range(value: np.ndarray, section: np.ndarray, settings: Settings) -> tuple[float, float]:

@@ -16,7 +16,8 @@ def table(state: State, threshold: float, horizon: int, levels: Mapping[str, flo
     """The chance that a life is over by a time is the greatest chance, up to then, of a reading past the threshold."""
     time, section = state.start(start), np.arange(len(state.histories.keys))
     origin = state.forecaster.origin(section, time)
-    years = np.r_[0, 0.25, 0.5, 1 : horizon + 1]
+    years = np.r_[0:3:0.25, 3:8:0.5, 8 : horizon + 1]
+    years = years[years <= horizon]
     scores = -state.scores_within(origin[:, None], time[:, None] + years, threshold)
     scores = np.maximum.accumulate(np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE), axis=1)
     past = scores[:, 0] > 0

@@ -39,4 +39,5 @@ def find(value: np.ndarray, linked: np.ndarray, measure: Measure) -> np.ndarray:
     drop = previous - value
     spike = has_two & (earlier - value < large / 2) & (previous - earlier > large / 2)
     dip = has_next & (previous - following < large / 2) & (following - value > drop / 2)
-    return linked & (drop > large) & ~spike & ~dip & (value > measure.best - large)
+    plausible = (value >= measure.low) & (value > measure.best - large)
+    return linked & (drop > large) & ~spike & ~dip & plausible
