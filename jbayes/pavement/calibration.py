@@ -26,8 +26,8 @@ _CHUNK, _MOST_PAIRS = 2**11, 2**16
 _LONGEST, _MOST_LAGS = 12.0, 24  # years, and visits, between the two of a pair
 _CENTRE = Shape(*[0.0] * 11)._replace(rate=-0.15, drift_down=-0.7)  # rates are skewed, so the median is under the mean
 _CONSTANT_SD = Shape(0.2, 0.3, 0.1, 0.3, 0.3, 0.3, 0.5, 0.3, 0.3, 0.3, 0.5)
-_FEATURE_SD = Shape(0.05, 0.1, 0.03, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15)
-_WIDTHS = (1, 12, 2, 2, 2)  # of the first features' priors: a road with no cracks yet is a case of its own
+_FEATURE_SD = Shape(0.03, 0.07, 0.015, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15)
+_WIDTHS = (1, 16, 2.5, 2.5, 2.5)  # of the first features' priors: a road with no cracks yet is a case of its own
 _YEAR_SD = 0.2
 _SENSITIVITY = Shape(1, 0.7, 0.1, 0.15, 0.05, 0.15, 0.05, 0.2, 0.05, 0.05, 0.05)
 
@@ -46,6 +46,7 @@ class Origins(NamedTuple):
         rate = usual / 3 * (np.logaddexp(3 * belief.rate / usual, 0) + 0.1)  # an untreated road does not improve
         severity, span = measure.severity(measure.best + measure.step * level), visits.time - visits.time[head]
         value = (visits.value - measure.best) / measure.step
+        season = 2 * np.pi * (visits.time % 1)
         joined_late = visits.time[head] > np.quantile(visits.time, 0.02) + 0.9  # so probably new or just repaired
         features = [
             np.ones(len(level)),
@@ -64,6 +65,7 @@ class Origins(NamedTuple):
             joined_late * np.exp(-span / 4),
             np.nan_to_num(np.exp((visits.start - visits.time) / 3)),
             effect,
+            *(x - x.mean() for x in (np.sin(season) / 2, np.cos(season) / 2)),  # frost heaves a road, and heat curls it
         ]
         now = np.sqrt(belief.noise_variance + belief.level_variance)
         return cls(np.clip(np.array(features, float), -5, 5), np.array([level, rate, now, walk * noise, drift]))

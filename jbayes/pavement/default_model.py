@@ -13,6 +13,7 @@ from jbayes.pavement.measure import Measure
 from jbayes.pavement.settings import MOST_YEARS, Settings
 
 _RATE_DOUBT = 0.25  # a whole network's rate moves by about this share from one period to the next
+_WORSE = 1.1  # widens the upper drift, which held less well in backtests than in the years that it was fitted to
 _SAMPLE = 500
 
 
@@ -70,6 +71,7 @@ def _widen(shape: Shape, shared: np.ndarray, read: Visits, measure: Measure) -> 
     doubt = 4 / (np.sum(~read.first) + 2)
     common = shared**2 + doubt * own**2
     common[:, 2] += np.minimum(_RATE_DOUBT * rate, own[0, 2] / 2) ** 2
+    own[0, 2] *= _WORSE
     up, down = np.sqrt(own**2 + common)
     level = measure.best + measure.step * shape.level  # past the best bound, it stands for a delay before cracks start
     sample = np.linspace(0, len(read.time) - 1, _SAMPLE).astype(int)

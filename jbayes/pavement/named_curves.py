@@ -18,11 +18,14 @@ from jbayes.pavement.state import State
 from jbayes.status import FitWarning, Status
 
 _YEARS = np.array([0, 1, 2, 3, 4.5, 6, 8, 10, 13, 16, 20, 25, 32, 42, 60, 100])
+_SCORES = fans.SCORES[[0, 3, 6, 8, -7, -4, -1]]  # the others are interpolated, since each costs a search
 _TOL = 0.2  # posterior sds, which is far less than a forecast's spread
 
 
 def fit(state: State, progress: bool | None) -> State:
     """The state with the curve's forecasts, for each section whose fit is ok. The others keep the default model's."""
+    from scipy.interpolate import PchipInterpolator  # slow to import
+
     visits, last, settings = state.histories.visits, state.histories.last, state.settings
     last = last[last >= 0]
     rows = np.flatnonzero(np.isin(visits.history, visits.history[last]))
@@ -45,8 +48,9 @@ def fit(state: State, progress: bool | None) -> State:
     means = summary["mean"].to_numpy().reshape(len(last), -1).T
     coefficients = dict(zip(summary["parameter"][: len(means)].to_pylist(), means, strict=True))
     ahead = pa.table({"history": np.repeat(ok, len(_YEARS)), "age": (age[last[ok], None] + _YEARS).ravel()})
-    predicted = fitted.predict(ahead, ndtr(fans.SCORES)).columns[-len(fans.SCORES) :]
-    knots = np.sort(settings.sign * np.array(predicted).reshape(len(fans.SCORES), len(ok), len(_YEARS)), axis=0)
+    predicted = fitted.predict(ahead, ndtr(_SCORES)).columns[-len(_SCORES) :]
+    knots = np.sort(settings.sign * np.array(predicted).reshape(len(_SCORES), len(ok), len(_YEARS)), axis=0)
+    knots = PchipInterpolator(_SCORES, knots)(fans.SCORES) if len(ok) else np.zeros((len(fans.SCORES), 0, len(_YEARS)))
     median = knots[len(knots) // 2]
     knots += np.maximum.accumulate(median, axis=1) - median  # quadrature's error must not make a road improve
     taken = np.full(len(state.forecaster.time), -1)
