@@ -60,7 +60,7 @@ def skill(data):
         for cutoff in cutoffs:
             scores = network.backtest(cutoff).scores.set_index("method")
             ours, best = scores.loc["jbayes"], scores.pinball.drop("jbayes").min()
-            rows.append((name, cutoff, int(ours.visits), ours.pinball, ours.pinball / best, ours.cover90))
+            rows.append((name, str(cutoff), int(ours.visits), ours.pinball, ours.pinball / best, ours.cover90))
     return pd.DataFrame(rows, columns=["network", "cutoff", "visits", "pinball", "of the best rule", "cover90"])
 
 

@@ -9,7 +9,7 @@ from jbayes.pavement import calibration, fans, learning, shifts
 from jbayes.pavement.fans import Shape
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import Histories, Visits
-from jbayes.pavement.measure import Measure
+from jbayes.pavement.measure import Measure, without_gross_errors
 from jbayes.pavement.settings import MOST_YEARS, Settings
 
 _RATE_DOUBT = 0.25  # a whole network's rate moves by about this share from one period to the next
@@ -32,7 +32,8 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     announce("Calibrating the forecasts")
     walk, effect = np.exp(learned.dynamics.walk), columns @ learned.rate_effects
     origins = calibration.Origins.of(visits, belief, walk, effect, measure)
-    weights, converged = calibration.calibrate(origins, steady, measure)
+    targets = steady._replace(value=without_gross_errors(steady.value, steady.history, measure.step))
+    weights, converged = calibration.calibrate(origins, targets, measure)
     shape, common = _widen(origins.shape(weights), np.pad(shared, [(0, 0), (0, len(unread.time))]), read, measure)
     for now, extra in zip((shape.now_down, shape.now_up), unread_spreads, strict=True):
         now[seen:] = np.hypot(now[seen:], extra)

@@ -28,7 +28,7 @@ class Measure(NamedTuple):
     def of(cls, value: np.ndarray, section: np.ndarray, settings: Settings) -> "Measure":
         """From visits in order of section and time."""
         step = _usual_change(value, section)
-        value = _without_gross_errors(value, section, step)
+        value = without_gross_errors(value, section, step)
         best, worst = np.quantile(value, [0.002, 0.998], method="nearest")
         middle = np.clip(value, best, worst).mean()
         return cls(*map(float, (*_range(value, section, settings), best, worst, middle, step, _resolution(value))))
@@ -62,7 +62,7 @@ def _usual_change(value: np.ndarray, section: np.ndarray) -> float:
     return seen * (assumed / seen) ** (1 / (1 + len(changes)))
 
 
-def _without_gross_errors(value: np.ndarray, section: np.ndarray, step: float) -> np.ndarray:
+def without_gross_errors(value: np.ndarray, section: np.ndarray, step: float) -> np.ndarray:
     """With the median of the section's nearest three readings in place of a 999 or a slipped decimal point."""
     first, last = np.searchsorted(section, section), np.searchsorted(section, section, "right") - 1
     centre = np.minimum(np.maximum(np.arange(len(value)), first + 1), last - 1)

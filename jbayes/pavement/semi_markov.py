@@ -14,6 +14,7 @@ from jbayes.pavement.outlook import band_scores
 from jbayes.pavement.state import State
 
 _PATHS_A_GROUP, _PATHS_A_SECTION, _FEWEST_PATHS = 20_000, 200, 4
+_MATCHING_STEPS = 10
 _MOST_CELLS = 10**8
 _STAYS = ("current", "entered")
 
@@ -38,8 +39,11 @@ def tables(state: State, bands: Any, years: int, by: str | None, start: Any) -> 
         raise ValueError(f"{len(labels):,} groups by {years} years by {len(names)} bands is too many. Ask for fewer.")
     weight = state.weights + 1e-9 * state.weights.max()  # a group of no length still has a model
     paths = _PATHS_A_SECTION if by == "section" else _PATHS_A_GROUP
-    ends = _spells(scores, group, weight / np.bincount(group, weight)[group], paths)
-    kernel, staying = _kaplan_meier(ends)
+    ends, flows = _spells(scores, group, weight / np.bincount(group, weight)[group], paths)
+    kernel = _kaplan_meier(ends)
+    if by != "section":
+        kernel[:, 1] = _match_flows(kernel[:, 1], flows)
+    staying = np.maximum(1 - np.cumsum(kernel.sum(-1), axis=-1), 0)
     initial = ends[:, 0].sum((2, 3))
     leaving, seen = kernel.sum(3), ends.sum((3, 4)) > 0
     seen[..., -1] = False
@@ -69,11 +73,14 @@ def tables(state: State, bands: Any, years: int, by: str | None, start: Any) -> 
     )
 
 
-def _spells(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, most: int) -> np.ndarray:
-    """The weight of stays by group, stay, band, years held and next band. The same band means that it had not ended."""
+def _spells(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of stays by group, stay, band, years held and next band. The same band means that it had not ended.
+
+    And the same for those that ended, by the year of ending in place of the years held.
+    """
     years = scores.shape[2] - 1
     bands, size = len(scores) + 1, np.bincount(group)
-    ends = np.zeros((len(size), 2, bands, years + 1, bands))
+    ends, flows = np.zeros((2, len(size), 2, bands, years + 1, bands))
     bar = np.minimum.accumulate(scores, axis=2)
     paths = np.maximum(most // size[group], _FEWEST_PATHS)
     for members in np.array_split(np.arange(len(group)), paths.sum() // 2**16 + 1):
@@ -87,16 +94,33 @@ def _spells(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, most: int
             ended = np.flatnonzero((now != band) | (year > years))
             stay, held = np.sign(entered[ended]), min(year, years) - entered[ended]
             np.add.at(ends, (group[section[ended]], stay, band[ended], held, now[ended]), mass[ended])
+            if year <= years:
+                np.add.at(flows, (group[section[ended]], stay, band[ended], year, now[ended]), mass[ended])
             band, entered[ended] = now, year
-    return ends
+    return ends, flows
 
 
-def _kaplan_meier(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The chance of leaving after just so many years for each next band, and that of staying longer."""
+def _kaplan_meier(ends: np.ndarray) -> np.ndarray:
+    """The chance of leaving after just so many years for each next band."""
     at_risk = np.cumsum(ends.sum(-1)[..., ::-1], axis=-1)[..., ::-1, None]
     hazard = ends * (1 - np.eye(ends.shape[-1]))[:, None, :] / np.where(at_risk > 0, at_risk, 1)
     staying = np.cumprod(np.maximum(1 - hazard.sum(-1), 0), axis=-1)
-    return hazard * np.roll(staying, 1, axis=-1)[..., None], staying
+    return hazard * np.roll(staying, 1, axis=-1)[..., None]
+
+
+def _match_flows(kernel: np.ndarray, flows: np.ndarray) -> np.ndarray:
+    """The kernel of entered stays, moved by Richardson–Lucy steps until each year's entries lead to the paths' exits.
+
+    A road that enters a band early also leaves it early, which a model with independent stays cannot know.
+    """
+    lag = np.subtract.outer(*[np.arange(flows.shape[3])] * 2)
+    entries = np.moveaxis(flows.sum((1, 2)), 2, 1)[..., lag] * (lag >= 0)  # by group, band, year and years before
+    exposure = entries.sum(2)[..., None]
+    for _ in range(_MATCHING_STEPS):
+        ratio = flows[:, 1] / np.maximum(entries @ kernel, 1e-200)
+        kernel = kernel * (entries.swapaxes(2, 3) @ ratio) / np.maximum(exposure, 1e-200)
+        kernel /= np.maximum(kernel.sum((2, 3), keepdims=True), 1)
+    return kernel
 
 
 def _shares(initial: np.ndarray, kernel: np.ndarray, staying: np.ndarray) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Forecasts and what follows from them, against the truth of simulated roads."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -212,3 +215,8 @@ def test_an_expert_sets_the_rate_where_data_cannot():
     network = fit(lines(3, years=1), prior={"rate": (0.18, 0.22)})
     assert (network.sections().status == "mostly_prior").all()
     assert network.curves().change.median() == pytest.approx(2.0, rel=0.3)
+
+
+def test_the_example_runs(capsys):
+    runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples" / "pavement_network.py"))
+    assert "Network of iri in 1,000 sections" in capsys.readouterr().out
