@@ -1,48 +1,60 @@
 """Each family's regression of its readings on age and the covariates."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import pyarrow as pa
 
 import jbayes as jb
 from jbayes.pavement.state import State
-from jbayes.status import FitWarning
+from jbayes.status import Status
 
 
 def table(state: State, levels: Mapping[str, float], prior: Any) -> Any:
     visits = state.histories.visits
-    visits = visits._replace(start=visits.time - visits.age).take(~np.isnan(visits.covariates).any(axis=1))
-    if not len(visits.time):
+    design, value = (
+        np.column_stack([np.ones(len(visits.time)), visits.age, visits.covariates]),
+        state.values(visits.value),
+    )
+    complete = ~np.isnan(design).any(axis=1)
+    if not complete.any():
         raise ValueError(f"No visit has all of the covariates {state.settings.covariates}.")
-    design = np.column_stack([np.ones(len(visits.time)), visits.time - visits.start, visits.covariates])
-    columns, value = {f"x{k}": x for k, x in enumerate(design.T[1:])}, state.values(visits.value)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the table has the statuses
-        rows = pa.table({"family": visits.family, "value": value, **columns})
-        fitted = jb.fit(jb.models.linear("value", list(columns), prior), rows, by="family")
-    summary, checks = fitted.summary(list(levels.values())), fitted.diagnostics()
-    families, names = checks["family"].to_numpy(), ["intercept", "history_age", *state.settings.covariates, "sigma"]
-    labels = summary["parameter"].to_pylist()[: len(names)]
-    order = [labels.index(name) for name in ("intercept", *columns, "sigma")]
-    found = {name: summary[name].to_numpy().reshape(len(families), -1)[:, order] for name in ("mean", "sd", *levels)}
-    mean, widening = found.pop("mean"), np.ones((len(families), len(names)))
-    for k, family in enumerate(families):
-        own = visits.family == family
-        if np.isfinite(mean[k, :-1]).all():
-            widening[k, :-1] = _widening(design[own], value[own] - design[own] @ mean[k, :-1], visits.section[own])
-    widened = {name: x * widening if name == "sd" else mean + (x - mean) * widening for name, x in found.items()}
-    member = np.repeat(np.arange(len(families)), len(names))
+    families, counts = np.unique(visits.family[complete], return_counts=True)
+    columns = tuple(f"x{k}" for k in range(design.shape[1]))
+    model, found, statuses = jb.models.linear("value", columns, prior, intercept=False), [], []
+    # Families differ so much in size that `jb.fit` would compile a program for each. Here all share one length.
+    slots = np.arange(1 << int(counts.max()).bit_length())
+    for family in families:
+        own = np.flatnonzero(complete & (visits.family == family))
+        rows = own[np.minimum(slots, len(own) - 1)]
+        data = {"value": value[rows], **dict(zip(columns, design[rows].T, strict=True))}
+        with jax.enable_x64(True):
+            named, status = jax.device_get(_summarise(model, data, slots < len(own), np.array([*levels.values()])))
+        summary = np.array([named[name] for name in (*columns, "sigma")])
+        mean = summary[:-1, :1]
+        if np.isfinite(mean).all():
+            widening = _widening(design[own], value[own] - design[own] @ mean[:, 0], visits.section[own])[:, None]
+            summary[:-1, 1:] = np.hstack([summary[:-1, 1:2] * widening, mean + (summary[:-1, 2:] - mean) * widening])
+        found.append(summary)
+        statuses.append(int(status))
+    names = ["intercept", "history_age", *state.settings.covariates, "sigma"]
     result = {
-        "family": (state.histories.families, families[member]),
+        "family": (state.histories.families, np.repeat(families, len(names))),
         "parameter": (names, np.tile(np.arange(len(names)), len(families))),
-        **{name: x.ravel() for name, x in {"mean": mean, **widened}.items()},
-        "visits": checks["n"].take(member),
-        "status": checks["status"].take(member),
+        **dict(zip(["mean", "sd", *levels], np.concatenate(found).T.copy(), strict=True)),
+        "visits": np.repeat(counts, len(names)),
+        "status": ([status.label for status in Status], np.repeat(statuses, len(names))),
     }
     return state.table(None, result)
+
+
+@jax.jit
+def _summarise(model: Any, data: Any, mask: Any, levels: Any) -> Any:
+    posterior = jb.infer(model, data, mask=mask, method=jb.Conjugate())
+    parts = posterior.mean, posterior.sd, posterior.quantile(levels)
+    return jax.tree.map(lambda *numbers: jnp.hstack(numbers), *parts), posterior.status
 
 
 def _widening(design: np.ndarray, residual: np.ndarray, section: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def test_a_named_curve_drives_every_output(tmp_path):
     later = network.forecast(roads.query("age >= 8 and section > 0"))
     line = curves.initial[later.section].to_numpy() - curves.rate[later.section].to_numpy() * later.age
     np.testing.assert_allclose(later.q50, line, atol=0.15)
-    assert 0.8 < later.pci.between(later.q05, later.q95).mean()
+    assert later.pci.between(later.q05, later.q95).mean() > 0.8
     life = network.remaining_life(60)
     inside = life.q50.between(1, 25) & (life.section > 0)
     np.testing.assert_allclose(life.q50[inside], ((curves.initial - 60) / curves.rate - 7)[inside], rtol=0.05)

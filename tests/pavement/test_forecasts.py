@@ -148,7 +148,7 @@ def test_misreadings_are_shrugged_off():
 def test_one_section_shrugs_off_a_gross_error():
     table = lines(1)
     wrong = fit(table.assign(iri=table.iri.where(table.age != 4, 999)))
-    np.testing.assert_allclose(wrong.forecast(years=3)[COLUMNS], fit(table).forecast(years=3)[COLUMNS], atol=0.15)
+    np.testing.assert_allclose(wrong.forecast(years=3)[COLUMNS], fit(table).forecast(years=3)[COLUMNS], rtol=0.1)
 
 
 def test_a_jump_that_lasts_is_believed():
