@@ -1,7 +1,6 @@
 """Find out, before anything is compiled, what a model reads and how large it is."""
 
-import difflib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 
 from jbayes.density import Space
 from jbayes.model import Model
+from jbayes.naming import Missing, missing_column
 from jbayes.priors import Jeffreys
 from jbayes.section import Section
 
@@ -43,20 +43,9 @@ class Plan:
     needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
 
 
-class _Missing(ValueError, KeyError):
-    __str__ = ValueError.__str__
-
-
-def missing_column(name: Any, source: str, available: Sequence[Any]) -> Exception:
-    names = {str(column).casefold(): column for column in available}
-    near = [names[match] for match in difflib.get_close_matches(str(name).casefold(), names)]
-    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"It has {list(available)[:30]}."
-    return _Missing(f"There is no column {name!r} in {source}. {hint if available else ''}".strip())
-
-
 class _Parameters(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        raise _Missing(f"The likelihood reads p[{name!r}], but {name!r} has no prior. The parameters are {list(self)}.")
+        raise Missing(f"The likelihood reads p[{name!r}], but {name!r} has no prior. The parameters are {list(self)}.")
 
 
 class _Recorder(Mapping[str, Any]):
@@ -103,7 +92,7 @@ def _with_fewest_whole_columns(model: Model, rows: Source, attributes: Source, l
     try:
         return attempt(None)
     except (TypeError, IndexError, ValueError) as error:
-        if isinstance(error, _Missing):
+        if isinstance(error, Missing):
             raise
     floats: set[str] = set()
     plan = attempt(floats)

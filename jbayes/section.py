@@ -22,6 +22,7 @@ class Section(NamedTuple):
     attributes: dict[str, Any]  # what a prior by section reads
     valid: Any  # false where a number is missing
     extent: Any = None  # no row from here on is real; None makes loops static, as reverse gradients need
+    real: Any = None  # how many rows are, where that is known already
 
     def checked(self, optional: Collection[Any] = ()) -> "Section":
         """With `valid` false if any number is missing, outside the optional columns."""
@@ -30,7 +31,7 @@ class Section(NamedTuple):
 
     @property
     def size(self) -> Array:
-        return jnp.sum(self.mask, dtype=jnp.int32)
+        return jnp.sum(self.mask, dtype=jnp.int32) if self.real is None else self.real
 
     def row(self, index: Any) -> dict[str, Array]:
         return {name: lax.dynamic_index_in_dim(column, index, keepdims=False) for name, column in self.rows.items()}

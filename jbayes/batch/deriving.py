@@ -34,8 +34,7 @@ def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray
         mask = np.arange(capacity) < rows.counts[chosen, None]
 
         def own(members: np.ndarray, chosen: Any = chosen, mask: Any = mask) -> Any:
-            columns = typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0]
-            return {name: column.T for name, column in columns.items()}, mask[members]
+            return typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0], mask[members]
 
         answers = _ask(
             climb,

@@ -16,10 +16,12 @@ MAX_ROWS = 2**24  # in one section
 
 
 class Chunk(NamedTuple):
-    """Sections along the last axis, where XLA vectorises."""
+    """Some sections, and a stretch of flat rows that holds theirs. It has room for each to fill the capacity."""
 
     rows: dict[str, np.ndarray]
-    mask: np.ndarray
+    whole: np.ndarray | None  # for each row, whether the columns that must be whole numbers are
+    starts: np.ndarray
+    counts: np.ndarray
     attributes: dict[str, np.ndarray]
     valid: np.ndarray
 
@@ -35,8 +37,9 @@ class Ragged:
     @classmethod
     def read(cls, table: Table, groups: Groups, names: Sequence[str]) -> "Ragged":
         """The columns are copies, so that later edits to the table do not reach them."""
-        columns = {name: table.numbers(name) for name in names}
-        columns = {name: c.copy() if groups.order is None else c[groups.order] for name, c in columns.items()}
+        columns = {name: _aligned(len(table)) for name in names}
+        for name, column in columns.items():
+            column[:] = table.numbers(name) if groups.order is None else table.numbers(name)[groups.order]
         return cls(columns, groups.starts, groups.counts)
 
     def without(self, unwanted: np.ndarray) -> "Ragged":
@@ -66,20 +69,37 @@ class Ragged:
                 column[target] = part.columns[name][source]
         return Ragged(columns, starts, counts)
 
+    def stretch(self, size: int) -> "Ragged":
+        """With columns of exactly this size. They are views where the sections' rows lie close enough together."""
+        first = self.starts.min() // 8 * 8
+        if (self.starts + self.counts).max() <= first + size and all(
+            first + size <= len(c) for c in self.columns.values()
+        ):
+            return Ragged(
+                {n: c[first : first + size] for n, c in self.columns.items()}, self.starts - first, self.counts
+            )
+        compact, columns = self.compact(), {name: _aligned(size) for name in self.columns}
+        for name, column in compact.columns.items():
+            columns[name][: len(column)] = column
+        return replace(compact, columns=columns)
+
     def padded(self, sections: np.ndarray, capacity: int) -> dict[str, np.ndarray]:
-        """Each section's rows, then copies of its last. A section with no rows gets ones."""
-        counts = self.counts[sections]
-        longest = counts.max(initial=1)
-        index = np.minimum(np.arange(longest)[:, None], counts - 1)
-        index += self.starts[sections]
-        rows = {}
-        for name, column in self.columns.items():
-            rows[name] = block = _aligned((capacity, len(sections)))
-            if len(column):
-                np.take(column, index, out=block[:longest], mode="clip")
-            block[:longest, counts == 0] = 1
-            block[longest:] = block[longest - 1]
-        return rows
+        """By section and row."""
+        return pad_rows(
+            {n: c if len(c) else np.ones(1) for n, c in self.columns.items()},
+            self.starts[sections, None],
+            self.counts[sections, None],
+            np.arange(capacity),
+            np,
+        )
+
+
+def pad_rows(columns: Any, starts: Any, counts: Any, places: Any, xp: Any) -> Any:
+    """Each section's rows, then copies of its last. A section with no rows gets ones."""
+    index = starts + xp.minimum(places, counts - 1)
+    return {
+        name: xp.where(counts > 0, xp.take(c, index, mode="clip"), xp.ones((), c.dtype)) for name, c in columns.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -144,17 +164,19 @@ class Network:
         return Network(keys, rows, attributes, self.dropped[sections], self.plan)
 
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
-        rows, valid_rows = typed(self.rows.padded(sections, capacity), self.plan.columns)
+        own = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
+        own = own.stretch(capacity * len(sections))
+        rows, whole = typed(own.columns, self.plan.columns)
         attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.plan.attributes)
-        valid = np.ones(len(sections), bool) & valid & (valid_rows if valid_rows is True else valid_rows.all(axis=0))
-        return Chunk(rows, np.arange(capacity)[:, None] < self.rows.counts[sections], attributes, valid)
+        places = own.starts.astype(np.int32), own.counts.astype(np.int32)
+        return Chunk(rows, None if whole is True else whole, *places, attributes, np.ones(len(sections), bool) & valid)
 
 
-def _aligned(shape: tuple[int, int]) -> np.ndarray:
-    """An empty array on a 64-byte boundary, which JAX takes without a copy."""
-    space = np.empty(shape[0] * shape[1] + 8)
+def _aligned(size: int) -> np.ndarray:
+    """Zeros on a 64-byte boundary. JAX takes such an array without a copy, and so any part that starts 8 numbers on."""
+    space = np.zeros(size + 8)
     start = -space.ctypes.data % 64 // 8
-    return space[start : start + shape[0] * shape[1]].reshape(shape)
+    return space[start : start + size]
 
 
 def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Any]:

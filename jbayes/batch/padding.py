@@ -41,5 +41,5 @@ def pad(table: Any, by: str | Sequence[str], columns: Sequence[str] | None = Non
     data = Ragged.read(rows, groups, names).padded(np.arange(len(groups.counts)), length)
     for name, block in data.items():
         whole = bool if schema[name] == nw.Boolean else int if schema[name].is_integer() else float
-        data[name] = block.T.astype(float if np.isnan(block).any() else whole, order="C")
+        data[name] = block.astype(float if np.isnan(block).any() else whole)
     return Padded(data, np.arange(length) < groups.counts[:, None], groups.keys.to_native())

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.batch.network import Chunk
+from jbayes.batch.network import Chunk, pad_rows
 from jbayes.density import Density
 from jbayes.model import Model
 from jbayes.numerics.backend import on_cpu
@@ -37,17 +37,26 @@ def compiled(for_cpu: bool) -> Callable[..., Any]:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
         options = {}
-    return jax.jit(_each, static_argnums=(0, 1, 2), compiler_options=options)
+    return jax.jit(_each, static_argnums=(0, 1, 2, 3), compiler_options=options)
 
 
-def _each(task: Task, engine: Engine, lockstep: bool, model: Model, chunk: Chunk, own: Any, shared: Any) -> Any:
-    def one(extent: Array | None, chunk: Chunk, own: Any) -> Any:
-        section = Section(*chunk, chunk.mask.sum() if extent is None else extent)
+def _each(
+    task: Task, engine: Engine, lockstep: bool, capacity: int, model: Model, chunk: Chunk, own: Any, shared: Any
+) -> Any:
+    """Sections lie along the last axis, where XLA vectorises."""
+    places = chunk.starts, chunk.counts, jnp.arange(capacity, dtype=jnp.int32)[:, None], jnp
+    valid = chunk.valid if chunk.whole is None else chunk.valid & pad_rows({"": chunk.whole}, *places)[""].all(axis=0)
+    sections = Section(
+        pad_rows(chunk.rows, *places), places[2] < chunk.counts, chunk.attributes, valid, chunk.counts, chunk.counts
+    )
+
+    def one(section: Section, own: Any) -> Any:
         return task(engine, model, section.checked(model.family.optional), own, shared)
 
-    if len(chunk.valid) > 1 and (lockstep or not on_cpu()):
-        return jax.vmap(partial(one, chunk.mask.any(axis=1).sum()), (-1, 0))(chunk, own)
-    return lax.map(lambda arguments: one(None, *arguments), (jax.tree.map(lambda x: x.T, chunk), own))
+    if len(valid) > 1 and (lockstep or not on_cpu()):
+        longest = chunk.counts.max()
+        return jax.vmap(lambda section, own: one(section._replace(extent=longest), own), (-1, 0))(sections, own)
+    return lax.map(lambda arguments: one(*arguments), (jax.tree.map(lambda x: x.T, sections), own))
 
 
 def random_key(section: Section, seed: Array) -> Array:

@@ -17,6 +17,7 @@ _NODES_IN_CACHE = 2**15
 _ROWS_IN_CACHE = 2**18
 _SHORT = 32
 _WINDOW = 2**16
+_WORTH_SORTING = 32  # nodes a section
 _SPARE_THREADS = 4  # so that a chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
 
@@ -45,13 +46,7 @@ def cut(
     counts: np.ndarray, work: int, padding_is_free: bool, devices: Sequence[Any] | None, wide: bool
 ) -> Iterator[Job]:
     """Chunks of sections of like length. With no `devices`, only much work that is `wide` leaves the first CPU."""
-    # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
-    window = np.arange(len(counts)) // _WINDOW
-    order = stable_order(
-        np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
-    )
-    breaks = np.diff(capacities(counts[order], padding_is_free))
-    for alike in np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []:
+    for alike in _by_capacity(counts, work, padding_is_free):
         capacity = int(capacities(counts[alike[0]], padding_is_free))
         chosen = devices or _default_devices(wide and len(alike) * work >= _WORTH_A_DEVICE)
         width = _width(chosen[0], work, capacity if padding_is_free else 32 * capacity, len(alike))
@@ -59,6 +54,19 @@ def cut(
             members = alike[start : start + width]
             full = members if len(members) == width else np.pad(members, (0, width - len(members)), "edge")
             yield Job(full, len(members), capacity, chosen[turn % len(chosen)])
+
+
+def _by_capacity(counts: np.ndarray, work: int, padding_is_free: bool) -> list[np.ndarray]:
+    """A chunk takes as long as its longest section, so those are sorted, unless that would cost more than it saves."""
+    if work < _WORTH_SORTING and counts.max(initial=0) <= _SHORT:
+        return [np.arange(len(counts))] if len(counts) else []
+    # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
+    window = np.arange(len(counts)) // _WINDOW
+    order = stable_order(
+        np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
+    )
+    breaks = np.diff(capacities(counts[order], padding_is_free))
+    return np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []
 
 
 def _default_devices(much_work: bool) -> Sequence[Any]:
@@ -105,7 +113,9 @@ def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[], Any]], size: 
             leaves = list(map(np.asarray, leaves)) if job.device.platform == "cpu" else jax.device_get(leaves)
         if "result" not in gathered:
             gathered.setdefault("result", ([np.empty((size, *x.shape[1:]), x.dtype) for x in leaves], structure))
-        members = job.members[: job.used]
+        members: Any = job.members[: job.used]
+        if np.all(np.diff(members) == 1):
+            members = slice(members[0], members[-1] + 1)
         for whole, part in zip(gathered["result"][0], leaves, strict=True):
             whole[members] = part[: job.used]
         return job.used

@@ -6,7 +6,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jbayes.inspection import Source, missing_column
+from jbayes.inspection import Source
+from jbayes.naming import missing_column
 
 Frame = nw.DataFrame[Any]
 

@@ -77,7 +77,14 @@ class Workload:
 
         def prepare(job: scheduling.Job) -> Callable[[], Any]:
             (model, shared), chunk = placed[job.device], network.chunk(sections[job.members], job.capacity)
-            inputs = engine.in_lockstep(dimension), model, chunk, own(job.members) if own else None, shared
+            inputs = (
+                engine.in_lockstep(dimension),
+                job.capacity,
+                model,
+                chunk,
+                own(job.members) if own else None,
+                shared,
+            )
             return lambda: programs.compiled(job.device.platform == "cpu")(task, engine, *inputs)
 
         bar = scheduling.progress_bar(len(sections), engine.name, self.settings.progress)

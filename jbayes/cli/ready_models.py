@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from numpyro.distributions import Beta, constraints
+from numpyro.distributions import constraints
 
 import jbayes as jb
 from jbayes.cli import audit, beliefs, inputs
@@ -107,19 +107,10 @@ def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console)
     if unstated := [name for name in ranges if name not in prior]:
         shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")
     build = getattr(jb.models, given.model.replace("-", "_"))
-    if not prior and (conjugate := _jeffreys_in_closed_form(given.model, arguments)) is not None:
-        return build(given.value, prior=conjugate, **arguments)
+    if not prior and given.model in ("linear", "normal", "lognormal") and not arguments.keys() & _CENSORING:
+        return build(given.value, prior=jb.priors.NormalInverseGamma.diffuse(), **arguments)  # the same, in closed form
     prior |= {name: jb.priors.Jeffreys(ranges[name].constraint) for name in unstated}
     return build(given.value, prior=prior, **arguments)
-
-
-def _jeffreys_in_closed_form(model: str, arguments: Mapping[str, Any]) -> Any:
-    """The same prior as `Jeffreys` derives, which spares the quadrature."""
-    if model in ("bernoulli", "binomial"):
-        return {"p": Beta(0.5, 0.5)}
-    if model in ("linear", "normal", "lognormal") and not arguments.keys() & _CENSORING:
-        return jb.priors.NormalInverseGamma.diffuse()
-    return None
 
 
 def _stated(path: Path, model: str, ranges: Mapping[str, _Range]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jbayes.files.cells import folded, text
 from jbayes.files.grids import HEAD_ROWS, Grid
+from jbayes.naming import missing_column
 
 _YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
@@ -71,8 +72,6 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
         raise ValueError(f"{name} is empty.")
     names = [text(cell) for cell in best.cells if text(cell)]
     if best.missing:
-        from jbayes.inspection import missing_column  # brings JAX with it
-
         error = missing_column(best.missing[0], best.grid.name, names)
         if wanted.measure and not wanted.year and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
             raise ValueError(f"{error} If the year is in the name of each column, sheet or file, leave out --date.")

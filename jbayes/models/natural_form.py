@@ -6,7 +6,7 @@ So does a beta, gamma or normal prior whose own two terms span b and d, which is
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -18,11 +18,12 @@ from jax import Array, lax
 from jbayes.conjugate import scalars
 from jbayes.conjugate.law import Update
 from jbayes.model import Family, Model
-from jbayes.priors import Flat, NaturalConjugate
+from jbayes.priors import Flat, Jeffreys, NaturalConjugate
+from jbayes.priors.natural import ByKernel
 from jbayes.section import Row, Section
 from jbayes.status import Status
 
-_PROBES = np.linspace(-9, 9.1, 48)  # on the logit, log or plain scale
+_PROBES = np.linspace(-7, 7.1, 48)  # on the logit, log or plain scale
 
 
 @dataclass(frozen=True)
@@ -62,19 +63,27 @@ class ExponentialFamily(Family):
         if (name := self.parameter(stated)) is None:
             return None
         prior, weights = stated[name], None
-        if type(prior) is Flat and not prior.shape():
+        if not isinstance(prior, dist.Distribution) or prior.shape():
+            return None
+        if isinstance(prior, Flat):
             candidates = scalars.uniform_on(prior.support)
-        elif isinstance(prior, dist.Distribution) and not prior.shape():
+        else:
             weights, found = _components(prior)
             candidates = [] if found is None else [found]
-        else:
-            return None
-        spanning = [law for law in candidates if _coefficients(self, name, jax.tree.structure(law)) is not None]
-        return (weights, spanning[0]) if spanning else None
+        for law in candidates:
+            of_b, of_d, of_information = _coefficients(self, name, jax.tree.structure(law))
+            if of_b and of_d and (of_information or not isinstance(prior, Jeffreys)):
+                return weights, law.plus(of_information) if isinstance(prior, Jeffreys) else law
+        return None
+
+    def log_root_information(self, name: str, theta: Array) -> Array:
+        """Of Jeffreys' prior. The score has a mean of zero, so E a/n = −d′/b′, and I ∝ d′b″/b′ − d″."""
+        b, d = (jax.grad(partial(term, name)) for term in (self.b, self.d))
+        return jnp.log(d(theta) * jax.grad(b)(theta) / b(theta) - jax.grad(d)(theta)) / 2
 
     def update(self, model: Model, prior: Any, section: Section) -> Update:
         (name,) = model.priors(section.attributes)
-        of_b, of_d = _coefficients(self, name, jax.tree.structure(prior))
+        of_b, of_d, _ = _coefficients(self, name, jax.tree.structure(prior))
         total, count = self._sums(name, section)
         posterior = prior.plus([total * x + count * y for x, y in zip(of_b, of_d, strict=True)])
         # Bayes' rule holds at any θ, so the evidence needs no c(x). At the centre nothing large cancels.
@@ -122,23 +131,25 @@ def _components(prior: Any) -> tuple[Any, Any]:
 
 @lru_cache(maxsize=256)
 def _coefficients(family: ExponentialFamily, name: str, kind: Any) -> Any:
-    """b and d in the basis of a kind of prior, up to constants. None if they are not in its span."""
+    """b, d and log √I in the basis of a kind of prior, up to constants. None for one that is not in its span."""
     law = jax.tree.unflatten(kind, [1.0] * kind.num_leaves)
 
-    def terms(u: Array) -> Array:
-        return jnp.stack([jnp.asarray(term(name, law.values(u)), float) for term in (family.b, family.d)])
+    def terms(u: Array) -> list[Array]:
+        return [term(name, law.values(u)) for term in (family.b, family.d, family.log_root_information)]
 
     with jax.core.eval_context(), jax.enable_x64(True):
-        values = np.asarray(jax.jit(jax.vmap(terms))(_PROBES.copy()))
-    if not np.isfinite(values).all():
-        return None
+        found = [np.asarray(values, float) for values in jax.jit(jax.vmap(terms))(_PROBES.copy())]
     basis = np.column_stack([*law.basis(_PROBES), np.ones(len(_PROBES))])
-    size = np.abs(basis).sum(axis=1, keepdims=True)
-    found = np.linalg.lstsq(basis / size, values / size)[0]
-    if np.any(np.abs(basis @ found - values) > 1e-9 * size * np.abs(found).max(axis=0)):
-        return None
-    noise = 1e-11 * np.abs(found).max(axis=0)
-    return [[float(f"{x:.11g}") for x in column[:2]] for column in np.where(np.abs(found) > noise, found, 0).T]
+    size = np.abs(basis).sum(axis=1)
+
+    def in_basis(values: np.ndarray) -> list[float] | None:
+        fitted = np.linalg.lstsq(basis / size[:, None], np.nan_to_num(values, posinf=0, neginf=0) / size)[0]
+        scale = np.abs(fitted).max()
+        if not np.all(np.abs(basis @ fitted - values) <= 1e-9 * size * scale + 1e-12):
+            return None
+        return [float(f"{x:.10g}") if abs(x) > 1e-10 * scale else 0.0 for x in fitted[:2]]
+
+    return [in_basis(values) for values in found]
 
 
 @dataclass(frozen=True)
@@ -156,7 +167,10 @@ class _Stated(ExponentialFamily):
     def priors(self, stated: Any) -> Mapping[str, Any]:
         if not isinstance(stated, Mapping) or len(stated) != 1:
             raise ValueError(f"An exponential family has one parameter, so its prior is a dict of one, not {stated!r}.")
-        return self.bound(stated, *stated)
+        ((name, prior),) = stated.items()
+        if isinstance(prior, Jeffreys):  # it may have no distribution to derive that from
+            return {name: ByKernel(partial(self.log_root_information, name), prior.support)}
+        return self.bound(stated, name)
 
     def parameter(self, stated: Any) -> str:
         return next(iter(stated))

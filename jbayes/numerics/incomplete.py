@@ -4,6 +4,7 @@ On the log or logit scale each density is log-concave. So the smaller tail is th
 integral of a falling function, which one Gauss–Legendre rule gives. With no loop, it is differentiable in the shapes.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -17,10 +18,27 @@ _DEPTH = 30.0  # nats of fall that the rule spans
 _SHIFT = 4  # a small shape is raised by this much, by recurrence, so that the integrand has one scale
 
 
+def _by_series(x: Array, coefficients: list[float], direct: Callable[[Array], Array]) -> Array:
+    """On a CPU, XLA's own expm1 and log1p are not vectorised."""
+    small = jnp.abs(x) < 0.03
+    near, series = jnp.where(small, x, 0), jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        series = (series + coefficient) * near
+    return jnp.where(small, series, direct(x))
+
+
+def _expm1(x: Array) -> Array:
+    return _by_series(x, [1 / math.factorial(k) for k in range(1, 8)], lambda x: jnp.exp(x) - 1)
+
+
+def _log1p(x: Array) -> Array:
+    return _by_series(x, [-((-1) ** k) / k for k in range(1, 10)], lambda x: jnp.log(1 + x))
+
+
 def log1mexp(x: Array) -> Array:
     """log(1 − eˣ) for x ≤ 0."""
     near = x > -0.7
-    return jnp.where(near, jnp.log(-jnp.expm1(jnp.where(near, x, -1))), jnp.log1p(-jnp.exp(jnp.where(near, -1, x))))
+    return jnp.where(near, jnp.log(-_expm1(jnp.where(near, x, -1))), _log1p(-jnp.exp(jnp.where(near, -1, x))))
 
 
 def log_gamma_pdf(shape: Array, u: Array) -> Array:
@@ -39,7 +57,7 @@ def gamma_tails(shape: Array, u: Array) -> tuple[Array, Array]:
     x = jnp.exp(u)
     upper = x > shape + 1
     sign, raised = jnp.where(upper, 1, -1), jnp.where(upper, shape, shape + _SHIFT)
-    area = lowered = _area(lambda s: x * jnp.expm1(sign * s) - sign * raised * s, sign * (x - raised), x)
+    area = lowered = _area(lambda s: x * _expm1(sign * s) - sign * raised * s, sign * (x - raised), x)
     for k in reversed(range(_SHIFT)):
         lowered = (1 + jnp.where(upper, 0, x) * lowered) / (shape + k)
     return _both(log_gamma_pdf(shape, u) + jnp.log(jnp.where(upper, area, lowered)), upper)
@@ -53,7 +71,7 @@ def beta_tails(a: Array, b: Array, u: Array) -> tuple[Array, Array]:
     lesser, sign, total = jax.nn.sigmoid(jnp.where(v < 0, v, -v)), jnp.where(v < 0, -1, 1), a + b + _SHIFT
     pull = jnp.where(v < 0, near + _SHIFT, -far)
     area = _area(
-        lambda s: pull * s + total * jnp.log1p(lesser * jnp.expm1(sign * s)),
+        lambda s: pull * s + total * _log1p(lesser * _expm1(sign * s)),
         pull + sign * total * lesser,
         total * lesser * (1 - lesser),
     )
@@ -70,6 +88,7 @@ def _area(fall: Callable[[Array], Array], slope: Array, bend: Array) -> Array:
         depth, growth = jax.jvp(fall, (reach,), (reach,))
         reach = lax.stop_gradient(reach * jnp.exp(jnp.log(_DEPTH / depth) * depth / growth))
     nodes, weights = (jnp.asarray(x.tolist(), reach.dtype) / 2 for x in (_NODES + 1, _WEIGHTS))
+    reach = lax.optimization_barrier(reach)  # or XLA would work it out again at every node
     return reach * jnp.sum(weights * jax.vmap(lambda t: jnp.exp(-fall(reach * t)), out_axes=-1)(nodes), axis=-1)
 
 

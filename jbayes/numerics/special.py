@@ -1,5 +1,6 @@
 """CDFs and quantiles of the gamma, beta and Student t distributions, differentiable in their shapes."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.incomplete import beta_tails, gamma_tails
 from jbayes.numerics.roots import increasing_root
 
-_AT_ONCE = 16
+_AT_ONCE = 8
 _SCRAMBLE = 2654435761, 2246822519
 
 
@@ -53,10 +54,11 @@ def student_cdf(df: Array, t: Array) -> Array:
 
 def log_gamma_ratio(x: Array) -> Array:
     """log Γ(x + ½) − log Γ(x) − ½ log x, without the cancellation of large x."""
-    small = jnp.minimum(x, 30)
-    direct = special.gammaln(small + 0.5) - special.gammaln(small) - jnp.log(small) / 2
-    r = 1 / x
-    return jnp.where(x < 30, direct, r * (-1 / 8 + r**2 * (1 / 192 + r**2 * (-1 / 640 + r**2 * 17 / 14336))))
+    # Γ's recurrence moves a small x to where the series holds.
+    small, r = jnp.minimum(x, 16), 1 / jnp.where(x < 16, x + 16, x)
+    steps = math.prod((small + k) / (small + k + 0.5) for k in range(16)) * jnp.sqrt(1 + 16 / small)
+    series = r * (-1 / 8 + r**2 * (1 / 192 + r**2 * (-1 / 640 + r**2 * 17 / 14336)))
+    return series + jnp.where(x < 16, jnp.log(steps), 0)
 
 
 def _log_gamma_cumulants(shape: Array) -> Array:
@@ -136,19 +138,20 @@ def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
         if batched[1]:
             return jax.vmap(kind.solve, (0 if batched[0] else None, 0))(shapes, level), True
         # Each takes a slot by a hash of its shapes. One holder of each slot is solved, with any that differ from it.
-        index = jnp.arange(size)
+        index = jnp.arange(size, dtype=jnp.int32)
         bits = lax.bitcast_convert_type(shapes.astype(jnp.float32), jnp.uint32)
         slot = jnp.sum((bits ^ (bits >> 15)) * jnp.array(_SCRAMBLE[: shapes.shape[1]], jnp.uint32), 1, jnp.uint32) >> 19
         holder = jnp.zeros(2**13, index.dtype).at[slot].max(index)[slot]
         source = jnp.where(jnp.all(shapes[holder] == shapes, axis=1), holder, index)
-        queue, count = jnp.nonzero(source == index, size=size + _AT_ONCE)[0], jnp.sum(source == index)
+        place = jnp.cumsum(source == index, dtype=jnp.int32)
+        queue = jnp.zeros(size + _AT_ONCE, jnp.int32).at[place[source] - 1].set(source)
 
         def solve_next(step: Array, quantiles: Array) -> Array:
             chosen = lax.dynamic_slice_in_dim(queue, step * _AT_ONCE, _AT_ONCE)
             return quantiles.at[chosen].set(jax.vmap(kind.solve, (0, None))(shapes[chosen], level))
 
         blank = jnp.zeros((size, len(level)), level.dtype)
-        return loops.fori_loop(0, -(-count // _AT_ONCE), solve_next, blank)[source], True
+        return loops.fori_loop(0, -(-place[-1] // _AT_ONCE), solve_next, blank)[source], True
 
     return jnp.where(valid, solve(shapes, level), jnp.nan)
 

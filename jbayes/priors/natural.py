@@ -42,10 +42,12 @@ class NaturalConjugate(Unnormalised):
         def log_kernel(theta: Array) -> Array:
             return self.k1 * b(theta) + self.k2 * d(theta) + (jnp.log(self.h(theta)) if self.h else 0)
 
-        return _Bound(log_kernel, self.support)
+        return ByKernel(log_kernel, self.support)
 
 
-class _Bound(Unnormalised):
+class ByKernel(Unnormalised):
+    """∝ exp(log_kernel), normalised by quadrature where it can be."""
+
     def __init__(self, log_kernel: Function, support: Any) -> None:
         self._log_kernel, self._support = log_kernel, support
         transform, info = biject_to(support), jnp.finfo(jnp.result_type(float))

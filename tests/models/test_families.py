@@ -194,6 +194,8 @@ def test_a_users_family_finds_its_conjugate_prior(float64):
     assert {name: float(x) for name, x in post.closed_form.items()} == pytest.approx(
         {"shape": 9, "rate": 2 + LOGS.sum()}
     )
+    post = jb.infer(pareto(priors.Jeffreys(dist.constraints.positive)), {"t": T})
+    assert post.mean["index"] == pytest.approx(6 / LOGS.sum())
     assert not pareto(dist.InverseGamma(3, 2)).has_closed_form({})
 
 

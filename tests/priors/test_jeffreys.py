@@ -13,7 +13,7 @@ import jbayes as jb
 from jbayes.density import Density
 from jbayes.priors import Flat, Jeffreys
 from jbayes.section import Section
-from tests.truth import LEVELS, of_distribution, worst_miss
+from tests.truth import LEVELS
 
 X = np.array([0.5, 2.0, 3.0])
 POSITIVE, UNIT, REAL = np.geomspace(1e-3, 1e3, 7), np.array([1e-4, 0.1, 0.45, 0.9, 0.999]), np.linspace(-4.1, 4, 7)
@@ -78,10 +78,11 @@ def test_a_log_likelihood_is_refused():
 def test_it_is_invariant_and_the_uniform_prior_is_not(float64):
     table, rule = pd.DataFrame({"y": [1, 0, 0, 0, 0]}), jb.Quadrature("quick", nodes=64)
     truth = stats.beta(1.5, 4.5)
-    fit = jb.fit(jb.models.bernoulli("y", {"p": Jeffreys(unit_interval)}), table)
-    assert worst_miss(fit.summary(), {"p": of_distribution(truth)}) < 1e-3
     evidence = special.betaln(1.5, 4.5) - special.betaln(0.5, 0.5)
-    assert fit.diagnostics().log_evidence[0] == pytest.approx(evidence, abs=1e-4)
+    for method in "conjugate", rule:
+        post = jb.infer(jb.models.bernoulli("y", {"p": Jeffreys(unit_interval)}), dict(table), method=method)
+        np.testing.assert_allclose(post.quantile(LEVELS)["p"], truth.ppf(LEVELS), rtol=1e-3)
+        assert post.log_evidence == pytest.approx(evidence, abs=1e-4)
 
     def through_the_logit(prior):
         model = jb.Model(likelihood=lambda p, row: dist.Bernoulli(logits=p["z"]), response="y", prior={"z": prior})
@@ -90,3 +91,18 @@ def test_it_is_invariant_and_the_uniform_prior_is_not(float64):
     np.testing.assert_allclose(through_the_logit(Jeffreys(real)), truth.ppf(LEVELS), rtol=1e-3)
     # Uniform on p would give Beta(2, 5).
     np.testing.assert_allclose(through_the_logit(Flat(real)), stats.beta(1, 4).ppf(LEVELS), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "prior"),
+    [
+        (jb.models.binomial("y", "n", {"p": Jeffreys(unit_interval)}), (0.5, 0.5)),
+        (jb.models.geometric("y", {"p": Jeffreys(unit_interval)}), (0, 0.5)),
+        (jb.models.poisson("y", prior={"rate": Jeffreys(positive)}), (0.5, 0)),
+        (jb.models.exponential("y", prior={"rate": Jeffreys(positive)}), (0, 0)),
+        (jb.models.normal("y", mu=0, prior={"sigma": Jeffreys(positive)}), (0, 0)),
+        (jb.models.normal("y", sigma=1, prior={"mu": Jeffreys(real)}), (0, 0)),
+    ],
+)
+def test_an_exponential_family_derives_it_in_closed_form(model, prior):
+    assert jax.tree.leaves(model.family.conjugate(model.prior)) == list(prior)
