@@ -73,6 +73,7 @@ def _tasks(sections: int, path: Path):
 
 
 def features(references, figures) -> pd.DataFrame:
+    """Work of over 20 s on the large table is run once, so it may include the compiling of later rungs."""
     rows = {}
     with tempfile.TemporaryDirectory() as scratch:
         for sections in SIZES:
@@ -81,7 +82,7 @@ def features(references, figures) -> pd.DataFrame:
                     (served, label), {"model": served, "feature": "fit" if label == served else label}
                 )
                 first = timed(work)[1]
-                row[f"{sections:,} sections s"] = warm = timed(work)[1]
+                row[f"{sections:,} sections s"] = warm = timed(work)[1] if first < 20 or sections == SIZES[0] else first
                 row.setdefault("compile s", first - warm)
                 row["× fit"] = warm / rows[served, served][f"{sections:,} sections s"]
     return pd.DataFrame(rows.values()).iloc[:, [0, 1, 3, 2, 5, 4]]
