@@ -1,5 +1,6 @@
 """What each feature costs, beside the fit or the forward pass that it serves."""
 
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -83,6 +84,7 @@ def features(references, figures) -> pd.DataFrame:
                 )
                 first = timed(work)[1]
                 row[f"{sections:,} sections s"] = warm = timed(work)[1] if first < 20 or sections == SIZES[0] else first
+                print(served, label, sections, f"{warm:.3g} s", file=sys.stderr)
                 row.setdefault("compile s", first - warm)
                 row["× fit"] = warm / rows[served, served][f"{sections:,} sections s"]
     return pd.DataFrame(rows.values()).iloc[:, [0, 1, 3, 2, 5, 4]]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from scipy import special, stats
 
 import jbayes as jb
+from tests.marks import slow_except
 from tests.truth import LEVELS, SUMMARIES, of_distribution, worst_miss
 
 NormalInverseGamma = jb.priors.NormalInverseGamma
@@ -78,7 +80,7 @@ def diffuse_line():
 
 
 CASES = {case.__name__: case for case in (battery, cshrp, line, diffuse_line)}
-everywhere = pytest.mark.parametrize(("name", "method"), [(name, method) for name in CASES for method in ENGINES])
+everywhere = pytest.mark.parametrize(("name", "method"), list(product(CASES, ENGINES)))
 
 
 @cache
@@ -100,7 +102,10 @@ def test_summaries(name, method, float64):
     np.testing.assert_allclose(post.log_evidence, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "method"), [(name, method) for name in ("battery", "line") for method in ENGINES])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    slow_except(product(("battery", "line"), ENGINES), ("battery", "conjugate"), *product(["line"], ENGINES)),
+)
 def test_functions_of_the_parameters(name, method, float64):
     case, post = solved(name, method)
     allowed = FROM_POINTS[method]
@@ -161,7 +166,7 @@ def test_a_posterior_is_the_prior_for_later_rows(float64):
     assert first.log_evidence + second.log_evidence == pytest.approx(whole.log_evidence)
 
 
-@pytest.mark.parametrize("method", ENGINES)
+@pytest.mark.parametrize("method", slow_except(ENGINES, "conjugate", "quadrature"))
 def test_tables(method):
     case = line()
     fit = jb.fit(case.model, pd.DataFrame(case.data), method=method)

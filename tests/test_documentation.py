@@ -33,10 +33,12 @@ def test_page(page, capsys):
     assert printed and "nan" not in printed.lower()
 
 
+@pytest.mark.slow
 def test_simulated_network():
     assert "2,000 sections: 2,000 ok" in run("simulated_network.py")
 
 
+@pytest.mark.slow
 def test_battery():
     assert run("battery.py").count("mode 0.2500  mean 0.33") == 3
     assert Path("battery.png").stat().st_size > 10_000
@@ -52,6 +54,7 @@ def test_neural_prior():
     assert miss < 0.08 and spread == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_hierarchical():
     found = np.array(re.findall(r"(\S+) ± ([\d.]+)", run("hierarchical.py", "100", "400")), float).reshape(2, 3, 2)
     assert (np.abs(found[0, :, 0] - found[1, :, 0]) < 0.6 * found[1, :, 1]).all()
@@ -62,6 +65,7 @@ def test_yearly_update():
     assert len(held) == 12 and np.abs(held - 90).max() < 1.2
 
 
+@pytest.mark.slow
 @needs_shared
 def test_ltpp():
     printed = run("ltpp_roughness.py", SHARED / "data" / "ltpp" / "MON_HSS_PROFILE_SECTION.csv")

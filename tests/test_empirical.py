@@ -19,6 +19,7 @@ def test_the_linear_workload():
     assert (found.sum_squares, found.df) == pytest.approx((0.04, 4), rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_power_workload():
     power = WORKLOADS["power"]
     start = {
@@ -33,6 +34,13 @@ def test_the_power_workload():
         assert (found[name].mean, found[name].variance ** 0.5) == pytest.approx(
             (float(truth.mean), float(sd)), abs=0.04 * sd
         )
+
+
+def test_a_prior_that_needs_quadrature():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"s": np.arange(2000), "y": rng.poisson(20 * rng.lognormal(-1, 0.5, 2000))})
+    found = jb.empirical_bayes(jb.models.poisson("y", 20, prior={"rate": dist.LogNormal(1, 2)}), table, by="s").prior
+    assert (found["rate"].loc, found["rate"].scale) == pytest.approx((-1, 0.5), abs=0.035)
 
 
 def test_families():

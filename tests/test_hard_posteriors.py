@@ -9,10 +9,13 @@ import pytest
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
 from tests.hard_cases import CASES
+from tests.marks import slow_except
 from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
 
+QUICK = "rare_design", "lost_sign", "cauchy_tails", "two_cliffs", "five_lane_funnel", "tied_readings"
 
-@pytest.mark.parametrize("name", CASES)
+
+@pytest.mark.parametrize("name", slow_except(CASES, *QUICK))
 def test_hard_case(name):
     model, table, truth = CASES[name]()
     if isinstance(truth, str):

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import jbayes as jb
+from tests.marks import slow_except
 
 AGE = np.array([1.0, 3.0, 4.0, 7.0, 9.0, 12.0])
 IRI = np.array([1.02, 1.11, 1.08, 1.31, 1.39, 1.66])
@@ -33,7 +34,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "closed form", "grid with linear"))
 def test_gradients_match_differences_and_a_failed_section_adds_none(name, float64):
     def outputs(x, iri):
         post = jb.infer(MODELS[name](x[0]), {"age": AGE, "iri": iri + x[1] * AGE})

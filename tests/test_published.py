@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import jbayes as jb
+from tests.marks import slow_except
 from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
 
 pytestmark = needs_shared
@@ -65,7 +66,7 @@ CURVES = {
 }
 
 
-@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("name", slow_except(CURVES, "MGH10"))
 def test_nonlinear_mode_is_the_certified_estimate(name):
     """Uniform priors, to ten times NIST's starting values, make the posterior proper and leave its mode alone."""
     table, certified, entry = nist(name)
@@ -178,7 +179,7 @@ POSTERIORS = {
 }
 
 
-@pytest.mark.parametrize("name", POSTERIORS)
+@pytest.mark.parametrize("name", slow_except(POSTERIORS, "garch-garch11", "sblri-blr"))
 def test_posteriordb(name):
     entry = json.loads((SHARED / "data" / "posteriordb" / f"{name}.json").read_text())
 

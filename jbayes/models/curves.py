@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from jbayes.model import Family, Model
-from jbayes.priors.dependent import parents
-from jbayes.priors.spread import is_normal_or_flat
+from jbayes.models.regression import integrable
 from jbayes.section import Row
 
 
@@ -68,8 +67,7 @@ class _Deterioration(Family):
         return self.select(stated, *CURVES[self.curve].names, *self.covariates, "sigma")
 
     def linear(self, stated: Any) -> Sequence[str]:
-        needed = {parent for prior in stated.values() for parent in parents(prior)}
-        return [name for name in CURVES[self.curve].linear if is_normal_or_flat(stated[name]) and name not in needed]
+        return integrable(stated, CURVES[self.curve].linear)
 
     def is_possible(self, row: Row) -> Any:
         return row[self.age] >= 0

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import betaln
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 _DEPTH = 30.0  # nats of fall that the rule spans
@@ -46,9 +45,21 @@ def log_gamma_pdf(shape: Array, u: Array) -> Array:
     return shape * u - jnp.exp(u) - lax.lgamma(shape)
 
 
+def _log_beta(a: Array, b: Array) -> Array:
+    """With Stirling's series for a large shape, so that nothing cancels. JAX 0.10's own is good to only 1e-7."""
+    small, large = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+
+    def remainder(x: Array) -> Array:
+        return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / x**2) / x**2) / x**2) / x
+
+    total = small + large
+    series = small * (1 - jnp.log(total)) - (large - 0.5) * _log1p(small / large) + remainder(large) - remainder(total)
+    return lax.lgamma(small) + jnp.where(large < 20, lax.lgamma(large) - lax.lgamma(total), series)
+
+
 def logit_beta_pdf(a: Array, b: Array, u: Array) -> Array:
     """The log density of u, the logit of a Beta(a, b) variable."""
-    return -a * jax.nn.softplus(-u) - b * jax.nn.softplus(u) - betaln(a, b)
+    return -a * jax.nn.softplus(-u) - b * jax.nn.softplus(u) - _log_beta(a, b)
 
 
 def gamma_tails(shape: Array, u: Array) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ import jbayes as jb
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import parts
 from jbayes.numerics.loops import uneven_while
+from tests.marks import slow_except
 
 LINE = WORKLOADS["linear"]
 TABLE = LINE.simulate(2000, seed=2)[0]
@@ -144,7 +145,7 @@ def test_an_uneven_loop_equals_a_plain_one():
     np.testing.assert_array_equal(found[1], expected[1])
 
 
-@pytest.mark.parametrize("name", ["linear", "power", "sigmoid"])
+@pytest.mark.parametrize("name", slow_except(["linear", "power", "sigmoid"], "power"))
 def test_programs_lower_for_cuda(name, float64):
     data, mask, _ = jb.pad(WORKLOADS[name].simulate(2)[0], by="section")
     means = jax.jit(

@@ -12,6 +12,7 @@ from scipy import integrate, optimize, stats
 
 import jbayes as jb
 from jbayes import models, priors
+from tests.marks import slow_except
 from tests.truth import LEVELS, SUMMARIES, dense_grid, of_distribution, worst_miss
 
 Y, N = np.array([3.0, 0, 5, 2]), np.array([6.0, 2, 9, 4])
@@ -108,7 +109,7 @@ def test_closed_form(name):
     np.testing.assert_allclose(fit.predict(case.table)[SUMMARIES].iloc[0], of_distribution(case.predictive), rtol=1e-8)
 
 
-@pytest.mark.parametrize("method", ENGINES)
+@pytest.mark.parametrize("method", slow_except(ENGINES, "quadrature"))
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("normal variance", "normal precision")])
 def test_the_other_engines_agree(name, method):
     case, (engine, allowed) = CASES[name], ENGINES[method]
@@ -116,7 +117,9 @@ def test_the_other_engines_agree(name, method):
     assert worst_miss(summary, {summary.parameter[0]: of_distribution(case.posterior)}) < allowed
 
 
-@pytest.mark.parametrize(("model", "x"), [(models.normal, T), (models.lognormal, LOGS)])
+@pytest.mark.parametrize(
+    ("model", "x"), [pytest.param(models.normal, T, marks=pytest.mark.slow), (models.lognormal, LOGS)]
+)
 def test_mean_and_scatter_both_unknown(model, x):
     model = model("t", prior=priors.NormalInverseGamma(2, 0.5, 3, 5))
     mean, squares = (1 + x.sum()) / 6.5, 3 + 6 * x.var() + 3 / 6.5 * (x.mean() - 2) ** 2

@@ -51,11 +51,11 @@ def derived(distribution, support, at):
     )
 
     @jax.jit
-    def evaluate(x):
+    def evaluate(x, at):
         prior = Density(model, Section({"x": x, "y": jnp.ones(3)}, jnp.ones(3, bool), {}, True)).space.priors["theta"]
         return jax.vmap(prior.log_prob)(at), prior.derivable
 
-    return evaluate(X)
+    return evaluate(X, at)
 
 
 @pytest.mark.parametrize("name", CASES)
