@@ -91,13 +91,12 @@ def features(references, figures) -> pd.DataFrame:
 
 
 def gradients(references, figures) -> pd.DataFrame:
-    """Of a sum of evidences, means, quantiles and predictions, in the prior and the readings, for 256 sections."""
+    """Of a sum of evidences, means, quantiles and predictions, in the prior and the readings, for 64 sections."""
     power, quick = WORKLOADS["power"].model, jb.Quadrature("quick")
     curve = jb.Model(likelihood=power.form.likelihood, response="iri", prior=power.prior)
     cases = {
         "closed form": ("linear", WORKLOADS["linear"].model, "auto", "iri"),
         "quick grid": ("weibull", WORKLOADS["weibull"].model, quick, "time"),
-        "standard grid": ("weibull", WORKLOADS["weibull"].model, "auto", "time"),
         "quick grid, linear=": ("power", power, quick, "iri"),
         "standard grid, linear=": ("power", power, "auto", "iri"),
         "Sobol points": ("power", curve, jb.Quadrature("quick", nodes=8192), "iri"),
@@ -105,7 +104,7 @@ def gradients(references, figures) -> pd.DataFrame:
     rows = []
     with jax.enable_x64(True):
         for label, (workload, model, method, response) in cases.items():
-            data, mask, _ = jb.pad(WORKLOADS[workload].simulate(256, seed=77)[0], by="section")
+            data, mask, _ = jb.pad(WORKLOADS[workload].simulate(64, seed=77)[0], by="section")
 
             def total(inputs, data=data, mask=mask, method=method, response=response):
                 def one(rows, mask):
@@ -119,4 +118,5 @@ def gradients(references, figures) -> pd.DataFrame:
             for name, function in ("forward s", jax.jit(total)), ("gradient s", jax.jit(jax.grad(total))):
                 row[name] = min(timed(lambda f=function, x=inputs: jax.block_until_ready(f(x)))[1] for _ in range(4))
             rows.append(row | {"× forward": row["gradient s"] / row["forward s"]})
+            print(rows[-1], file=sys.stderr)
     return pd.DataFrame(rows)

@@ -21,7 +21,7 @@ from jbayes.density.space import labels
 from jbayes.model import Model
 from jbayes.priors import Flat, InverseChi, Jeffreys
 from jbayes.priors.dependent import parents, resolve
-from jbayes.quadrature import MAX_DIMENSION
+from jbayes.quadrature import MAX_DIMENSION, Quadrature
 from jbayes.status import Status
 
 _LEVELS = np.array([0.005, 0.5, 0.995])
@@ -35,10 +35,11 @@ def reference_fit(fit: Fit, prior: Any = None) -> Fit:
         prior: "jeffreys", "uniform", or any prior. By default, least squares for a regression, the uniform prior for a
             one-parameter family, and otherwise uniform on each parameter or, for a positive one, on its logarithm.
     """
-    return Fit(report_failures(climb(under_reference(fit.climb.workload, prior))))
+    return Fit(report_failures(climb(under_reference(fit.climb.workload, prior, "quadrature"))))
 
 
-def under_reference(workload: Workload, prior: Any) -> Workload:
+def under_reference(workload: Workload, prior: Any, quadrature: Any = None) -> Workload:
+    """By default it takes one careful rung: more would spend most of their time on sections with barely a posterior."""
     model = workload.model
     if prior is None or isinstance(prior, str):
         with jax.enable_x64(True):
@@ -51,8 +52,8 @@ def under_reference(workload: Workload, prior: Any) -> Workload:
                 prior,
             )
     workload = workload.with_model(model.with_prior(prior))
-    plan = workload.network.plan  # NUTS would spend minutes on each section that has barely a posterior
-    method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else "quadrature"
+    plan = workload.network.plan
+    method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else quadrature or Quadrature()
     return replace(workload, settings=replace(workload.settings, method=method))
 
 
@@ -87,7 +88,7 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
 
     Args:
         after: numbers of rows, such as range(1, 11), to follow each section as its rows come in, in table order.
-        reference: the prior for "the data alone", as in `reference_fit`.
+        reference: the prior for "the data alone", as in `reference_fit`. False leaves that fit out.
     """
     posterior, workload = fit.climb, fit.climb.workload
     prior, source = climb(without_rows(workload)), np.arange(len(workload))
@@ -100,7 +101,8 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
         posterior = climb(workload)
     if not len(workload):
         raise ValueError("There is no section to report on.")
-    own, alone = np.minimum(source, len(prior.workload) - 1), climb(under_reference(workload, reference)).report
+    own = np.minimum(source, len(prior.workload) - 1)
+    alone = {} if reference is False else {"data_": climb(under_reference(workload, reference)).report}
     before, (found, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
     expected = prior.ask(queries.quantiles, 1, _LEVELS)[own]
 
@@ -115,12 +117,12 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     names = labels(workload.network.plan.shapes)
     columns: dict[str, Any] = {"n": np.repeat(workload.network.rows.counts, len(names))}
     columns["parameter"] = names, np.tile(np.arange(len(names)), len(workload))
-    for prefix, report in ("prior_", before), ("data_", alone), ("", posterior.report):
+    for prefix, report in {"prior_": before, **alone, "": posterior.report}.items():
         columns |= {f"{prefix}mean": report.mean.flatten(), f"{prefix}sd": report.sd.flatten()}
         columns[f"{prefix}q50"] = report.quantiles[..., 1].flatten()
     columns |= {"prior_weight": weight.ravel(), "data_weight": 1 - weight.ravel(), "conflict": conflict.ravel()}
-    for name, report in ("data_status", alone), ("status", posterior.report):
-        columns[name] = [status.label for status in Status], np.repeat(report.status, len(names))
+    for prefix, report in {**alone, "": posterior.report}.items():
+        columns[f"{prefix}status"] = [status.label for status in Status], np.repeat(report.status, len(names))
     tables.check_free(workload.network.keys.columns, list(columns), "the table")
     return tables.build(workload.network.keys, len(names), columns)
 

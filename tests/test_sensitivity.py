@@ -34,7 +34,7 @@ def test_conflict_is_rare_when_the_prior_is_right_and_common_when_it_is_not():
     table = WORKLOADS["linear"].simulate(3000, seed=6)[0]
     for shift, low, high in (0, 0.001, 0.02), (0.4, 0.8, 1):
         fit = jb.fit(WORKLOADS["linear"].model, table.assign(iri=table.iri + shift * table.age), by="section")
-        assert low < jb.influence(fit).query("parameter == 'age'").conflict.mean() <= high
+        assert low < jb.influence(fit, reference=False).query("parameter == 'age'").conflict.mean() <= high
 
 
 def test_models_are_weighed_by_their_evidence():

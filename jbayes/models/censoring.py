@@ -28,10 +28,12 @@ class Lifetime(Family):
         raise NotImplementedError
 
     def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        return self.log_pdf(p, row, log_time) - self.log_tails(p, row, log_time)[1]
+        """Subclasses give either this or `log_pdf`."""
+        log_survival = self.log_tails(p, row, log_time)[1]
+        return self.log_pdf(p, row, log_time, log_survival) - log_survival
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        return self.log_hazard(p, row, log_time) + self.log_tails(p, row, log_time)[1]
+    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
+        return self.log_hazard(p, row, log_time) + log_survival
 
     def log_exposure(self, p: Parameters, row: Row, log_time: Array) -> Array:
         """The logarithm of the cumulative hazard."""
@@ -61,12 +63,13 @@ class Lifetime(Family):
     def __call__(self, p: Parameters, row: Row) -> Array:
         time, (failed, after, entry) = row[self.time], self.ends(row)
 
-        def tails(at: Array) -> tuple[Array, Array]:
-            below, above = self.log_tails(p, row, jnp.log(jnp.where(at > 0, at, 1)))
-            return jnp.where(at > 0, below, -jnp.inf), jnp.where(at > 0, above, 0)
+        def tails(at: Array) -> tuple[Array, Array, Array]:
+            log_time = jnp.log(jnp.where(at > 0, at, 1))
+            below, above = self.log_tails(p, row, log_time)
+            return jnp.where(at > 0, below, -jnp.inf), jnp.where(at > 0, above, 0), log_time
 
-        term = self.log_pdf(p, row, jnp.log(jnp.where(time > 0, time, 1)))
-        below, above = tails(time)
+        below, above, log_time = tails(time)
+        term = self.log_pdf(p, row, log_time, above)
         if self.after is not None:  # the difference is taken in whichever tail is the smaller
             earlier, within = tails(jnp.maximum(after, entry)), after < time
             late = earlier[1] < below

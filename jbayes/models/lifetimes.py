@@ -71,7 +71,7 @@ class _Gamma(Lifetime, ExponentialFamily):
         u = log_time + jnp.log(p["rate"])
         return _tails_of_exposure(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
         return incomplete.log_gamma_pdf(self._shape(p, row), log_time + jnp.log(p["rate"])) - log_time
 
     def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
@@ -116,7 +116,7 @@ class _Lognormal(Lifetime, NormalFamily):
         mu, sigma = self.mean_and_sd(p, row)
         return log_ndtr((log_time - mu) / sigma, 6), log_ndtr((mu - log_time) / sigma, 6)
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
         mu, sigma = self.mean_and_sd(p, row)
         return -(((log_time - mu) / sigma) ** 2 + np.log(2 * np.pi)) / 2 - jnp.log(sigma) - log_time
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ from jax import lax
 
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
-from jbayes.batch import parts
-from jbayes.numerics.loops import uneven_while
+from jbayes.batch import parts, programs, scheduling
+from jbayes.numerics import backend, loops
 from tests.marks import slow_except
 
 LINE = WORKLOADS["linear"]
@@ -141,24 +142,53 @@ def test_an_uneven_loop_equals_a_plain_one():
         return loop(lambda s: s[0] < own[0], lambda s: (s[0] + 1, s[1] * shared + own[1]), (0, start))
 
     shared, own = jnp.array([1, 2]), np.random.default_rng(0).geometric(0.2, (300, 2)) - 1
-    found, expected = (jax.vmap(lambda x, f=loop: run(f, x, shared))(own) for loop in (uneven_while, lax.while_loop))
+    found, expected = (
+        jax.vmap(lambda x, f=loop: run(f, x, shared))(own) for loop in (loops.uneven_while, lax.while_loop)
+    )
     np.testing.assert_array_equal(found[1], expected[1])
 
 
-@pytest.mark.parametrize("name", slow_except(["linear", "power", "sigmoid"], "power"))
-def test_programs_lower_for_cuda(name, float64):
-    data, mask, _ = jb.pad(WORKLOADS[name].simulate(2)[0], by="section")
-    means = jax.jit(
-        jax.vmap(
-            lambda rows, mask: (
-                jb.infer(
-                    WORKLOADS[name].model,
-                    rows,
-                    mask=mask,
-                    method="auto" if name == "linear" else jb.Quadrature("quick"),
-                ).mean
-            )
-        )
-    )
-    text = means.trace(data, mask).lower(lowering_platforms=("cuda",)).as_text()
+@pytest.fixture
+def as_if_on_a_gpu(monkeypatch):
+    """Programs are traced as for an accelerator, and still run on the CPU."""
+
+    def pretend():
+        jax.clear_caches()
+        monkeypatch.setattr(backend, "default_device", lambda: "gpu")
+
+    yield pretend
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("name", slow_except(["linear", "power", "sigmoid"], "sigmoid"))
+def test_programs_lower_for_cuda(name, as_if_on_a_gpu, monkeypatch):
+    as_if_on_a_gpu()
+    program = jax.jit(programs.compiled(True).__wrapped__, static_argnums=(0, 1, 2, 3))
+
+    def lower(*arguments):
+        raise InterruptedError(program.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text())
+
+    monkeypatch.setattr(programs, "compiled", lambda _: lower)
+    with pytest.raises(InterruptedError) as stopped:
+        jb.fit(WORKLOADS[name].model, WORKLOADS[name].simulate(2)[0], by="section")
+    text = str(stopped.value)
     assert "stablehlo.while" in text and "callback" not in text and "lapack" not in text
+
+
+@pytest.mark.slow
+def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, monkeypatch):
+    model, table = WORKLOADS["sigmoid"].model, WORKLOADS["sigmoid"].simulate(8, seed=4)[0]
+    expected = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
+    as_if_on_a_gpu()
+    monkeypatch.setattr(loops, "_LEAST_LANES", 2)
+    found = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
+    assert found.diagnostics().evaluations.nunique() > 2
+    pd.testing.assert_frame_equal(found.summary(), expected.summary(), rtol=1e-5)
+
+
+def test_chunks_fit_an_accelerators_memory():
+    def widths(gigabytes, sections):
+        card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes * 2**30})
+        return {len(job.members) for job in scheduling.cut(np.full(sections, 9), 256, True, [card], True)}
+
+    assert (widths(80, 10**6), widths(4, 10**6), widths(80, 100)) == ({65_536}, {8192}, {256})
