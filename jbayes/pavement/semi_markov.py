@@ -93,9 +93,10 @@ def _spells(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, most: int
             now = np.sum(score > bar[:, section, year], axis=0) if year <= years else band
             ended = np.flatnonzero((now != band) | (year > years))
             stay, held = np.sign(entered[ended]), min(year, years) - entered[ended]
-            np.add.at(ends, (group[section[ended]], stay, band[ended], held, now[ended]), mass[ended])
+            origin: Any = group[section[ended]], stay, band[ended]
+            np.add.at(ends, (*origin, held, now[ended]), mass[ended])
             if year <= years:
-                np.add.at(flows, (group[section[ended]], stay, band[ended], year, now[ended]), mass[ended])
+                np.add.at(flows, (*origin, year, now[ended]), mass[ended])
             band, entered[ended] = now, year
     return ends, flows
 
