@@ -176,6 +176,7 @@ def test_programs_lower_for_cuda(name, as_if_on_a_gpu, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jbayes.FitWarning")  # one rung alone leaves a section inaccurate
 def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, monkeypatch):
     model, table = WORKLOADS["sigmoid"].model, WORKLOADS["sigmoid"].simulate(8, seed=4)[0]
     expected = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
