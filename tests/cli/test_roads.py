@@ -159,6 +159,21 @@ def test_update_of_a_network_from_python_with_a_file_of_other_names(jbayes):
     assert readings[["id", "year", "iri"]].values.tolist()[2:] == [[2, 2022, 1.5], [2, 2024, 1.6], [3, 2024, 0.9]]
 
 
+def test_results_of_format_1_open_whole_and_take_an_update(jbayes):
+    """They hold twelve simulated sections, in the order 1, 10, 11, 12, 2."""
+    shutil.copytree(Path(__file__).with_name("format-1"), "results")
+    old = jb.pavement.load("results/network.jbayes")
+    old.save("again.jbayes")
+    for network in (old, jb.pavement.load("again.jbayes")):
+        for name, found in (("forecast", network.forecast(years=2)), ("repairs", network.repairs())):
+            written = pd.read_csv(f"results/{name}.csv", dtype={"section": str}, parse_dates=["date"])
+            pd.testing.assert_frame_equal(found.to_pandas(), written[found.column_names], check_dtype=False)
+    Path("new.csv").write_text("section,date,iri,family,length\n2,2026-08-01,1.06,,\n")
+    jbayes("update results new.csv --no-backtest")
+    assert pd.read_csv("results/sections.csv").visits.sum() == 73
+    assert pd.read_csv("results/outlook.csv").years_ahead.max() == 2
+
+
 def test_options_of_a_later_release(jbayes, example):
     shutil.copytree(example / "results", "results")
     Path("results/options.json").write_text(json.dumps({"version": 99}))
