@@ -17,6 +17,7 @@ from jbayes.files.cells import folded
 from jbayes.files.folder import Folder
 from jbayes.files.reading import read
 from jbayes.files.records import IGNORED, Column, Kind
+from jbayes.pavement.id_order import id_order
 
 _SHOWN_ROWS = 12
 
@@ -50,7 +51,8 @@ def fit(given: SimpleNamespace) -> None:
     folder = Folder(given.out, "fit", [*given.files, *filter(None, [given.prior, given.predict])])
     folder.check(file_names(["summary", "diagnostics", "audit"], given.format))
     arguments, stated = _arguments(given), inputs.conventions(given)
-    keys = [Column(name, Kind.ID) for name in given.section]
+    sections = list(dict.fromkeys(given.section))
+    keys = [Column(name, Kind.ID) for name in sections]
     named = {option: name for option, name in arguments.items() if isinstance(name, str)}
     # `after` and `entry` are empty wherever they do not apply. Without any other, a row says nothing.
     columns = [Column(name, Kind.NUMBER, option not in ("after", "entry")) for option, name in named.items()]
@@ -68,12 +70,14 @@ def fit(given: SimpleNamespace) -> None:
             sizes = [Column(name, Kind.NUMBER) for option, name in named.items() if option not in _CENSORING]
             if not (wanted := [*keys, *sizes, *covariates]):
                 raise click.UsageError("--predict needs a --section or a predictor to tell its rows apart.")
-            known = inputs.spellings([records.table], given.section)
+            known = inputs.spellings([records.table], sections)
             sources.append(read([given.predict], wanted, stated._replace(sheets=()), known=known))
             shown.account(sources[1])
         shown.step("Fitting")
-        fitted = jb.fit(model, records.table, by=list(given.section) or None)
+        fitted = jb.fit(model, records.table, by=sections or None)
         tables = {"summary": plain(fitted.summary()), "diagnostics": plain(fitted.diagnostics())}
+        if sections:
+            tables = {name: table.take(id_order(table.select(sections))) for name, table in tables.items()}
         if not np.isfinite(tables["summary"]["q50"].to_numpy()).any():
             raise ValueError("No section could be fitted, for the reason above.")
         if given.predict:

@@ -71,10 +71,15 @@ class Histories(NamedTuple):
         return np.where(self.counts > 0, np.cumsum(self.counts) - 1, -1)
 
 
-def assemble(records: Records, settings: Settings, found: np.ndarray | None = None) -> Histories:
-    """`found` takes the place of the search for repairs."""
+def assemble(
+    records: Records, settings: Settings, keys: Frame | None = None, found: np.ndarray | None = None
+) -> Histories:
+    """A saved network gives its own order of the sections as `keys`, and the repairs that it `found`."""
     rows = records.surveys
-    keys, section = positions.number(rows.keys)
+    if keys is None:
+        keys, section = positions.number(rows.keys)
+    else:
+        section = positions.locate(keys, rows.keys, "the surveys")
     time, value = rows.numbers("time"), rows.numbers("value")
     reasons, order = _faults(section, time, value, settings), np.lexsort((value, time, section))
     used = order[reasons[order] == Reason.USED]

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from jbayes.batch import keys
 from jbayes.batch.tables import Frame, Table
+from jbayes.pavement.id_order import id_order
 
 
 def named(table: pa.Table) -> np.ndarray:
@@ -16,9 +17,10 @@ def number(table: pa.Table) -> tuple[Frame, np.ndarray]:
     """The distinct keys in order, and the position of each row's among them, or -1 if it is empty."""
     rows = np.flatnonzero(named(table))
     groups = keys.group(Table(table.take(rows), "the table"), table.column_names)
-    codes = np.full(len(table), -1)
-    codes[rows] = groups.of_rows()
-    return groups.keys, codes
+    # Samples of a large network follow this order, so ids must sort alike whether they were read as text or numbers.
+    order, codes = id_order(groups.keys.to_native()), np.full(len(table), -1)
+    codes[rows] = np.argsort(order)[groups.of_rows()]
+    return groups.keys[order], codes
 
 
 def locate(known: Frame, wanted: pa.Table, where: str) -> np.ndarray:

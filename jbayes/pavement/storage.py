@@ -4,7 +4,10 @@ import os
 from dataclasses import asdict
 from importlib.util import find_spec
 
+import narwhals as nw
+
 from jbayes import archive
+from jbayes.pavement import positions
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import assemble
 from jbayes.pavement.measure import Measure
@@ -12,7 +15,7 @@ from jbayes.pavement.records import Records, Rows
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.state import State
 
-_KIND, _VERSION = "road network", 1
+_KIND, _VERSION = "road network", 2
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
 
 
@@ -32,6 +35,7 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
         **{f"coefficient_{name}": values for name, values in state.coefficients.items()},
     }
     tables = dict(zip(_TABLES, (*records.surveys, *records.treatments), strict=True))
+    tables["sections"] = state.histories.keys.to_native()
     archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
 
 
@@ -47,7 +51,11 @@ def load(path: str | os.PathLike[str]) -> State:
             header["day_first"],
             backend if find_spec(backend) else "pyarrow",
         )
-        histories = assemble(records, settings, arrays["found"])._replace(measure=Measure(**header["measure"]))
+        if header["version"] == 1:  # its arrays have the sections in the plain order of their text: 1, 10, 2
+            keys = positions.number(records.surveys.keys)[0].sort(settings.section)
+        else:
+            keys = nw.from_native(tables["sections"], eager_only=True)
+        histories = assemble(records, settings, keys, arrays["found"])._replace(measure=Measure(**header["measure"]))
         forecaster = Forecaster(*(arrays[name] for name in Forecaster._fields))
         coefficients = {name: arrays[f"coefficient_{name}"] for name in header["coefficients"]}
     except (KeyError, TypeError, ValueError):

@@ -83,3 +83,11 @@ def test_refusals(jbayes, line, prior, message):
     Path("prior.toml").write_text(prior or "")
     assert message in jbayes(f"fit {line} rows.csv --value x" + " --prior prior.toml" * bool(prior), fails=True)
     assert not Path("fit").exists()
+
+
+def test_ids_that_are_numbers_come_first_and_in_order(jbayes):
+    Path("tests.csv").write_text("id,passed\nA4,1\n10,1\n2,0\n2,0\n")
+    Path("prior.toml").write_text("[p]\nmean = 0.5\nsd = 0.25\n")
+    jbayes("fit bernoulli tests.csv --section id --value passed --prior prior.toml")
+    assert summary().id.tolist() == ["2", "10", "A4"]
+    np.testing.assert_allclose(summary()["mean"], [1.5 / 5, 2.5 / 4, 2.5 / 4])

@@ -74,6 +74,16 @@ def test_the_example_is_what_the_library_gives(example):
         np.testing.assert_allclose(written[numeric], table[numeric], rtol=1e-6, atol=1e-9)
 
 
+def test_ids_that_are_numbers_sort_as_numbers(jbayes, surveys):
+    route, part = (surveys.section.str[k].astype(int) for k in (slice(1, 3), slice(4, 6)))
+    table = surveys.assign(section=5 * route, km=part / 2 - 3)
+    table.to_csv("rows.csv", index=False)
+    jbayes(f"forecast rows.csv {QUICK} --section km")
+    network = jb.pavement.fit(table, section=["section", "km"], date="date", value="iri", worsens="up")
+    columns = ["section", "km", "q05", "q95"]
+    np.testing.assert_allclose(pd.read_csv("results/forecast.csv")[columns], network.forecast()[columns], rtol=1e-12)
+
+
 def test_the_european_way_gives_the_same_forecast(jbayes, surveys):
     surveys.to_csv("plain.csv", index=False)
     european = surveys.assign(date=pd.to_datetime(surveys.date).dt.strftime("%d.%m.%Y")).rename(columns=str.upper)
