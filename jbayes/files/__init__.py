@@ -1,1 +1,1 @@
-"""Tables from files as agencies export them, and tables back into files. Nothing here imports JAX."""
+"""Tables from files as agencies export them, and tables back into files."""

@@ -1,66 +1,20 @@
 """A column of dates, or of numbers in years."""
 
-import re
-from calendar import month_name
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any
 
 from jbayes.files.cells import folded
 from jbayes.files.numbers import Numbers
-
-DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
+from jbayes.pavement.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
 
 _YEARS = range(1901, 2200)  # 1900 is what a spreadsheet makes of an empty date, and 9999 what a database does
 _SERIAL_ZERO, _SERIALS = date(1899, 12, 30), (10_000, 80_000)
 _PROOFS_A_SLIP = 30
-_TIME = re.compile(r"(?<=\d)[ t,:]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$")
-_THREE_PARTS = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
-_YEAR_AND_MONTH = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d)|(?P<early>\d\d?)[/-](?P<late>\d{4})")
-_NAMED = re.compile(
-    r"(?:(\d{1,4})(?:st|nd|rd|th)?[ ./-]*)?([a-z]{3,9})[ .,/-]*(?:(\d\d?)(?:st|nd|rd|th)?[ ,/-]+)?(\d{1,4})"
-)
 
 
-def _date(year: str | int, month: str | int, day: str | int) -> date | None:
-    full = int(year)
-    if len(str(year)) == 2:  # a survey is never far in the future
-        full += 2000 if 2000 + full <= date.today().year + 1 else 1900
-    with suppress(ValueError):
-        return date(full, int(month), int(day)) if full in _YEARS else None
-    return None
-
-
-def _named(spelling: str) -> date | None:
-    """14 Mar 2019, 14-MAR-19, 14MAR2019, March 14, 2019, 2019-Mar-14 or Mar 2019."""
-    match = _NAMED.fullmatch(spelling)
-    months = [k for k, name in enumerate(month_name) if match and name.lower().startswith(match[2])]
-    if not match or not months:
-        return None
-    before, _, between, last = match.groups()
-    if before and len(before) == 4:
-        return _date(before, months[0], last)
-    if before or between:
-        return _date(last, months[0], before or between)
-    return _date(last, months[0], 15) if len(last) == 4 else None  # Mar-19 may be a day or a year
-
-
-def _readings(spelling: str) -> dict[str | None, date | None]:
-    """The date under each order in which it could be read, or under None where the order is plain."""
-    if match := _THREE_PARTS.fullmatch(spelling):
-        first, separator, middle, last = match.groups()
-        if len(first) == 4:
-            return {None: _date(first, middle, last)}
-        found: dict[str | None, date | None] = {
-            DAY_FIRST: _date(last, middle, first),
-            MONTH_FIRST: _date(last, first, middle),
-        }
-        # Only with dashes is a short year often put first. With other marks the user has to say so.
-        return found | {YEAR_FIRST if separator == "-" else f"{YEAR_FIRST}?": _date(first, middle, last)}
-    if match := _YEAR_AND_MONTH.fullmatch(spelling):
-        return {None: _date(match["year"] or match["late"], match["month"] or match["early"], 15)}
-    return {None: _named(spelling)}
+def _plausible(spelling: str) -> dict[str | None, date]:
+    return {order: day for order, day in readings(spelling).items() if day.year in _YEARS}
 
 
 class Dates:
@@ -77,8 +31,7 @@ class Dates:
                     self.known[cell] = cell.date() if isinstance(cell, datetime) else cell
                     self.typed.append(self.known[cell])
                 continue
-            readings = _readings(_TIME.sub("", folded(cell))) if isinstance(cell, str) else {}
-            found = {order: day for order, day in readings.items() if day}
+            found = _plausible(folded(cell)) if isinstance(cell, str) else {}
             if None in found:
                 self.known[cell] = found[None]
             elif found:
@@ -101,7 +54,7 @@ class Dates:
         if self.ordered:
             order = self._order(stated, elsewhere, where)
             for cell, found in self.ordered.items():
-                dates[cell] = found.get(order) or found[f"{order}?"]
+                dates[cell] = found.get(order) or found[RARELY_YEAR_FIRST]
             if len(self.orders) == 1 or stated or len(elsewhere) == 1:
                 first = next(iter(self.ordered))
                 remarks.append(f"dates are {order}, so {first} is {dates[first].day} {dates[first]:%B %Y}")
@@ -111,7 +64,7 @@ class Dates:
             if _SERIALS[0] <= number < _SERIALS[1] and not among_years:
                 dates[cell] = _SERIAL_ZERO + timedelta(int(number))
                 remarks.append("numbers such as 43538 are taken as a spreadsheet's count of days")
-            elif 1e7 < number < 1e8 and (day := _date(*re.findall(r"^....|..", str(int(number))))):
+            elif 1e7 < number < 1e8 and (day := _plausible(str(int(number))).get(None)):
                 dates[cell] = day
         calendar = {cell: number for cell, number in years.items() if int(number) in _YEARS}
         if dates:
@@ -123,7 +76,8 @@ class Dates:
 
     def _order(self, stated: str | None, elsewhere: Collection[str], where: Callable[[Any], str]) -> str:
         def against(order: str) -> Any:
-            return next((cell for cell, found in self.ordered.items() if not {order, f"{order}?"} & found.keys()), None)
+            fitting = {YEAR_FIRST, RARELY_YEAR_FIRST} if order == YEAR_FIRST else {order}
+            return next((cell for cell, found in self.ordered.items() if not fitting & found.keys()), None)
 
         # A spreadsheet of the other order turns 03/04 into a date, wrongly, and leaves 25/04 as text.
         late_days = not any({DAY_FIRST, MONTH_FIRST} <= found.keys() for found in self.ordered.values())

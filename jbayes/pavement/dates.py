@@ -1,6 +1,7 @@
 """Dates as numbers of years, and back."""
 
 import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import narwhals as nw
 import numpy as np
 
 from jbayes.batch.tables import Table
+from jbayes.pavement.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
 
 _LAST_AGE, _LAST_YEAR = 1000, 9999
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T].*)?")
-_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?: .*)?")
+_REAL_YEARS = 1901, 3000  # outside them are 0, −1, 1900 and 9999, which databases hold in place of an unknown date
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
 
 
@@ -26,6 +27,12 @@ def read(table: Table, name: str, day_first: bool | None, usual: bool | None = N
 
     The order of day and month is the stated one, or else what the column shows, or else the usual one.
     """
+    times = _column(table, name, day_first, usual)
+    real = (times.kind == "ages") | ((times.years >= _REAL_YEARS[0]) & (times.years < _REAL_YEARS[1]))
+    return times._replace(years=np.where(real, times.years, np.nan))
+
+
+def _column(table: Table, name: str, day_first: bool | None, usual: bool | None) -> Times:
     column, where = table.column(name), f"Column {name!r} of {table.name}"
     if column.dtype.is_numeric():
         return _numbers(table.numbers(name), where)
@@ -37,17 +44,35 @@ def read(table: Table, name: str, day_first: bool | None, usual: bool | None = N
     cells = ["" if empty else str(x).strip() for x, empty in zip(column, column.is_null(), strict=True)]
     distinct = {text: k for k, text in enumerate(dict.fromkeys(cells))}
     codes = np.array([distinct[text] for text in cells], int)
-    if all(_NUMBER.fullmatch(text) for text in distinct if text):
+    spelled = {text: readings(text) for text in distinct if text}
+    if not any(spelled.values()) and all(map(_NUMBER.fullmatch, spelled)):
         return _numbers(np.array([float(text or "nan") for text in distinct])[codes], where)
     if day_first is None:
-        day_first = _shows_day_first(list(distinct), usual, where)
-    days = []
-    for text in distinct:
-        try:
-            days.append(_parse(text, bool(day_first)) if text else None)
-        except ValueError:
-            raise ValueError(f"{where} must hold dates or years, but row {cells.index(text)} is {text!r}.") from None
-    return _days(np.array(days, "M8[D]")[codes])._replace(day_first=day_first)
+        day_first = _shows_day_first(spelled, usual, where)
+    days = {
+        text: found.get(None, found.get(DAY_FIRST if day_first else MONTH_FIRST)) for text, found in spelled.items()
+    }
+    if stray := next((text for text, day in days.items() if day is None), None):
+        raise ValueError(f"{where} must hold dates or years, but row {cells.index(stray)} is {stray!r}.")
+    return _days(np.array([days.get(text) for text in distinct], "M8[D]")[codes])._replace(day_first=day_first)
+
+
+def _shows_day_first(spelled: Mapping[str, Mapping[str | None, date]], usual: bool | None, where: str) -> bool | None:
+    ordered = {text: found for text, found in spelled.items() if found and None not in found}
+    if usual is None and ordered and all({YEAR_FIRST, RARELY_YEAR_FIRST} & found.keys() for found in ordered.values()):
+        raise ValueError(
+            f"{where} does not show whether the year is first in {next(iter(ordered))!r}. "
+            "Write all four of its digits or, if it is last, set day_first in fit."
+        )
+    lead = sum((DAY_FIRST in found) - (MONTH_FIRST in found) for found in ordered.values())
+    if lead:
+        return lead > 0
+    unclear = [text for text, found in ordered.items() if found.get(DAY_FIRST) != found.get(MONTH_FIRST)]
+    if usual is None and unclear:
+        raise ValueError(
+            f"{where} does not show whether day or month is first in {unclear[0]!r}. Set day_first in fit."
+        )
+    return usual
 
 
 def one(value: Any, kind: str, name: str) -> float:
@@ -109,27 +134,4 @@ def _numbers(values: np.ndarray, where: str) -> Times:
     middle = np.nanmedian(years)
     if middle > _LAST_YEAR:
         raise ValueError(f"{where} holds numbers such as {middle:.0f}, which are not years. Turn them into dates.")
-    if middle < _LAST_AGE:
-        return Times(years, "ages")
-    return Times(np.where((years < _LAST_AGE) | (years > _LAST_YEAR), np.nan, years), "years")  # 0 and −1 mean unknown
-
-
-def _shows_day_first(texts: list[str], usual: bool | None, where: str) -> bool | None:
-    parts = [(int(found[1]), int(found[2]), text) for text in texts if (found := _YEAR_LAST.fullmatch(text))]
-    day_first, month_first = sum(a > 12 for a, _, _ in parts), sum(b > 12 for _, b, _ in parts)
-    if day_first or month_first:
-        return day_first > month_first
-    if usual is None and (unclear := [text for a, b, text in parts if a != b]):
-        raise ValueError(
-            f"{where} does not show whether day or month is first in {unclear[0]!r}. Set day_first in fit."
-        )
-    return usual
-
-
-def _parse(text: str, day_first: bool) -> date:
-    if found := _YEAR_FIRST.fullmatch(text):
-        return date(*map(int, found.groups()))
-    if found := _YEAR_LAST.fullmatch(text):
-        first, second, year = map(int, found.groups())
-        return date(year, second, first) if day_first else date(year, first, second)
-    return datetime.strptime(text, "%Y-%m").date()
+    return Times(years, "ages" if middle < _LAST_AGE else "years")

@@ -53,7 +53,7 @@ def test_every_row_is_accounted_for():
     assert readings.iri.tolist() == pytest.approx([1.1, 1.3, 0.9, 1.4])
     assert readings.history.tolist() == [1, 1, 2, 1] and readings.age_known.tolist() == [False, False, True, False]
     assert readings.history_age[2] == pytest.approx(1.33, abs=0.01)
-    assert network.sections().status.tolist() == ["mostly_prior", "no_readings", "treated_since_visit"]
+    assert network.sections().status.tolist() == ["mostly_prior", "treated_since_visit", "no_readings"]
     assert network.forecast().q50.notna().sum() == 30
 
 
@@ -81,6 +81,16 @@ def test_the_readings_place_a_treatment_of_the_same_year(survey_part, work_part)
     assert network.forecast(years=1).set_index("section").q50["last"] < 1.6
 
 
+@pytest.mark.parametrize("unknown", [[9999, 1900], ["12/31/9999", "1/1/1900"], [dt.date.max, dt.date(1899, 12, 30)]])
+def test_a_databases_unknown_dates_are_dropped(unknown):
+    form = {int: lambda day: day.year, str: lambda day: f"{day:%m/%d/%Y}", dt.date: lambda day: day}[type(unknown[0])]
+    days = [form(dt.date(year, 6, 20)) for year in (2010, 2011, 2012)] + unknown
+    table = pd.DataFrame({"section": 0, "year": days, "iri": [1.0, 1.1, 1.2, 3.0, 3.0]})
+    network = fit(table, treatments=table[2:])
+    assert network.audit().query("action == 'dropped'").input_row.tolist() == [3, 4, 1, 2]
+    assert_frame_equal(network.forecast(), fit(table[:3], treatments=table[2:3]).forecast())
+
+
 def test_families_and_ages():
     table = lines(2, years=3).assign(kind=["PCC", None, "AC", None, None, None], opened=[2004] * 3 + [None] * 3)
     network = fit(table, family="kind", built="opened")
@@ -97,6 +107,8 @@ FORMS = {
     "ISO": lambda days: days.dt.strftime("%Y-%m-%dT%H:%M:%S"),
     "month first": lambda days: days.dt.strftime("%m/%d/%Y"),
     "day first": lambda days: days.dt.strftime("%d.%m.%Y"),
+    "named months": lambda days: days.dt.strftime("%d-%b-%y"),
+    "no marks": lambda days: days.dt.strftime("%Y%m%d"),
 }
 
 
@@ -179,6 +191,7 @@ def test_later_edits_of_the_table_do_not_reach_the_network():
         ({"iri": ["1.0", "rough", "1.1"]}, {}, "row 1 is 'rough'"),
         ({"year": ["2010-01-01", "2011-02-30", "2012-01-01"]}, {}, "row 1 is '2011-02-30'"),
         ({"year": ["01/02/2010", "01/02/2011", "01/02/2012"]}, {}, "day_first"),
+        ({"year": ["13/02/10", "14/02/11", "15/02/12"]}, {}, "whether the year is first"),
         ({"year": [20100501, 20110501, 20120501]}, {}, "not years"),
         ({"miles": [1, -1, 1]}, {"length": "miles"}, "row 1 is negative"),
         ({"history": 1}, {"section": "history"}, "Rename"),
