@@ -2,8 +2,12 @@
 
 import math
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import jbayes as jb
+from jbayes.files.cells import folded
 from jbayes.files.grids import decode
 
 Statement = dict[str, float]
@@ -12,7 +16,7 @@ _FORMS = ({"low", "high"}, {"mean", "sd"})
 _LIFE = {"from", "to", "low", "high"}
 
 
-def statements(path: Path) -> dict[str, Statement]:
+def _statements(path: Path) -> dict[str, Statement]:
     """Each parameter's `low` and `high`, its 5% and 95% points, or its `mean` and `sd`."""
     try:
         tables = tomllib.loads(decode(path.read_bytes(), path.name)[0])
@@ -43,7 +47,7 @@ def _lowered(table: object) -> dict[str, float]:
 def ranges(path: Path) -> dict[str, tuple[float, float]]:
     """The `prior` of `pavement.fit`. A life of so many years from one value to another is a rate."""
     found = {}
-    for name, said in ((name.lower(), said) for name, said in statements(path).items()):
+    for name, said in ((name.lower(), said) for name, said in _statements(path).items()):
         if "sd" in said:
             raise ValueError(f"[{name}] in {path.name} must have low and high: a forecast's priors are ranges.")
         if "from" in said:
@@ -55,3 +59,20 @@ def ranges(path: Path) -> dict[str, tuple[float, float]]:
             raise ValueError(f"{path.name} states the {name} twice. A [life] is one way to state it.")
         found[name] = said["low"], said["high"]
     return found
+
+
+def distributions(path: Path, model: str, ranges: Mapping[str, Any]) -> dict[str, Any]:
+    """The `prior` of a ready model, whose parameters each have a range from `low` to `high`."""
+    names, prior = {folded(name): name for name in ranges}, {}
+    for title, said in _statements(path).items():
+        name = names.get(folded(title))
+        if model == "lognormal" and folded(title) == "median" and said.get("low", 0) > 0:
+            name, said = "mu", {key: math.log(number) for key, number in said.items()}
+        if name is None or name in prior or "from" in said:
+            raise ValueError(f"{path.name} has [{title}], but the {model} model takes one each of {list(ranges)}.")
+        form = said if "sd" in said else {"quantiles": {0.05: said["low"], 0.95: said["high"]}}
+        try:
+            prior[name] = jb.priors.percy(ranges[name].low, ranges[name].high, **form)
+        except ValueError as error:
+            raise ValueError(f"[{title}] in {path.name}: {error}") from None
+    return prior

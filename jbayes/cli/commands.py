@@ -69,9 +69,9 @@ def update(**given: Any) -> None:
     Example:
       jbayes update results surveys-2027.csv --treatments works-2027.csv
     """
-    from jbayes.cli import roads
+    from jbayes.cli import updating
 
-    roads.update(SimpleNamespace(**given))
+    updating.update(SimpleNamespace(**given))
 
 
 @jbayes.command()

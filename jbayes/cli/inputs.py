@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,10 @@ from jbayes.files.reading import read
 from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records
 
 _CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place of a reading
+
+
+def paths(given: SimpleNamespace) -> list[Path]:
+    return [*given.files, *given.treatments, *filter(None, [vars(given).get("prior")])]
 
 
 def conventions(given: SimpleNamespace) -> Conventions:

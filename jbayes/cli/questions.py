@@ -11,7 +11,7 @@ import click
 import pyarrow as pa
 
 import jbayes as jb
-from jbayes.cli.results import plain
+from jbayes.files.writing import plain
 
 _VERSION = 1
 

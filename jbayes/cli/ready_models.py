@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -12,11 +11,11 @@ from numpyro.distributions import constraints
 
 import jbayes as jb
 from jbayes.cli import audit, beliefs, inputs
-from jbayes.cli.results import Console, console, file_names, plain
-from jbayes.files.cells import folded
+from jbayes.cli.console import Console, console
 from jbayes.files.folder import Folder
 from jbayes.files.reading import read
 from jbayes.files.records import IGNORED, Column, Kind
+from jbayes.files.writing import file_names, plain
 from jbayes.pavement.id_order import id_order
 
 _SHOWN_ROWS = 12
@@ -107,7 +106,7 @@ def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console)
     ranges = _MODELS[given.model][0] | dict.fromkeys(given.covariate, _REAL)
     if given.no_intercept:
         del ranges["intercept"]
-    prior = _stated(given.prior, given.model, ranges) if given.prior else {}
+    prior = beliefs.distributions(given.prior, given.model, ranges) if given.prior else {}
     if unstated := [name for name in ranges if name not in prior]:
         shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")
     build = getattr(jb.models, given.model.replace("-", "_"))
@@ -115,19 +114,3 @@ def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console)
         return build(given.value, prior=jb.priors.NormalInverseGamma.diffuse(), **arguments)  # the same, in closed form
     prior |= {name: jb.priors.Jeffreys(ranges[name].constraint) for name in unstated}
     return build(given.value, prior=prior, **arguments)
-
-
-def _stated(path: Path, model: str, ranges: Mapping[str, _Range]) -> dict[str, Any]:
-    names, prior = {folded(name): name for name in ranges}, {}
-    for title, said in beliefs.statements(path).items():
-        name = names.get(folded(title))
-        if model == "lognormal" and folded(title) == "median" and said.get("low", 0) > 0:
-            name, said = "mu", {key: math.log(number) for key, number in said.items()}
-        if name is None or name in prior or "from" in said:
-            raise ValueError(f"{path.name} has [{title}], but the {model} model takes one each of {list(ranges)}.")
-        form = said if "sd" in said else {"quantiles": {0.05: said["low"], 0.95: said["high"]}}
-        try:
-            prior[name] = jb.priors.percy(ranges[name].low, ranges[name].high, **form)
-        except ValueError as error:
-            raise ValueError(f"[{title}] in {path.name}: {error}") from None
-    return prior

@@ -1,108 +1,81 @@
-"""What a command shows while it works, and what it leaves behind."""
+"""The folder of results that `forecast` and `update` leave."""
 
-import textwrap
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import click
-import narwhals as nw
 import pyarrow as pa
-from tqdm import tqdm
 
+from jbayes import report
+from jbayes.cli import audit, doubts, inputs
+from jbayes.cli.console import Console, counted
+from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
 from jbayes.files.records import Records
-from jbayes.files.writing import write
-from jbayes.status import FitWarning
+from jbayes.files.writing import file_names, plain
 
-_LISTED_ROWS = 5
-
-
-class Console:
-    """A bar in a terminal, and the lines that are printed above it."""
-
-    def __init__(self, bar: tqdm) -> None:
-        self._bar = bar
-        self.warnings: list[str] = []
-
-    def step(self, name: str) -> None:
-        self._bar.update()
-        self._bar.set_description_str(name)
-
-    def say(self, line: str, err: bool = False) -> None:
-        with tqdm.external_write_mode():
-            click.echo(line, err=err)
-
-    def warn(self, *lines: Any) -> None:
-        for line in map(str, lines):
-            if line not in self.warnings:
-                self.warnings.append(line)
-                self.say(f"Warning: {line}", err=True)
-
-    def account(self, records: Records) -> None:
-        """How files were understood, and the first of their rows that could not be."""
-        for name, rows in records.files.items():
-            self.say(f"Read {counted(rows, 'row')} from {name}.")
-        for note in records.notes:
-            self.say(note)
-        self.warn(*records.warnings)
-        for file, row, action, reason, _, cell in records.problems[:_LISTED_ROWS]:
-            self.say(f"{file}, row {row}: {reason}{f' ({cell!r})' if cell else ''}: {action}.")
-        if len(records.problems) > _LISTED_ROWS:
-            self.say(f"The audit table lists these and {len(records.problems) - _LISTED_ROWS:,} more.")
-
-    def show(self, table: pa.Table) -> None:
-        rows = [table.column_names, *(map(_cell, row.values()) for row in table.to_pylist())]
-        columns = [[cell.ljust(max(map(len, own))) for cell in own] for own in zip(*rows, strict=True)]
-        self.say("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
-
-    def publish(
-        self,
-        folder: Folder,
-        tables: Mapping[str, pa.Table],
-        ending: str | None,
-        others: Mapping[str, Callable[[Path], None]] | None = None,
-    ) -> None:
-        self.step("Writing")
-        writers = dict(zip(file_names(tables, ending), (partial(write, x) for x in tables.values()), strict=True))
-        self.warn(*folder.publish(writers | dict(others or {})))
-        self.say(
-            textwrap.fill(
-                f"Wrote to {folder.path}: {', '.join([*writers, *(others or ())])}.", 100, subsequent_indent="  "
-            )
-        )
+NETWORK, QUESTIONS, _REPORT = "network.jbayes", "options.json", "report.html"
 
 
-@contextmanager
-def console(steps: int) -> Iterator[Console]:
-    bar = tqdm(desc="Reading", total=steps, disable=None, leave=False, bar_format="{desc:<12}|{bar:30}| {elapsed}")
-    with bar, warnings.catch_warnings():
-        shown = Console(bar)
-        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # it compiles again
-        warnings.simplefilter("always", FitWarning)
-        warnings.showwarning = lambda message, *_, **__: shown.warn(
-            str(message).replace("diagnostics()", "diagnostics")
-        )
-        yield shown
+def forecast_folder(path: Path, questions: Questions, given: SimpleNamespace) -> Folder:
+    """It is checked before the work begins."""
+    folder = Folder(path, "forecast", inputs.paths(given))
+    folder.check([_REPORT, *file_names(["forecast"], questions.format)])
+    return folder
 
 
-def _cell(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+def backtest_tables(scored: Any) -> dict[str, pa.Table]:
+    return {"backtest": plain(scored.scores), "backtest_by_year": plain(scored.by_horizon)}
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def file_names(tables: Iterable[str], ending: str | None) -> list[str]:
-    return [f"{name}.{ending or 'csv'}" for name in tables]
-
-
-def plain(native: Any) -> pa.Table:
-    """Any kind of table in Arrow, with dates that have no time of day."""
-    table = nw.from_native(native, eager_only=True).to_arrow()
-    columns = [column.cast(pa.date32()) if pa.types.is_timestamp(column.type) else column for column in table.columns]
-    return pa.table(columns, table.column_names)
+def publish(
+    network: Any,
+    read: Mapping[str, Records],
+    held: Mapping[str, int],
+    questions: Questions,
+    given: SimpleNamespace,
+    folder: Folder,
+    shown: Console,
+) -> None:
+    roles = network.settings
+    shown.step("Forecasting")
+    tables = questions.answers(network, given.start)
+    tables["audit"] = audit.of_network(plain(network.audit()), read, held)
+    bands, limit = questions.limits(roles.worsens), questions.limit(roles.worsens)
+    limits = [*([] if limit is None else [limit]), *(bands.limits if bands else ())]
+    shown.warn(*doubts.scale(tables["readings"][roles.value].to_numpy(), roles.value, limits))
+    shown.warn(
+        *doubts.statuses(tables["sections"]), *doubts.unmatched(read.get("treatments"), tables["sections"], roles)
+    )
+    shown.step("Backtesting")
+    cutoff, untested = None, "It was left out with --no-backtest."
+    if not given.no_backtest:
+        try:
+            scored = network.backtest()
+        except ValueError as error:
+            untested = str(error)
+        else:
+            cutoff, tables = scored.cutoff, tables | backtest_tables(scored)
+    brief = report.Brief(
+        bands=bands,
+        limit=limit,
+        unit=questions.unit,
+        horizon=questions.horizon,
+        start=given.start,
+        ending=questions.format,
+        cutoff=cutoff,
+        untested=untested,
+        files={name: rows for records in read.values() for name, rows in records.files.items()},
+        notes=[note for records in read.values() for note in records.notes],
+        warnings=list(shown.warnings),
+    )
+    page = report.render(network, tables, brief)
+    others = {
+        NETWORK: network.save,
+        QUESTIONS: questions.save,
+        _REPORT: lambda path: path.write_text(page, "utf-8"),
+    }
+    shown.say(f"Forecast {counted(len(network), 'section')} from {counted(len(tables['readings']), 'visit')}.")
+    shown.publish(folder, tables, questions.format, others)
+    shown.say(f"Open {folder.path / _REPORT} in a browser.")

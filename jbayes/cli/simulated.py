@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 import jbayes as jb
-from jbayes.cli.results import plain
 from jbayes.files.folder import Folder
+from jbayes.files.writing import plain
 from jbayes.files.writing import write as write_table
 
 _OPTIONS = (

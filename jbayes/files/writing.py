@@ -1,8 +1,11 @@
 """A table as CSV, xlsx or Parquet, in which text stays text."""
 
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
+from typing import Any
 
+import narwhals as nw
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +17,17 @@ _SHEET_ROWS = 2**20 - 1
 def write(table: pa.Table, path: Path) -> None:
     """The format is that of the path's ending."""
     {".csv": _csv, ".xlsx": _xlsx, ".parquet": _parquet}[path.suffix](table, path)
+
+
+def file_names(tables: Iterable[str], ending: str | None) -> list[str]:
+    return [f"{name}.{ending or 'csv'}" for name in tables]
+
+
+def plain(native: Any) -> pa.Table:
+    """Any kind of table in Arrow, with dates that have no time of day."""
+    table = nw.from_native(native, eager_only=True).to_arrow()
+    columns = [column.cast(pa.date32()) if pa.types.is_timestamp(column.type) else column for column in table.columns]
+    return pa.table(columns, table.column_names)
 
 
 def _is_text(column: pa.Array) -> bool:

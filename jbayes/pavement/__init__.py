@@ -1,6 +1,6 @@
 """Forecasts, remaining life and outlooks for a road network."""
 
-from jbayes.models.curves import curve
+from jbayes.models import curve
 from jbayes.pavement.backtesting import Backtest
 from jbayes.pavement.bands import Bands, federal_bands, rate
 from jbayes.pavement.fitting import fit

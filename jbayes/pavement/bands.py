@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from jbayes.batch.tables import Table, check_free
+from jbayes.pavement.records import label
 from jbayes.pavement.settings import number
 
 GOOD_FAIR_POOR = ("Good", "Fair", "Poor")
@@ -107,7 +108,7 @@ def check_three(names: Sequence[str]) -> tuple[str, ...]:
 
 def by_family(bands: Any, families: Sequence[str], sign: int) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and a row of rising limits for each family, from Bands, limits, or a dict of either by family."""
-    given = {str(k): v for k, v in bands.items()} if isinstance(bands, Mapping) else dict.fromkeys(families, bands)
+    given = {label(k): v for k, v in bands.items()} if isinstance(bands, Mapping) else dict.fromkeys(families, bands)
     if missing := [family for family in families if family not in given]:
         raise ValueError(f"bands has nothing for the families {missing}.")
     each = [Bands.of(given[family]) for family in families]

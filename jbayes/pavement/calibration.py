@@ -17,8 +17,9 @@ from scipy.special import ndtri
 from jbayes.pavement.fans import Shape
 from jbayes.pavement.filtering import Belief
 from jbayes.pavement.histories import Visits
-from jbayes.pavement.learning import most_probable, over_chunks, spaced
 from jbayes.pavement.measure import Measure
+from jbayes.pavement.positions import spaced
+from jbayes.pavement.search import most_probable, over_chunks
 
 _LEVELS = np.array([0.02, 0.05, 0.25, 0.5, 0.75, 0.95, 0.98])
 _LEVEL_WEIGHTS = np.array([0.3, 1.5, 1.5, 1.5, 1.5, 1.5, 0.3])

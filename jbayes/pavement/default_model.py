@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtri
 
 from jbayes.pavement import calibration, fans, learning, shifts
 from jbayes.pavement.fans import Shape
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import Histories, Visits
 from jbayes.pavement.measure import Measure, without_gross_errors
-from jbayes.pavement.settings import MOST_YEARS, Settings
+from jbayes.pavement.settings import MOST_YEARS, Settings, normal_between
 
 _RATE_DOUBT = 0.25  # a whole network's rate moves by about this share from one period to the next
 _WORSE = 1.1  # widens the upper drift, which held less well in backtests than in the years that it was fitted to
@@ -58,8 +57,7 @@ def _stated(settings: Settings, measure: Measure) -> dict[str, tuple[float, floa
     found: dict[str, tuple[float, float]] = {}
     for name, said in (("rate", "rate"), ("noise", "sigma")):
         if said in settings.prior and settings.curve is None:
-            low, high = np.log(np.array(settings.prior[said]) / measure.step)
-            found[name] = (low + high) / 2, (high - low) / (2 * ndtri(0.95))
+            found[name] = normal_between(*np.log(np.array(settings.prior[said]) / measure.step))
     return found
 
 

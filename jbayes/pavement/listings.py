@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from jbayes import Status
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.state import State
-from jbayes.status import Status
 
 _ENOUGH_CHANGES = 20
 _STATUSES = ["ok", "mostly_prior", "not_converged", "curve_failed", "treated_since_visit", "no_readings"]

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 import pyarrow as pa
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 import jbayes as jb
-from jbayes.models.curves import CURVES, curve
+from jbayes import FitWarning, Status
+from jbayes.models.curves import CURVES
 from jbayes.pavement import fans
-from jbayes.pavement.fans import Shape
+from jbayes.pavement.settings import normal_between
 from jbayes.pavement.state import State
-from jbayes.status import FitWarning, Status
 
 _YEARS = np.array([0, 1, 2, 3, 4.5, 6, 8, 10, 13, 16, 20, 25, 32, 42, 60, 100])
 _SCORES = fans.SCORES[[0, 3, 6, 8, -7, -4, -1]]  # the others are interpolated, since each costs a search
@@ -67,7 +67,7 @@ def _model(name: str, worsens: str) -> Any:
             for key in (*CURVES[name].names, "sigma")
         }
 
-    return curve(name, "value", "age", prior=prior, worsens=worsens)
+    return jb.models.curve(name, "value", "age", prior=prior, worsens=worsens)
 
 
 def _priors(state: State, origin: np.ndarray, last: np.ndarray) -> dict[str, np.ndarray]:
@@ -88,39 +88,9 @@ def _priors(state: State, origin: np.ndarray, last: np.ndarray) -> dict[str, np.
         "sigma": (np.log(1.5 * noise + measure.resolution / 3), 0.5),
     }
     for key, pair in state.settings.prior.items():
-        low, high = pair if key == "initial" else np.log(pair)
-        normals[key] = (low + high) / 2, (high - low) / (2 * ndtri(0.95))
+        normals[key] = normal_between(*(pair if key == "initial" else np.log(pair)))
     return {
         f"{key} {part}": np.broadcast_to(number, len(last)).astype(float)
         for key in (*CURVES[name].names, "sigma")
         for part, number in zip(("mean", "sd"), normals[key], strict=True)
     }
-
-
-def table(state: State, years: int | None) -> Any:
-    """Each section's deterministic curve: its coefficients, or its values over these years."""
-    forecaster, visits, sign, name = state.forecaster, state.histories.visits, state.settings.sign, state.settings.curve
-    origin, measure = forecaster.latest, state.histories.measure
-    shape, start, named = Shape(*forecaster.shapes[:, origin]), forecaster.time[origin], forecaster.curve[origin] >= 0
-    # The default model's median is a power curve that starts at the last visit.
-    columns = {
-        "initial": state.values(shape.level),
-        "change": shape.rate * 10**shape.exponent,
-        "exponent": shape.exponent,
-    }
-    kinds, age = ["power", name or "power"], np.where(named, visits.age[forecaster.visit[origin]], 0)
-    for key in dict.fromkeys([*columns, *CURVES[kinds[1]].names]):
-        own = np.full(len(origin), np.nan)
-        own[state.histories.counts > 0] = state.coefficients.get(key, np.nan)
-        columns[key] = np.where(named, own, columns.get(key, np.nan))
-    if years is None:
-        formulas = [CURVES[kind].formula.replace("±", "+" if sign > 0 else "-") for kind in kinds]
-        described = {"curve": (kinds, named.astype(int)), "formula": (formulas, named.astype(int))}
-        used = {key: values for key, values in columns.items() if not np.isnan(values).all()}
-        return state.table(np.arange(len(origin)), {**described, "age_zero": state.dates(start - age), **used})
-    time = state.yearly(start, np.arange(years + 1))[1]
-    ages, p = (age - start)[:, None] + time, {key: values[:, None] for key, values in columns.items()}
-    default, chosen = (CURVES[kind].mean(np, p, ages, sign) for kind in kinds)
-    value = np.clip(sign * np.where(named[:, None], chosen, default), measure.low, measure.high)
-    rows = {state.settings.date: state.dates(time), "curve_age": ages, state.settings.value: state.values(value)}
-    return state.table(np.repeat(np.arange(len(origin)), years + 1), {key: x.ravel() for key, x in rows.items()})

@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from jbayes.batch import keys, tables
 from jbayes.pavement import (
     backtesting,
+    curve_tables,
     listings,
-    named_curves,
     outlook,
     pipeline,
     pooled,
@@ -123,7 +123,7 @@ class Network:
 
     def curves(self, years: int | None = None) -> Any:
         """A row a section: its deterministic curve's formula and coefficients. With `years`, its value in each."""
-        return named_curves.table(self._state, None if years is None else whole_years(years, "years"))
+        return curve_tables.table(self._state, None if years is None else whole_years(years, "years"))
 
     def regression(self, quantiles: Sequence[float] = _BANDS, prior: Any = None) -> Any:
         """A row a family and parameter: the pooled regression on age and the covariates, as in `models.linear`."""

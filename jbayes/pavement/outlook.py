@@ -8,8 +8,7 @@ from scipy.special import ndtr, ndtri, softmax
 
 from jbayes.pavement import bands as banding
 from jbayes.pavement import dates
-from jbayes.pavement.learning import spaced
-from jbayes.pavement.positions import locate
+from jbayes.pavement.positions import locate, spaced
 from jbayes.pavement.state import State
 
 _COMMON = np.linspace(-3.5, 3.5, 11)  # the normal scores of the shift that all sections share

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jbayes as jb
+from jbayes import Status
 from jbayes.pavement.state import State
-from jbayes.status import Status
 
 
 def table(state: State, levels: Mapping[str, float], prior: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Find rows among sections and times."""
+"""Find and choose rows among sections and times."""
 
 import numpy as np
 import pyarrow as pa
@@ -39,3 +39,8 @@ def search(
 def changes(values: np.ndarray) -> np.ndarray:
     """Whether each value is the first of a run."""
     return np.diff(values, prepend=np.nan) != 0
+
+
+def spaced(numbers: np.ndarray) -> np.ndarray:
+    """A fraction for each whole number, evenly spread however the numbers are chosen: a sample with no seed."""
+    return numbers * (np.sqrt(5) - 1) / 2 % 1

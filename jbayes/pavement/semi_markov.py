@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from jbayes.pavement.learning import spaced
 from jbayes.pavement.outlook import band_scores
+from jbayes.pavement.positions import spaced
 from jbayes.pavement.state import State
 
 _PATHS_A_GROUP, _PATHS_A_SECTION, _FEWEST_PATHS = 20_000, 200, 4

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from jbayes.batch.tables import quantile_name
 from jbayes.models.curves import CURVES
@@ -105,3 +106,8 @@ def ranges(prior: Any) -> dict[str, list[float]]:
         if len(found[name]) != 2 or found[name][0] >= found[name][1]:
             raise ValueError(f"The prior of {name!r} must be (low, high), its 5% and 95% points, not {pair!r}.")
     return found
+
+
+def normal_between(low: float, high: float) -> tuple[float, float]:
+    """The mean and sd of the normal that has these 5% and 95% points."""
+    return (low + high) / 2, (high - low) / (2 * ndtri(0.95))

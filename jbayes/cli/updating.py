@@ -1,0 +1,61 @@
+"""`update`: add new files to a saved network."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import pyarrow as pa
+
+import jbayes as jb
+from jbayes.cli import audit, doubts, inputs, results
+from jbayes.cli.console import Console, console
+from jbayes.cli.questions import Questions
+from jbayes.files.records import Records
+from jbayes.files.writing import plain
+
+
+def update(given: SimpleNamespace) -> None:
+    if not given.files and not given.treatments:
+        raise click.UsageError("Give the new surveys after the folder of results, or new --treatments.")
+    saved = given.results / results.NETWORK if given.results.is_dir() else given.results
+    if not saved.exists():
+        raise ValueError(f"{given.results} has no {results.NETWORK}. Give the folder that jbayes forecast wrote.")
+    earlier = saved.with_name(results.QUESTIONS)
+    questions = Questions.load(earlier) if saved.name == results.NETWORK and earlier.exists() else Questions()
+    questions = questions.overruled(given)
+    folder = results.forecast_folder(given.out or saved.parent, questions, given)
+    with console(5) as shown:
+        network = jb.pavement.load(saved)
+        questions.limits(network.settings.worsens)
+        readings = plain(network.readings())
+        read = _read_more(given, network, readings, shown)
+        held = audit.rows_held(plain(network.audit()), readings, plain(network.repairs()))
+        shown.step("Fitting")
+        network = network.update(*(read[name].table if name in read else None for name in ("surveys", "treatments")))
+        results.publish(network, read, held, questions, given, folder, shown)
+
+
+def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:
+    before, sections, read = network.settings, plain(network.sections()), {}
+    renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}
+    roles = replace(before, **renamed)
+    known = inputs.spellings([sections], roles.section)
+    if given.files:
+        families = {roles.family: sections["family"].unique().to_pylist()}
+        dated = bool(given.date) or pa.types.is_date(readings[before.date].type)
+        read["surveys"] = inputs.surveys(given, roles, dated, families | known)
+        known = inputs.spellings([sections, read["surveys"].table], roles.section)
+    if given.treatments:
+        read["treatments"] = inputs.treatments(given, roles, known)
+    for name, records in read.items():
+        shown.account(records)
+        own = ("date", "value") if name == "surveys" else ("treatment_date",)
+        table = records.table.rename_columns({getattr(roles, role): getattr(before, role) for role in own})
+        # A network that was saved from Python may have numbers for ids.
+        records.table = table.cast(
+            pa.schema([sections.field(x.name) if x.name in roles.section else x for x in table.schema])
+        )
+    if given.files:
+        shown.warn(*doubts.overlap(read["surveys"].table, readings, before))
+    return read
