@@ -45,6 +45,10 @@ def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str,
     records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
     records.problems = [x._replace(action=DROPPED) if x.column == roles.value else x for x in records.problems]
     _blank(records, roles.value, _codes(_numbers(records, roles.value), roles.bounds), "is a code for none", DROPPED)
+    for name in dict.fromkeys(filter(None, [roles.length, *roles.covariates])):
+        values = _numbers(records, name)
+        codes = _codes(values, (None, None)) & (np.abs(values) >= 99)  # −1 and −9 may be temperatures
+        _blank(records, name, codes, "is a code for none", IGNORED)
     if roles.length:
         _blank(records, roles.length, _numbers(records, roles.length) < 0, "is negative", IGNORED)
     records.require(roles.value)

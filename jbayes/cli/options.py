@@ -125,12 +125,18 @@ questions = together(
     click.option(
         "--bands",
         metavar="LIMITS|NAME",
-        help="The limits of Good, Fair and Poor, such as 70,55. Or, with --unit, a US federal measure: iri, rutting, "
-        "faulting, cracking-asphalt, cracking-jointed or cracking-continuous.",
+        help="Adds the outlook and the semi-Markov model. The limits of Good, Fair and Poor, such as 70,55. Or, with "
+        "--unit, a US federal measure: iri, rutting, faulting, cracking-asphalt, cracking-jointed or "
+        "cracking-continuous.",
     ),
     click.option("--unit", help="Of the readings, such as m/km or in/mi. Nothing is converted."),
     click.option("--years", type=YEARS, metavar="N", help="How many years to forecast.  [default: 10]"),
-    click.option("--horizon", type=YEARS, metavar="N", help="The longest remaining life to state.  [default: 30]"),
+    click.option(
+        "--horizon",
+        type=YEARS,
+        metavar="N",
+        help="The years that remaining lives and the semi-Markov model reach.  [default: 30]",
+    ),
     click.option("--start", type=Moment(), help="Count from this year or date, not from each section's last survey."),
     click.option("--no-backtest", is_flag=True, help="Leave out the backtest, which fits the network a second time."),
 )

@@ -1,6 +1,6 @@
 """The folder of results that `forecast` and `update` leave."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +12,7 @@ from jbayes.cli import audit, doubts, inputs
 from jbayes.cli.console import Console, counted
 from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
-from jbayes.files.records import Records
+from jbayes.files.records import DROPPED, Records
 from jbayes.files.writing import file_names, plain
 
 NETWORK, QUESTIONS, _REPORT = "network.jbayes", "options.json", "report.html"
@@ -76,6 +76,24 @@ def publish(
         QUESTIONS: questions.save,
         _REPORT: lambda path: path.write_text(page, "utf-8"),
     }
-    shown.say(f"Forecast {counted(len(network), 'section')} from {counted(len(tables['readings']), 'visit')}.")
+    shown.say("\n".join(_headlines(tables, brief)))
     shown.publish(folder, tables, questions.format, others)
     shown.say(f"Open {folder.path / _REPORT} in a browser.")
+
+
+def _headlines(tables: Mapping[str, pa.Table], brief: report.Brief) -> Iterator[str]:
+    """What someone who never opens the report should still know."""
+    yield f"Forecast {counted(len(tables['sections']), 'section')} from {counted(len(tables['readings']), 'visit')}."
+    if dropped := tables["audit"]["action"].to_pylist().count(DROPPED):
+        yield f"Left out {counted(dropped, 'row')}. The audit table says why."
+    if found := tables["repairs"]["source"].to_pylist().count("found"):
+        yield f"Found {counted(found, 'unrecorded repair')}, where the readings improved and stayed so."
+    if "backtest" in tables:
+        ours = tables["backtest"].to_pylist()[0]
+        yield (
+            f"Backtested at {report.moment(brief.cutoff)}, the 90% ranges held {ours['cover90']:.0%} "
+            f"of {counted(ours['visits'], 'later reading')}."
+        )
+    if not brief.bands:
+        life = "remaining life, " * (brief.limit is None)
+        yield f"For tables of {life}the outlook and the semi-Markov model, add --bands."

@@ -52,10 +52,14 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
         shown.account(records)
         own = ("date", "value") if name == "surveys" else ("treatment_date",)
         table = records.table.rename_columns({getattr(roles, role): getattr(before, role) for role in own})
-        # A network that was saved from Python may have numbers for ids.
-        records.table = table.cast(
-            pa.schema([sections.field(x.name) if x.name in roles.section else x for x in table.schema])
-        )
+        try:  # a network that was saved from Python may have numbers for ids
+            schema = [sections.field(x.name) if x.name in roles.section else x for x in table.schema]
+            records.table = table.cast(pa.schema(schema))
+        except pa.ArrowInvalid as error:
+            raise ValueError(
+                f"The saved network has numbers for {' and '.join(roles.section)}, and {', '.join(records.files)} "
+                f"has other ids ({error}). Fit it again with its ids as text."
+            ) from None
     if given.files:
         shown.warn(*doubts.overlap(read["surveys"].table, readings, before))
     return read

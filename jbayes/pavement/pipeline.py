@@ -16,6 +16,7 @@ def learn(records: Records, settings: Settings, progress: bool | None) -> State:
             bar.set_description(step, refresh=False)
             bar.update()
 
+        records = records.without_stray_dates()
         histories = assemble(records, settings)
         state = State(settings, records, histories, default_model.learn(histories, settings, announce), {})
     return state if settings.curve is None else named_curves.fit(state, progress)

@@ -12,6 +12,8 @@ from jbayes.batch.tables import Table
 from jbayes.pavement import dates
 from jbayes.pavement.settings import Settings
 
+_STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
+
 
 class Rows(NamedTuple):
     """Every row of a table, in its order: the section's columns, and the others under fixed names."""
@@ -55,7 +57,7 @@ class Records(NamedTuple):
         readings, works = self.surveys, self.treatments
         if surveys is not None:
             table = Table(surveys, "the new surveys")
-            cells = self._cells(table, self.times(table, settings.date, settings), settings)
+            cells = self._cells(table, self.times(table, settings.date, settings, bare_year=0.5), settings)
             readings = readings.followed_by(Rows(read_keys(table, settings.section), cells))
         if treatments is not None:
             table = Table(treatments, "the treatments")
@@ -67,11 +69,22 @@ class Records(NamedTuple):
         surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
         return self._replace(surveys=surveys, treatments=treatments)
 
-    def times(self, table: Table, name: str, settings: Settings) -> np.ndarray:
-        """A column in years, on the surveys' clock."""
+    def without_stray_dates(self) -> "Records":
+        """With no date for the few surveys that come decades after all others, as 2104 for 2014 does."""
+        time, cells = self.surveys.numbers("time"), self.surveys.cells
+        known = np.sort(time[~np.isnan(time)])
+        late = known[-max(int(_STRAY_SHARE * len(known)), 1) - 1 :]
+        gaps = np.flatnonzero(np.diff(late) > _STRAY_GAP)
+        if self.kind == "ages" or len(known) < _ENOUGH_DATES or not len(gaps):
+            return self
+        kept = pa.array(np.where(time > late[gaps[0]], np.nan, time))
+        return self._replace(surveys=self.surveys._replace(cells=cells.set_column(0, "time", kept)))
+
+    def times(self, table: Table, name: str, settings: Settings, bare_year: float = 0.0) -> np.ndarray:
+        """A column in years, on the surveys' clock. Where that is dates, a whole year is this far into the year."""
         times = dates.read(table, name, settings.day_first, self.day_first)
         dates.check_alike(times.kind, self.kind, f"Column {name!r} of {table.name}")
-        return times.years
+        return times.years + bare_year * ((times.kind, self.kind) == ("years", "dates")) * (times.years % 1 == 0)
 
     def _cells(self, table: Table, time: np.ndarray, settings: Settings) -> pa.Table:
         unknown = np.full(len(table), np.nan)

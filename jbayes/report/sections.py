@@ -33,8 +33,9 @@ def payload(network: Any, tables: Mapping[str, pa.Table], life: pa.Table, digits
     """Section s has the readings from `starts[s]` to `starts[s + 1]`, and likewise the repairs."""
     roles, sections = network.settings, tables["sections"]
     readings, repairs = tables["readings"], tables["repairs"]
-    numbered = sections.select(roles.section).append_column("section number", pa.array(np.arange(len(sections))))
-    owners = repairs.select(roles.section).join(numbered, roles.section)["section number"].to_numpy()
+    # No section column has the name of the date.
+    numbered = sections.select(roles.section).append_column(roles.date, pa.array(np.arange(len(sections))))
+    owners = repairs.select(roles.section).join(numbered, roles.section)[roles.date].to_numpy()
     first = network.forecast(sections.select(roles.section).append_column(roles.date, life["start_date"]))
 
     def fan(name: str, digits: int) -> list[Any]:

@@ -127,6 +127,15 @@ def test_every_unused_row_is_listed_once_by_its_line(jbayes, surveys):
     assert "rows.csv, row 7: iri is not a number ('closed')" in printed
 
 
+def test_a_code_for_no_length_is_no_length(jbayes, surveys):
+    surveys = surveys.rename(columns={"section": "section number"})
+    surveys.assign(length=surveys.length.where(surveys.index < len(surveys) - 1, 9999)).to_csv("rows.csv")
+    options = QUICK.removeprefix("--section section")
+    printed = jbayes(f"forecast rows.csv {options} --length length --section", "section number")
+    assert "length is a code for none ('9999')" in printed
+    assert pd.read_csv("results/sections.csv").length.iloc[-1] == surveys.length.iloc[-1]
+
+
 def test_one_column_a_year_of_a_falling_index(jbayes, surveys):
     long = surveys.assign(year=surveys.date.str[:4].astype(int))
     long.pivot(index="section", columns="year", values="pci").add_prefix("PCI ").to_excel("wide.xlsx")
@@ -167,6 +176,8 @@ def test_update_of_a_network_from_python_with_a_file_of_other_names(jbayes):
     jbayes("update roads.jbayes new.csv --date when --value mri --no-backtest --out results")
     readings = pd.read_csv("results/readings.csv")
     assert readings[["id", "year", "iri"]].values.tolist()[2:] == [[2, 2022, 1.5], [2, 2024, 1.6], [3, 2024, 0.9]]
+    Path("new.csv").write_text("id,year,iri\nA4,2024,1.6\n")
+    assert "has numbers for id" in jbayes("update roads.jbayes new.csv", fails=True)
 
 
 def test_results_of_format_1_open_whole_and_take_an_update(jbayes):
@@ -188,6 +199,12 @@ def test_options_of_a_later_release(jbayes, example):
     shutil.copytree(example / "results", "results")
     Path("results/options.json").write_text(json.dumps({"version": 99}))
     assert "Upgrade" in jbayes("update results", example / "surveys.csv", fails=True)
+
+
+def test_the_headlines_are_printed(jbayes, example):
+    printed = jbayes(f"forecast {COLUMNS}", example / "surveys.csv")
+    assert f"Found {len(pd.read_csv('results/repairs.csv'))} unrecorded repairs" in printed
+    assert f"held {pd.read_csv('results/backtest.csv').cover90[0]:.0%} of" in printed and "add --bands" in printed
 
 
 def test_backtest(jbayes, example):

@@ -91,6 +91,15 @@ def test_a_databases_unknown_dates_are_dropped(unknown):
     assert_frame_equal(network.forecast(), fit(table[:3], treatments=table[2:3]).forecast())
 
 
+def test_a_mistyped_year_does_not_start_a_forecast():
+    table = lines(10)
+    network = fit(table.assign(year=table.year.where(table.index != 4, 2104)))
+    assert network.audit().query("action == 'dropped'").input_row.tolist() == [4]
+    assert_frame_equal(network.forecast(), fit(table.drop(4)).forecast())
+    resumed = table.assign(year=table.year + 30 * (table.age == 7))
+    assert len(fit(resumed).readings()) == len(table)
+
+
 def test_families_and_ages():
     table = lines(2, years=3).assign(kind=["PCC", None, "AC", None, None, None], opened=[2004] * 3 + [None] * 3)
     network = fit(table, family="kind", built="opened")
@@ -165,6 +174,11 @@ def test_save_load_and_update_equal_one_fit(tmp_path):
     (tmp_path / "roads").write_bytes((tmp_path / "roads").read_bytes()[:-200])
     with pytest.raises(ValueError, match="damaged"):
         jb.pavement.load(tmp_path / "roads")
+
+
+def test_a_bare_year_among_dates_is_its_middle(dated):
+    network = dated[1].update(pd.DataFrame({"section": ["00"], "day": [2016], "iri": [1.5]}))
+    assert network.sections().last_date[0] == pd.Timestamp("2016-07-02")
 
 
 def test_later_edits_of_the_table_do_not_reach_the_network():
