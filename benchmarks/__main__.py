@@ -12,7 +12,7 @@ import jax
 import pandas as pd
 
 import jbayes as jb
-from benchmarks import calibration, command, curves, features, reference, speed
+from benchmarks import calibration, command, curves, gradients, interfaces, reference, speed
 from benchmarks.measure import CORES
 
 PARTS = {
@@ -24,8 +24,8 @@ PARTS = {
         speed.untuned,
         speed.accelerator,
         speed.at_scale,
-        features.features,
-        features.gradients,
+        interfaces.interfaces,
+        gradients.gradients,
         command.command,
         curves.error_against_time,
         curves.scaling,

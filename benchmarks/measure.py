@@ -16,10 +16,10 @@ from jbayes.batch.scheduling import cores
 CORES = cores()
 
 
-def in_new_process(accelerated=False, **job) -> dict:
+def in_new_process(accelerated=False, module="measure", **job) -> dict:
     """On the CPU unless `accelerated`. With `one_core`, on one of them."""
     settings = os.environ | ({} if accelerated else {"JAX_PLATFORMS": "cpu"})
-    command = [sys.executable, "-m", "benchmarks.measure", json.dumps(job)]
+    command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
     done = subprocess.run(command, capture_output=True, text=True, env=settings)
     if done.returncode:
         raise RuntimeError(f"{job} failed:\n{done.stderr[-2000:]}")

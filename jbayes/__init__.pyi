@@ -21,6 +21,6 @@ from .quadrature import Quadrature as Quadrature
 from .sampling import NUTS as NUTS
 from .sensitivity import influence as influence
 from .sensitivity import reference_fit as reference_fit
-from .sensitivity import weigh_models as weigh_models
 from .status import FitWarning as FitWarning
 from .status import Status as Status
+from .weighing import weigh_models as weigh_models

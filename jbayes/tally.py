@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.numerics.histogram import Histogram
+from jbayes.numerics.trees import take
 from jbayes.solution import quantiles_from_marginal_scale
 
 
@@ -30,4 +31,4 @@ class Tally(NamedTuple):
         return quantiles_from_marginal_scale(density.space, solve, levels)
 
     def pdf(self, element: int, x: Array) -> Array:
-        return jax.tree.map(lambda leaf: leaf[element], self.histograms).pdf(x, self.effective_count)
+        return take(self.histograms, element).pdf(x, self.effective_count)

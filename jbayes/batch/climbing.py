@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from jbayes.batch import programs
-from jbayes.batch.workload import Workload, assign, take
+from jbayes.batch.workload import Workload
 from jbayes.density.space import labels
+from jbayes.numerics.trees import assign, take
 from jbayes.solution import LEVELS, Engine, Hint, Report
 from jbayes.status import Status
 
@@ -78,9 +79,10 @@ class Climb:
         for index, rung in enumerate(self.rungs):
             chosen = np.flatnonzero(self.answered_by[sections] == index)
 
-            def inputs(members: np.ndarray, rung: Rung = rung, chosen: np.ndarray = chosen) -> Any:
-                placements = take(rung.placements, np.searchsorted(rung.sections, sections[chosen[members]]))
-                return placements, own(chosen[members]) if own else None
+            def inputs(members: np.ndarray, rung: Rung = rung, chosen: Any = chosen) -> Any:
+                places = chosen[members]
+                placements = take(rung.placements, np.searchsorted(rung.sections, sections[places]))
+                return placements, own(places) if own else None
 
             common = np.float64(self.workload.settings.tol), shared
             part = self.workload.run(programs.Ask(query), rung.engine, sections[chosen], inputs, common, work)

@@ -10,7 +10,7 @@ import numpy as np
 from jbayes.batch import keys, queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
-from jbayes.batch.workload import assign
+from jbayes.numerics.trees import assign
 from jbayes.status import Status
 
 _POINTS = 4096

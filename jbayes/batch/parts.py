@@ -14,9 +14,10 @@ from jbayes import archive
 from jbayes.batch import scheduling, storage
 from jbayes.batch.climbing import Answers, Climb, climb
 from jbayes.batch.network import Network
-from jbayes.batch.workload import Settings, Workload, assign
+from jbayes.batch.workload import Settings, Workload
 from jbayes.density.space import labels
 from jbayes.model import Model
+from jbayes.numerics.trees import assign
 
 _KIND, _VERSION = "part of a fit", 1
 _NODES_A_PART = 2**25

@@ -11,9 +11,9 @@ from jbayes.batch import deriving, keys, queries, storage, tables, updating
 from jbayes.batch.climbing import METHODS, Climb
 from jbayes.batch.network import Ragged
 from jbayes.batch.tables import Table
-from jbayes.batch.workload import take
 from jbayes.density.space import labels
 from jbayes.model import CANNOT_PREDICT, Model
+from jbayes.numerics.trees import take
 from jbayes.posterior import check_levels, check_parameter
 from jbayes.solution import LEVELS
 from jbayes.status import FitWarning, Status

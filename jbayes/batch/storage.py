@@ -13,12 +13,13 @@ from jax import Array
 from jbayes import archive
 from jbayes.batch.climbing import Answers, Climb
 from jbayes.batch.network import Network, Ragged
-from jbayes.batch.workload import Settings, Workload, take
+from jbayes.batch.workload import Settings, Workload
 from jbayes.conjugate import Conjugate
 from jbayes.density import Density
 from jbayes.density.space import assemble, labels
 from jbayes.inspection import Source, inspect
 from jbayes.model import Model
+from jbayes.numerics.trees import take
 from jbayes.priors.dependent import resolve
 from jbayes.priors.spread import elementwise
 from jbayes.quadrature import Quadrature

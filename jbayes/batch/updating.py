@@ -9,7 +9,7 @@ from jbayes.batch import keys
 from jbayes.batch.climbing import Answers, Climb, climb
 from jbayes.batch.network import Network, Ragged
 from jbayes.batch.tables import Table
-from jbayes.batch.workload import assign, take
+from jbayes.numerics.trees import assign, take
 
 
 def update(old: Climb, table: Any, sections: Any) -> Climb:

@@ -89,12 +89,3 @@ class Workload:
 
         bar = scheduling.progress_bar(len(sections), engine.name, self.settings.progress)
         return scheduling.run(jobs, prepare, len(sections), bar)
-
-
-def take(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda x: x[index], tree)
-
-
-def assign(tree: Any, index: Any, values: Any) -> None:
-    for whole, part in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
-        whole[index] = part

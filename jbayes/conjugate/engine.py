@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.conjugate.law import Exact
-from jbayes.density import Density
+from jbayes.density import Density, checks
 from jbayes.solution import LEVELS, Engine, Hint, Report, Solution
 from jbayes.status import Status
 
@@ -50,4 +50,4 @@ def _update(density: Density) -> tuple[Exact, Array, Array, Array]:
         each += jnp.log(weights)
         law, log_evidence = Exact(jax.nn.softmax(each), posteriors), jax.nn.logsumexp(each)
         error, status = errors.max() + 4 * jnp.finfo(each.dtype).eps * jnp.abs(log_evidence), statuses.max()
-    return law, log_evidence, error, jnp.where(density.is_possible(), status, Status.INVALID_DATA)
+    return law, log_evidence, error, jnp.where(checks.is_possible(density), status, Status.INVALID_DATA)

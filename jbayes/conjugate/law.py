@@ -11,6 +11,7 @@ from jbayes.conjugate.forecasts import mixture_moments
 from jbayes.conjugate.marginals import mixture_pdf, mixture_quantiles
 from jbayes.density import Density
 from jbayes.numerics.sobol import Noise
+from jbayes.numerics.trees import take
 from jbayes.section import Row
 
 
@@ -32,7 +33,7 @@ class Exact(NamedTuple):
         return (4096 if not hasattr(self.parts, "root") else 8192) << (self.weights.shape[-1] - 1).bit_length()
 
     def part(self, index: int) -> Any:
-        return jax.tree.map(lambda leaf: leaf[index], self.parts)
+        return take(self.parts, index)
 
     def _each(self, method: str, *arguments: Any) -> Any:
         return jax.vmap(lambda part: getattr(part, method)(*arguments))(self.parts)

@@ -14,6 +14,7 @@ from jax.scipy import stats
 from jbayes.numerics import incomplete, special
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.roots import increasing_root
+from jbayes.numerics.trees import take
 
 
 class StandardNormal(NamedTuple):
@@ -127,7 +128,7 @@ def mixture_pdf(weights: Array, parts: Marginal, x: Array) -> Array:
 
 def mixture_quantiles(weights: Array, parts: Marginal, levels: Array) -> Array:
     if len(weights) == 1:
-        return jax.tree.map(lambda leaf: leaf[0], parts).quantiles(levels)
+        return take(parts, 0).quantiles(levels)
 
     def cdf(x: Array) -> Array:
         return jnp.sum(weights[:, None, None] * jax.vmap(lambda part: part.cdf(x))(parts), axis=0)

@@ -17,6 +17,7 @@ from scipy.special import ndtr
 from jbayes.model import Model
 from jbayes.numerics import loops
 from jbayes.numerics.gradients import tangent_of
+from jbayes.numerics.trees import take
 from jbayes.priors.improper import Unnormalised
 from jbayes.priors.jeffreys import Jeffreys
 from jbayes.priors.normalising import normalise
@@ -137,7 +138,7 @@ def _nodes(at: Distribution) -> tuple[Array, Array | None]:
 class _Derived(Unnormalised):
     def __init__(self, information: _Information, others: Any) -> None:
         self._support, self._information = information.support, information
-        self._others = jax.tree.map(lambda x: x[0], others)
+        self._others = take(others, 0)
         super().__init__()
         eps, real = float(jnp.finfo(jnp.result_type(float)).eps), is_real(self._support)
         steps = np.array(

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.experimental import checkify
 
 from jbayes.density import fisher
 from jbayes.density.collapse import Conditional, collapse
@@ -17,7 +15,7 @@ from jbayes.model import Model
 from jbayes.numerics.fusion import flatten, stack
 from jbayes.numerics.gradients import through_live_nodes
 from jbayes.numerics.staging import Staged
-from jbayes.section import Row, Section
+from jbayes.section import Section
 
 _ROWS_AT_ONCE = 2**18
 
@@ -51,10 +49,11 @@ class Density:
         self._point = jax.jit(self._evaluate)  # so that the user's function is traced once
 
     @property
-    def holds_all_rows(self) -> bool:
-        """Whether a point takes memory for every row, and the rows are many. Points are then evaluated in batches."""
-        form = self.model.form
-        return len(self.section.mask) > 64 and bool(form.log_joint_likelihood or (form.log_likelihood and form.linear))
+    def _batch(self) -> int | None:
+        """How many points to evaluate at once, where each takes memory for every row and the rows are many."""
+        form, rows = self.model.form, len(self.section.mask)
+        holds_all_rows = form.log_joint_likelihood or (form.log_likelihood and form.linear)
+        return max(1, _ROWS_AT_ONCE // rows) if holds_all_rows and rows > 64 else None
 
     def __call__(self, u: Any) -> Array:
         return self.point(u).log_density
@@ -99,16 +98,15 @@ class Density:
         return self._differentiable(evaluate(points), points, evaluate)
 
     def _nodes(self, points: Array, steps: Array | None = None) -> Nodes:
-        if self.holds_all_rows:
-            batch = max(1, _ROWS_AT_ONCE // len(self.section.mask))
+        if self._batch:
             columns = points.T, None if steps is None else steps.T
-            return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=batch))
+            return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=self._batch))
         return _stack(jax.vmap(self._node, 1)(points, steps))
 
     def on_tensor(self, axes: Sequence[Array], function: Callable[[Any], Any]) -> Any:
         """function(u), along a first axis, on a grid whose k-th coordinate varies along only the first k + 1 axes."""
-        if self.holds_all_rows:
-            return lax.map(function, flat_nodes(axes).T, batch_size=max(1, _ROWS_AT_ONCE // len(self.section.mask)))
+        if self._batch:
+            return lax.map(function, flat_nodes(axes).T, batch_size=self._batch)
         evaluate: Any = lambda *u: function(u)  # noqa: E731
         for depth in reversed(range(len(axes))):
             evaluate = jax.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
@@ -121,53 +119,6 @@ class Density:
         if self.section.extent is not None:  # a table is never differentiated
             return found
         return through_live_nodes(found, found.log_density, points, evaluate)
-
-    def is_possible(self) -> Array:
-        """False where the data or a section's prior numbers rule out every value of the parameters."""
-        model, typical = self.model, self.space.typical
-
-        def row_is_possible(row: Row) -> Any:
-            possible = model.family.is_possible(row)
-            if model.form.likelihood is not None:
-                support: Any = model.observation(typical, row).support
-                if not jax.tree.leaves(support):  # bounds might move with the parameters
-                    possible &= jnp.all(support(row[str(model.response)]))
-            return possible
-
-        possible = self.section.valid & self.space.valid & self.section.all(row_is_possible)
-        if all(jnp.issubdtype(column.dtype, jnp.floating) for column in self.section.rows.values()):
-            return possible
-        # JAX clamps an index that is out of range, which would credit a row to the wrong element.
-        if model.form.log_joint_likelihood:
-            return possible & _indexes_in_range(lambda: model.log_likelihood(typical, self.section))
-        return possible & self.section.all(
-            lambda row: _indexes_in_range(lambda: model.row_log_likelihood(typical, row))
-        )
-
-    def _log_joint(self, others: Parameters, linear: Any) -> Array:
-        """Without the other parameters' prior."""
-        p = {**others, **assemble(linear, self.space.linear_shapes)}
-        return self.space.linear_log_prior(p) + self.model.log_likelihood(p, self.section)
-
-    def is_quadratic(self) -> Array:
-        """The claim of `linear=`, by third differences along lines across the prior."""
-        space = self.space
-        centre, spread = (jnp.stack(elements(x, space.linear_shapes)) for x in (space.typical, space.linear_spread))
-        steps = _directions(len(centre), 2)[:, :, None] * np.array([-4.4, -1.4, 1.6, 4.6])
-        points = centre[:, None] + spread[:, None] * steps.reshape(len(centre), -1)
-        heights = jax.vmap(self._log_joint, (None, 1))(space.typical, points).reshape(-1, 4)
-        third = jnp.abs(jnp.sum(heights * np.array([1, -3, 3, -1]), axis=1))
-        allowed = jnp.finfo(centre.dtype).eps ** 0.5 * (10 + jnp.abs(heights).sum(axis=1))
-        return ~jnp.isfinite(heights).any() | (jnp.isfinite(heights).all() & jnp.all(third <= allowed))
-
-    def collapse_at(self, u: Array) -> tuple[Array, Array]:
-        """Whether the linear parameters' normal matches the log posterior at u, and whether it is singular."""
-        point = self.point(u)
-        given, steps = point.conditional, _directions(self.space.linear_size, 2)
-        steps = 3 * np.concatenate([steps, -steps], axis=1)
-        heights = jax.vmap(lambda step: self._log_joint(point.parameters, given.at(step)), 1)(jnp.asarray(steps))
-        miss = jnp.abs(given.peak - heights - np.sum(steps**2, axis=0) / 2)
-        return jnp.all(miss <= 0.05) | ~jnp.isfinite(point.log_density), given.singular
 
 
 def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]:
@@ -182,16 +133,6 @@ def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]
     return [
         name for name in space.free_shapes if Staged(partial(location, name), space.typical[name]).shared is not None
     ]
-
-
-def _indexes_in_range(function: Callable[[], Array]) -> Array:
-    error = checkify.checkify(function, checkify.index_checks)()[0]
-    return ~jnp.any(jnp.array([flag.any() for flag in jax.tree.leaves(error) if jnp.result_type(flag) == jnp.bool_]))
-
-
-def _directions(size: int, count: int) -> np.ndarray:
-    """Columns in no special direction."""
-    return np.cos(np.outer(np.arange(1, size + 1), 0.6 + 1.9 * np.arange(count)))
 
 
 def flat_nodes(axes: Sequence[Array]) -> Array:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.density import Density
+from jbayes.density import Density, checks
 from jbayes.exploration import modes, tails
 from jbayes.numerics import linalg
 from jbayes.numerics.newton import Spot
+from jbayes.numerics.trees import take
 from jbayes.status import Status
 
 MOST_STARTS = 128
@@ -26,7 +27,7 @@ class Findings(NamedTuple):
 
     @property
     def best(self) -> Spot:
-        return jax.tree.map(lambda x: x[0], self.modes)
+        return take(self.modes, 0)
 
     @property
     def shares(self) -> Array:
@@ -90,13 +91,15 @@ def _all_moments(density: Density) -> Array:
 def _judge(density: Density, findings: Findings) -> Findings:
     space, status = density.space, findings.status
     if space.linear_shapes:
-        matches, singular = density.collapse_at(findings.best.position)
+        matches, singular = checks.collapse_at(density, findings.best.position)
         status = jnp.where(matches, status, jnp.maximum(status, Status.INACCURATE))
         status = jnp.where(singular & ~jnp.asarray(space.proper), Status.IMPROPER, status)
-        status = jnp.where(density.is_quadratic(), status, Status.INVALID_MODEL)
+        status = jnp.where(checks.is_quadratic(density), status, Status.INVALID_MODEL)
     for prior in space.priors.values():
         status = jnp.where(getattr(prior, "derivable", True), status, Status.INVALID_MODEL)
-    return findings._replace(status=jnp.where(density.is_possible(), status, Status.INVALID_DATA).astype(jnp.int8))
+    return findings._replace(
+        status=jnp.where(checks.is_possible(density), status, Status.INVALID_DATA).astype(jnp.int8)
+    )
 
 
 def _is_remote(density: Density, spot: Spot) -> Array:

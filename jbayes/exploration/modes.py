@@ -9,7 +9,9 @@ from jax import Array
 
 from jbayes.density import Density, Space
 from jbayes.numerics import linalg, loops, newton, sobol
+from jbayes.numerics.fusion import constant
 from jbayes.numerics.newton import Spot
+from jbayes.numerics.trees import choose, take
 
 _QUICK_PROBES = 32
 _PROBES_A_START = 32
@@ -26,8 +28,8 @@ class Modes(NamedTuple):
 
 def prior_points(space: Space, z: np.ndarray) -> Array:
     """Coordinates that are z prior spreads from the centre. A flat prior has no scale, so many are tried."""
-    far = sobol.constant(np.sinh(np.clip(2.5 * z, -25, 25)))
-    steps = jnp.where((space.vague & ~space.warped)[:, None], far, sobol.constant(z))
+    far = constant(np.sinh(np.clip(2.5 * z, -25, 25)))
+    steps = jnp.where((space.vague & ~space.warped)[:, None], far, constant(z))
     return space.centre[:, None] + space.spread[:, None] * steps
 
 
@@ -57,7 +59,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
         new = first | (jax.vmap(_separation, (0, None))(state.modes, spot) > 1).all()
         slot = np.arange(2) == jnp.where(first, 0, 1)
         crowded = new & jnp.isfinite(state.modes.log_mass[1])
-        modes = jax.vmap(newton.choose, (0, None, 0))(first | (new & slot), spot, state.modes)
+        modes = jax.vmap(choose, (0, None, 0))(first | (new & slot), spot, state.modes)
         modes = modes._replace(log_mass=jnp.where(first & ~slot, -jnp.inf, modes.log_mass))
 
         toward = spot.position[:, None] - probes
@@ -98,7 +100,7 @@ def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     rugged = jnp.sum(climbs.converged & jnp.isfinite(spots.log_mass)) > max(3, count // 4)
     order = jnp.argsort(-spots.log_mass)[:_KEPT_MODES]
     evaluations = probes + climbs.steps.sum() * newton.stencil_size(density.space.dimension)
-    return Modes(jax.tree.map(lambda x: x[order], spots), jnp.any(running | funnel), rugged, evaluations)
+    return Modes(take(spots, order), jnp.any(running | funnel), rugged, evaluations)
 
 
 def choose_starts(density: Density, count: int) -> tuple[Array, int]:
@@ -145,7 +147,7 @@ def _climb(density: Density, start: Array, spread: Array, max_steps: Any) -> new
 
 def _resting_place(climb: newton.Climb) -> Spot:
     at_mode = climb.converged & (climb.end.log_mass > climb.heaviest.log_mass - 3)
-    return newton.choose(at_mode, climb.end, climb.heaviest)
+    return choose(at_mode, climb.end, climb.heaviest)
 
 
 def _separation(first: Spot, second: Spot) -> Array:

@@ -14,6 +14,7 @@ from jax import Array
 from jbayes.density import Density
 from jbayes.numerics import linalg, loops, newton
 from jbayes.numerics.newton import Spot
+from jbayes.numerics.trees import choose
 
 _STEPS = 10
 _GONE = 50.0  # nats; further down, a plateau is more likely a library's clipping than the model
@@ -87,7 +88,7 @@ def _walk(density: Density, mode: Spot, values: Array, axis: Array, side: Array)
         guesses = jnp.where(pushed, 0, last.position + np.array([[1.0], [0.0]]) * walk.heading * (here - before))
         start = guesses[jnp.argmax(jax.vmap(on_slice)(guesses))]
         climb = newton.climb(on_slice, start, last.frame, jnp.where(pushed, jnp.inf, space.widest), 30)
-        spot = newton.choose(climb.converged, climb.end, climb.heaviest)
+        spot = choose(climb.converged, climb.end, climb.heaviest)
         u = jnp.where(pushed, held, spot.position)
         node = density.nodes(u[:, None])
         distance = jnp.log((node.values[:, 0] - values) ** 2 + node.variance[:, 0] + jnp.finfo(u.dtype).tiny) / 2

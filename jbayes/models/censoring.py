@@ -7,7 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.model import Family, Model
+from jbayes.family import Family
+from jbayes.model import Model
 from jbayes.numerics.incomplete import log1mexp
 from jbayes.section import Row
 

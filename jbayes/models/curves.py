@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from jbayes.model import Family, Model
+from jbayes.family import Family
+from jbayes.model import Model
 from jbayes.models.regression import integrable
 from jbayes.section import Row
 

@@ -17,7 +17,8 @@ from jax import Array, lax
 
 from jbayes.conjugate import scalars
 from jbayes.conjugate.law import Update
-from jbayes.model import Family, Model
+from jbayes.family import Family
+from jbayes.model import Model
 from jbayes.priors import Flat, Jeffreys, NaturalConjugate
 from jbayes.priors.natural import ByKernel
 from jbayes.section import Row, Section

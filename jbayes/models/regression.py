@@ -10,7 +10,8 @@ import numpyro.distributions as dist
 from jbayes.conjugate import regression
 from jbayes.conjugate.forecasts import Continuous
 from jbayes.conjugate.law import Update
-from jbayes.model import Family, Model
+from jbayes.family import Family
+from jbayes.model import Model
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
 from jbayes.priors.mixtures import RegressionMixture

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jbayes.numerics.trees import take
+
 _SHARE = 16  # one lane in so many takes each step of an uneven loop
 _LEAST_LANES = 64
 
@@ -73,7 +75,7 @@ def uneven_while(unfinished: Callable[[Any], Array], step: Callable[[Any], Any],
             lanes = jnp.nonzero(waiting(state), size=min(size, max(size // _SHARE, _LEAST_LANES)), fill_value=size)[0]
             read = jnp.where(lanes < size, lanes, lanes[0])
             own = [x if axis is None else jnp.asarray(x)[read] for x, axis in zip(of_step, step_axes, strict=True)]
-            stepped = jax.vmap(advance, (step_axes, 0))(own, jax.tree.map(lambda x: x[read], state))
+            stepped = jax.vmap(advance, (step_axes, 0))(own, take(state, read))
             return jax.tree.map(lambda x, new: x.at[lanes].set(new, mode="drop"), state, stepped)
 
         found = lax.while_loop(lambda state: waiting(state).any(), step_some, state)

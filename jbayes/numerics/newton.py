@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.numerics import linalg, loops
+from jbayes.numerics.trees import choose
 
 _MAX_GROWTH = 4.0  # of a column in one step
 _FUNNEL_DROP = 12.0  # nats of mass that a climb may lose before it counts as sliding down a funnel
@@ -41,11 +42,6 @@ class _State(NamedTuple):
     gain: Array  # what that step promises
     length: Array  # the share of it to try
     stopped: Array
-
-
-def choose(condition: Array, first: Any, second: Any) -> Any:
-    """`where` on two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 def stencil_size(dimension: int) -> int:

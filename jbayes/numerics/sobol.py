@@ -6,8 +6,10 @@ from functools import lru_cache
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy import special
+
+from jbayes.numerics.fusion import constant
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,6 @@ def rotations(count: int, dimension: int) -> Array:
     turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None, :]
     turns[0] = np.eye(dimension)
     return constant(turns)
-
-
-def constant(values: np.ndarray) -> Array:
-    """A table of numbers for a compiled program.
-
-    It is a copy because JAX keeps the dtype that it first gave a NumPy array, though a later program wants another.
-    The barrier keeps XLA from working through the table, slowly, while it compiles.
-    """
-    return lax.optimization_barrier(jnp.asarray(np.array(values, dtype=jnp.result_type(float), order="C")))
 
 
 @lru_cache(maxsize=32)

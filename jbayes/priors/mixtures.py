@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
+from jbayes.numerics.trees import take
 from jbayes.priors.improper import is_proper
 from jbayes.priors.normal_inverse_gamma import InverseChi, NormalInverseGamma
 
@@ -73,7 +74,7 @@ class RegressionMixture:
         return cls(weights, jax.tree.map(lambda *leaves: (jnp if traced else np).stack(leaves), *priors))
 
     def for_coefficients(self, names: Sequence[str]) -> "RegressionMixture":
-        jax.tree.map(lambda leaf: leaf[0], self.components).for_coefficients(names)
+        take(self.components, 0).for_coefficients(names)
         return self
 
     def conditional(self, k: int, sigma: Array, *later: Array) -> dist.Distribution:

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.density import Density, Nodes
-from jbayes.numerics import linalg, sobol
-from jbayes.numerics.fusion import flatten
+from jbayes.numerics import linalg
+from jbayes.numerics.fusion import constant, flatten
 from jbayes.solution import Outline
 
 STRETCH = 2.2
@@ -118,7 +118,7 @@ class Grid:
         dimension = len(self.shape)
         place = self.indices + 0.5 - self.size / 2
         patterns = np.concatenate([place, (place[:, None] * place[None, :]).reshape(dimension**2, -1)])
-        sums = jnp.matmul(weight, sobol.constant(patterns.T), precision="highest")
+        sums = jnp.matmul(weight, constant(patterns.T), precision="highest")
         mean = sums[:dimension]
         covariance = sums[dimension:].reshape(dimension, dimension) - mean[:, None] * mean[None, :]
         root = self.spacing[:, None] * linalg.cholesky(covariance + np.eye(dimension) / 12) / _SD_IN_T

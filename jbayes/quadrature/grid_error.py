@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics import sobol
+from jbayes.numerics.fusion import constant
 from jbayes.quadrature.grid import Grid, Weighted
 
 _ORDER = 8
@@ -29,7 +29,7 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
     """
     index, dimension = grid.indices, len(grid.shape)
     shells = [index == place for place in (0, grid.size - 1, 1, grid.size - 2)]
-    patterns = sobol.constant(np.concatenate([np.ones((1, index.shape[1])), (-1.0) ** index, *shells]).T)
+    patterns = constant(np.concatenate([np.ones((1, index.shape[1])), (-1.0) ** index, *shells]).T)
     offset = found.nodes.values - found.middle[:, None]
     mass, first, second = (
         jnp.matmul(part, patterns, precision="highest")

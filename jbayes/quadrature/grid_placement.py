@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
-from jbayes.numerics import loops, newton
+from jbayes.numerics import loops
+from jbayes.numerics.trees import choose
 from jbayes.quadrature.grid import STRETCH, Grid
 
 _ROUNDS = 14
@@ -35,7 +36,7 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
         parts = found.weight * jnp.where(moments == 2, square, jnp.where(moments == 1, jnp.sqrt(square), 0))
         shares = jnp.nan_to_num(parts / parts.sum(axis=1, keepdims=True))
         low, high, open_ended = _ends(grid, found.weight + shares.sum(axis=0))
-        grid = newton.choose(steady, replace(grid, low=low, high=high), moved)
+        grid = choose(steady, replace(grid, low=low, high=high), moved)
         return grid, steady & ~open_ended, rounds + 1
 
     best = findings.best

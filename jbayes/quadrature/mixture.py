@@ -15,9 +15,9 @@ from jbayes.density import Density
 from jbayes.exploration import Findings
 from jbayes.numerics import linalg, loops, sobol
 from jbayes.numerics.backend import on_cpu
-from jbayes.numerics.fusion import flatten, stack
-from jbayes.numerics.newton import choose
+from jbayes.numerics.fusion import constant, flatten, stack
 from jbayes.numerics.sobol import Noise
+from jbayes.numerics.trees import choose
 
 DF = 6
 _POWERS = np.array([1.0, 0.6, 0.3, 0.1, 0.01])
@@ -123,7 +123,7 @@ def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
         np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
     )
     source = jnp.where(own, order, 0)
-    scatter = jax.vmap(linalg.product)(modes.frame[source], sobol.constant(sobol.scattered(count, space.dimension).T))
+    scatter = jax.vmap(linalg.product)(modes.frame[source], constant(sobol.scattered(count, space.dimension).T))
     centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _FIRST_WIDTH * scatter)
     frames = modes.frame[source] * _FIRST_WIDTH * np.resize([1.0, 1.4], count)[:, None, None]
     wide = jnp.where(space.vague, 3 * linalg.row_norms(modes.frame[0]), space.spread)
