@@ -134,7 +134,7 @@ def through_arrays(sections: int, folder: Path):
     """`infer` with its defaults under `jit` and `vmap`, in JAX's default float32."""
 
     def summaries(post):
-        return post.mean, post.sd, post.quantile(jnp.array([0.05, 0.5, 0.95])), post.ok
+        return post.mean, post.sd, post.quantile([0.05, 0.5, 0.95]), post.ok
 
     def mapped(read, differentiated, model, data, mask):
         def each(model, data, mask):

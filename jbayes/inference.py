@@ -12,11 +12,11 @@ from jax import Array, lax
 from jbayes import ladder
 from jbayes.inspection import Source, inspect
 from jbayes.model import Model
-from jbayes.numerics.gradients import only_where
+from jbayes.numerics.gradients import only_where, with_gradient_of
 from jbayes.posterior import Posterior
 from jbayes.sampling import NUTS
 from jbayes.section import Section
-from jbayes.solution import Engine, Hint, Report, conclude
+from jbayes.solution import Engine, Report, conclude
 from jbayes.status import DEFAULT_TOL, Status
 
 
@@ -70,7 +70,7 @@ def infer(
     if not isinstance(report.status, jax.core.Tracer) and report.status == Status.INVALID_MODEL:
         raise model.refusal()
     model = only_where(report.status <= Status.INACCURATE, model)
-    return Posterior(model, prepared, law, report, engine, tuple(plan.shapes.items()), dtype)
+    return Posterior(model, prepared, law, report, jnp.asarray(tol), engine, tuple(plan.shapes.items()), dtype)
 
 
 def _as_arrays(columns: Any) -> dict[str, Any]:
@@ -112,7 +112,8 @@ def _pad(section: Section) -> Section:
 def _infer(engine: Engine, model: Model, section: Section, key: Any, tol: Any) -> tuple[Section, Any, Report]:
     section = _pad(section).checked(model.family.optional)
     frozen = engine.density(*lax.stop_gradient((model, section)))
-    placement = engine.place(frozen, key, Hint())
+    placement, found = engine.settle(frozen, key, tol)
     model, section = only_where(engine.is_sound(frozen, placement), (model, section))
-    law, report, _ = engine.build(engine.density(model, section), placement, tol)
+    built = engine.build(engine.density(model, section), placement, tol)
+    law, report, _ = built if found is None else with_gradient_of(built, found)
     return section, law, jax.tree.map(jnp.asarray, conclude(report, tol))

@@ -5,7 +5,7 @@ from typing import Any
 
 from jbayes.conjugate import Conjugate
 from jbayes.inspection import Plan
-from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
+from jbayes.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement, Screened
 from jbayes.sampling import NUTS
 from jbayes.solution import Engine
 from jbayes.status import DEFAULT_TOL
@@ -42,9 +42,11 @@ def _quadrature(plan: Plan, tol: float) -> list[Engine]:
 
 
 def single(method: Any, plan: Plan) -> Engine:
-    """For code inside JAX, which cannot climb: an effort that is enough for most posteriors."""
+    """For code inside JAX, whose shapes are fixed: one rule that is enough for most posteriors."""
     first = rungs(method, plan, DEFAULT_TOL)[0]
-    return Quadrature() if isinstance(method, str) and isinstance(first, Quadrature) else first
+    if not isinstance(method, str) or not isinstance(first, Quadrature):
+        return first
+    return Quadrature() if plan.needs_care or plan.dimension > MAX_GRID_DIMENSION else Screened()
 
 
 def check_tol(tol: Any) -> None:

@@ -5,7 +5,7 @@ or a pole, and the caller then turns to points.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -151,6 +151,11 @@ class Lattice(NamedTuple):
         return jnp.hstack([mean, sd, quantiles, error])
 
 
+def vouches(summaries: Any, tol: Any) -> Any:
+    """Whether each set of a lattice's summaries can stand. Where not, points take over."""
+    return summaries[..., -1] <= tol
+
+
 def _checks(size: int) -> np.ndarray:
     """Four steps in no special direction, to see whether a function is straight in the linear parameters."""
     steps = 2.2 * np.cos(np.outer([1, 2], 0.4 + 1.3 * np.arange(size))) / np.sqrt(size / 2)
@@ -164,7 +169,7 @@ def _steps(size: int) -> np.ndarray:
 def _of_grid(density: Density, law: grid_law.GridLaw) -> tuple[Grid, Array, Parameters, Parameters]:
     space, axes = density.space, law.grid.coordinates()
 
-    def probes(u: Any) -> list[Parameters]:
+    def probes(density: Density, u: Any) -> list[Parameters]:
         point = density.point(u)
         moved = (point.conditional.at(jnp.asarray(step)) for step in _steps(space.linear_size))
         return [point.parameters | assemble(linear, space.linear_shapes) for linear in moved]
@@ -172,11 +177,11 @@ def _of_grid(density: Density, law: grid_law.GridLaw) -> tuple[Grid, Array, Para
     def stacked(found: list[Parameters]) -> Parameters:
         return jax.tree.map(lambda *each: stack(each), *found)
 
-    points = again = stacked(density.on_tensor(axes, probes))
+    points = again = density.frozen(lambda own: stacked(own.on_tensor(axes, partial(probes, own))), len(law.weight))
     if density.section.extent is None:  # a table is never differentiated
         nodes = flat_nodes(axes)
         nodes = jnp.where(law.weight > _DEAD, nodes, nodes[:, jnp.argmax(law.weight), None])
-        again = stacked(jax.vmap(probes, 1)(nodes))
+        again = stacked(jax.vmap(partial(probes, density), 1)(nodes))
     return law.grid, law.weight, points, again
 
 

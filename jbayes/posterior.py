@@ -16,11 +16,12 @@ from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.model import Model
 from jbayes.numerics import loops
-from jbayes.numerics.gradients import tangent_of
+from jbayes.numerics.gradients import with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
+from jbayes.quadrature.grid_law import GridLaw
 from jbayes.section import Section
 from jbayes.solution import LEVELS, Engine, Report
-from jbayes.status import DEFAULT_TOL, Status
+from jbayes.status import Status
 
 
 @jax.tree_util.register_dataclass
@@ -35,6 +36,7 @@ class Posterior:
     section: Section
     law: Any
     report: Report
+    tol: Array
     engine: Engine = field(metadata={"static": True})
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
     dtype: Any = field(metadata={"static": True})
@@ -82,13 +84,15 @@ class Posterior:
 
     def quantile(self, level: Any, of: Callable[[Parameters], Any] | None = None) -> Any:
         """Of each parameter, or of `of(p)`. An array of levels gives a leading axis."""
-        if not isinstance(level, jax.core.Tracer):
-            check_levels(level)
+        check_levels(level)
+        stated = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(level))
+        places = default_places(np.ravel(level)) if stated else None
         level = jnp.asarray(level, float)
 
         def of_one(post: Posterior) -> Any:
             if of is None:
-                found = assemble(_quantiles(post, level.ravel()), dict(self.shapes))
+                rows = _quantiles(post, level.ravel()) if places is None else post.report.quantiles[:, places]
+                found = assemble(rows, dict(self.shapes))
             else:
                 found = _quantiles_of(post, of, level.ravel())
             return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0).reshape(level.shape + x.shape[:-1]), found)
@@ -181,6 +185,11 @@ def check_levels(levels: Any) -> None:
             raise ValueError(f"Quantiles must be between 0 and 1, such as 0.95, not {levels}.")
 
 
+def default_places(levels: np.ndarray) -> np.ndarray | None:
+    """Where each level stands among those that every report has already, or None if one is not there."""
+    return np.array([LEVELS.index(level) for level in levels], int) if set(levels) <= set(LEVELS) else None
+
+
 @jax.jit
 def _points(post: Posterior) -> tuple[Parameters, Array]:
     return functionals.weighted_points(post._density(), post.law)
@@ -188,7 +197,13 @@ def _points(post: Posterior) -> tuple[Parameters, Array]:
 
 @jax.jit
 def _quantiles(post: Posterior, levels: Array) -> Array:
-    return post.law.quantiles(post._density(), levels)
+    def solve(density: Density) -> Array:
+        return post.law.quantiles(density, levels)
+
+    density = post._density()
+    if not isinstance(post.law, GridLaw):
+        return solve(density)
+    return with_gradient_of(solve(density), density.frozen(solve, len(post.law.weight)))
 
 
 def _quantiles_of(post: Posterior, function: Callable[[Parameters], Any], levels: Array) -> Any:
@@ -201,7 +216,9 @@ def _quantiles_of(post: Posterior, function: Callable[[Parameters], Any], levels
     def vector(p: Parameters) -> Array:
         return ravel_pytree(floats(p))[0]
 
-    found = _value_quantiles(jax.vmap(vector)(parameters), weight, nodes, nodes and nodes.evaluate(vector), levels)
+    found = _value_quantiles(
+        jax.vmap(vector)(parameters), weight, nodes, nodes and nodes.evaluate(vector), levels, post.tol
+    )
     return jax.vmap(ravel_pytree(floats({name: x[0] for name, x in parameters.items()}))[1], 1, -1)(found)
 
 
@@ -210,22 +227,23 @@ def _lattice(post: Posterior) -> Any:
     return lattice.Lattice.of(post._density(), post.law) if lattice.Lattice.suits(post.law) else None
 
 
-def _nodes_or_points(by_nodes: Callable[[], Array], by_points: Callable[[], Array]) -> Array:
+def _nodes_or_points(by_nodes: Callable[[], Array], by_points: Callable[[], Array], tol: Array) -> Array:
     """A branch, not `where`, so that no NaN from the way that is not taken reaches a gradient."""
     found = lax.stop_gradient(by_nodes())
-    good = jnp.all(found[..., -1] <= DEFAULT_TOL)
-    return loops.cond(good, lambda: (found + tangent_of(by_nodes()))[..., :-1], by_points)
+    return loops.cond(
+        lattice.vouches(found, tol).all(), lambda: with_gradient_of(by_nodes(), found)[..., :-1], by_points
+    )
 
 
 @jax.jit
-def _value_quantiles(columns: Array, weight: Array, nodes: Any, values: Array, levels: Array) -> Array:
+def _value_quantiles(columns: Array, weight: Array, nodes: Any, values: Array, levels: Array, tol: Array) -> Array:
     def by_points() -> Array:
         found = jax.vmap(weighted_quantiles, (1, None, None))(columns, weight, levels)
         return jnp.where(jnp.isnan(columns).any(axis=0)[:, None], jnp.nan, found)
 
     if nodes is None:
         return by_points()
-    return _nodes_or_points(lambda: nodes.summarise(values, levels, least_sd=np.inf)[:, 2:], by_points)
+    return _nodes_or_points(lambda: nodes.summarise(values, levels, least_sd=np.inf)[:, 2:], by_points, tol)
 
 
 @jax.jit
@@ -246,9 +264,19 @@ def _sample(post: Posterior, key: Array, count: int) -> Parameters:
 @jax.jit
 def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> functionals.Summary:
     density = post._density()
+
+    def by_points(density: Density) -> Array:
+        return jnp.hstack(functionals.predictor(density, post.law, levels)(row))
+
+    def solve(density: Density, attempt: Array) -> tuple[Array, Array]:
+        def by_nodes() -> Any:
+            return lattice.predictor(density, post.law, row, levels)(row)  # type: ignore[misc]
+
+        found = loops.cond(attempt == 0, by_nodes, lambda: jnp.append(by_points(density), 0))
+        return found[:-1], lattice.vouches(found, post.tol)
+
     if (by_nodes := lattice.predictor(density, post.law, row, levels)) is None:
         return functionals.predictor(density, post.law, levels)(row)
-    found = _nodes_or_points(
-        lambda: by_nodes(row), lambda: jnp.hstack(functionals.predictor(density, post.law, levels)(row))
-    )
+    again = _nodes_or_points(lambda: by_nodes(row), lambda: by_points(density), post.tol)
+    found = with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))
     return found[0], found[1], found[2:]

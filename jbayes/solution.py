@@ -89,6 +89,10 @@ class Engine:
     def build(self, density: Density, placement: Any, tol: Any) -> Solution:
         raise NotImplementedError
 
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Any, Solution | None]:
+        """For `infer`: the placement and, where that is faster without a gradient, the solution too."""
+        return self.place(density, key, Hint()), None
+
     def accepts(self, hint: Hint) -> Any:
         """Which sections it could do better on, given their hints as NumPy arrays."""
         return True

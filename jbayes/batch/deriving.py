@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes import lattice
 from jbayes.batch import keys, queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
@@ -52,9 +53,9 @@ def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray
 
 def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
     found = climb.ask(query, work, shared, sections, own)
-    errors = [x[..., -1].reshape(len(sections), -1) for x in jax.tree.leaves(found)]
-    if errors:
-        good = (np.concatenate(errors, axis=1) <= climb.workload.settings.tol).all(axis=1)
+    tol = climb.workload.settings.tol
+    if verdicts := [lattice.vouches(x, tol).reshape(len(sections), -1) for x in jax.tree.leaves(found)]:
+        good = np.concatenate(verdicts, axis=1).all(axis=1)
         again = np.flatnonzero(~good & (climb.report.status[sections] <= Status.INACCURATE))
         if len(again):
             inputs = own and (lambda members: own(again[members]))

@@ -14,7 +14,7 @@ from jbayes.batch.tables import Table
 from jbayes.density.space import labels
 from jbayes.model import CANNOT_PREDICT, Model
 from jbayes.numerics.trees import take
-from jbayes.posterior import check_levels, check_parameter
+from jbayes.posterior import check_levels, check_parameter, default_places
 from jbayes.solution import LEVELS
 from jbayes.status import FitWarning, Status
 
@@ -50,8 +50,8 @@ class Fit:
     def summary(self, quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section and parameter: mean, sd and quantiles."""
         levels, report = read_levels(quantiles), self.climb.report
-        if set(levels) <= set(LEVELS):
-            found = [report.quantiles[..., LEVELS.index(level)] for level in levels]
+        if (places := default_places(levels)) is not None:
+            found = [report.quantiles[..., place] for place in places]
         elif len(self):
             found = list(np.moveaxis(self.climb.ask(queries.quantiles, 1, levels), -1, 0))
         else:

@@ -1,5 +1,6 @@
 """The log density that engines explore, sum and sample."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,12 +13,14 @@ from jbayes.density import fisher
 from jbayes.density.collapse import Conditional, collapse
 from jbayes.density.space import Parameters, Space, assemble, elements
 from jbayes.model import Model
+from jbayes.numerics import lanes
 from jbayes.numerics.fusion import flatten, stack
-from jbayes.numerics.gradients import through_live_nodes
+from jbayes.numerics.gradients import through_live_nodes, with_gradient_of
 from jbayes.numerics.staging import Staged
 from jbayes.section import Section
 
 _ROWS_AT_ONCE = 2**18
+_NODES_AT_ONCE = 2**15
 
 
 class Point(NamedTuple):
@@ -54,6 +57,28 @@ class Density:
         form, rows = self.model.form, len(self.section.mask)
         holds_all_rows = form.log_joint_likelihood or (form.log_likelihood and form.linear)
         return max(1, _ROWS_AT_ONCE // rows) if holds_all_rows and rows > 64 else None
+
+    def frozen(self, function: Callable[["Density"], Any], nodes: int) -> Any:
+        """function(density), with no gradient, for work that holds about so many nodes.
+
+        A reverse gradient needs loops over every row of the padding. This gives a caller's `vmap` what the driver
+        gives a table: loops that stop at the last real row, on chunks that fit the cache.
+        """
+        if self.section.extent is not None:
+            return function(self)
+        return self.attempt(lambda density, _: (function(density), True), nodes, 1)
+
+    def attempt(self, function: Callable[["Density", Array], tuple[Any, Any]], nodes: int, attempts: int) -> Any:
+        """As `frozen`, for function(density, attempt), which gives a result and whether that is good enough."""
+
+        def within(extent: Array, attempt: Array) -> Any:
+            density = copy.copy(self)
+            density.section, density._point = self.section._replace(extent=extent), jax.jit(density._evaluate)
+            return function(density, attempt)
+
+        mask = self.section.mask
+        last = jnp.max(jnp.where(mask, jnp.arange(1, len(mask) + 1), 0))
+        return lanes.in_blocks(within, last, max(_NODES_AT_ONCE // nodes, 1), attempts)
 
     def __call__(self, u: Any) -> Array:
         return self.point(u).log_density
@@ -94,8 +119,8 @@ class Density:
 
     def nodes(self, points: Array, steps: Array | None = None) -> Nodes:
         """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
-        evaluate = partial(self._nodes, steps=steps)
-        return self._differentiable(evaluate(points), points, evaluate)
+        found = self.frozen(lambda density: density._nodes(points, steps), points.shape[1])
+        return self._differentiable(found, points, partial(self._nodes, steps=steps))
 
     def _nodes(self, points: Array, steps: Array | None = None) -> Nodes:
         if self._batch:
@@ -113,7 +138,8 @@ class Density:
         return jax.tree.map(lambda x: flatten(x).reshape(axes[-1].size, *x.shape[len(axes) :]), evaluate(*axes))
 
     def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
-        return self._differentiable(_stack(self.on_tensor(axes, self._node)), flat_nodes(axes), self._nodes)
+        found = self.frozen(lambda density: _stack(density.on_tensor(axes, density._node)), axes[-1].size)
+        return self._differentiable(found, flat_nodes(axes), self._nodes)
 
     def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
         if self.section.extent is not None:  # a table is never differentiated
@@ -142,7 +168,8 @@ def flat_nodes(axes: Sequence[Array]) -> Array:
 
 
 def _finite(log_density: Array) -> Array:
-    return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
+    """The gradient does not read the value, so one in the prior alone need not compute the likelihood."""
+    return with_gradient_of(log_density, jnp.where(log_density < jnp.inf, log_density, -jnp.inf))
 
 
 def _stack(nodes: Nodes) -> Nodes:

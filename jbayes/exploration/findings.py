@@ -22,8 +22,12 @@ class Findings(NamedTuple):
     status: Array  # INACCURATE where a quick search cannot vouch for what it found
     moments: Array  # for each element, how many of its mean and variance exist
     evaluations: Array
-    lightness: Array | None = None  # these two are known where the tails were followed; see `Tails`
+    lightness: Array  # NaN unless the tails were followed; see `Tails`
     ridge: Spot | None = None
+
+    @property
+    def tails_known(self) -> Array:
+        return ~jnp.isnan(self.lightness)
 
     @property
     def best(self) -> Spot:
@@ -34,6 +38,14 @@ class Findings(NamedTuple):
         """Laplace's estimate of each mode's share of the mass."""
         return jnp.nan_to_num(jax.nn.softmax(self.modes.log_mass))
 
+    def with_room(self, count: int) -> "Findings":
+        """With unused modes up to this count."""
+        places = np.arange(count)
+        modes = take(self.modes, np.minimum(places, len(self.modes.height) - 1))
+        return self._replace(
+            modes=modes._replace(log_mass=jnp.where(places < len(self.modes.height), modes.log_mass, -jnp.inf))
+        )
+
     def missed(self, unseen: Array, centre: Array, frame: Array) -> Array:
         """The error from modes that a rule has no points in, given the centre and frame of what it did see."""
         far = jnp.sum(linalg.solve_lower(frame, (self.modes.position - centre).T) ** 2, axis=0)
@@ -41,9 +53,8 @@ class Findings(NamedTuple):
 
     def beyond(self, points: Array, sd: Array, quantiles: Array) -> Array:
         """The error from tails so heavy that much of an sd lies past the farthest of this many points."""
-        if self.lightness is not None:
-            return points**-self.lightness / 2
-        return jnp.where(jnp.any(sd > 1.6 * (quantiles[:, -1] - quantiles[:, 0]) / 3.29), jnp.inf, 0)
+        heavy = jnp.any(sd > 1.6 * (quantiles[:, -1] - quantiles[:, 0]) / 3.29)
+        return jnp.where(self.tails_known, points**-self.lightness / 2, jnp.where(heavy, jnp.inf, 0))
 
     def error(self, estimate: Array) -> Array:
         return jnp.where(self.status == Status.OK, estimate, jnp.inf)
@@ -52,7 +63,7 @@ class Findings(NamedTuple):
 def unexplored(density: Density, position: Array, frame: Array) -> Findings:
     """For a rule that is told where to look."""
     spot = Spot(position[None], frame[None], jnp.zeros(1), jnp.zeros(1))
-    return _judge(density, Findings(spot, jnp.asarray(0), _all_moments(density), jnp.asarray(0)))
+    return _judge(density, Findings(spot, jnp.asarray(0), _all_moments(density), jnp.asarray(0), _unknown()))
 
 
 def explore(density: Density, starts: int, thorough: bool, persist: Any = True) -> Findings:
@@ -62,7 +73,7 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
     else:
         found = modes.from_many_starts(density, starts, 150 if thorough else jnp.where(persist, 150, 25))
     spots = found.spots
-    findings = Findings(spots, jnp.asarray(0), _all_moments(density), found.evaluations)
+    findings = Findings(spots, jnp.asarray(0), _all_moments(density), found.evaluations, _unknown())
     nowhere = ~jnp.isfinite(findings.best.height)
     if thorough:
         seen = tails.follow(density, findings.best)
@@ -82,6 +93,10 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
         )
         findings = findings._replace(status=jnp.where(unsure, Status.INACCURATE, Status.OK))
     return lax.stop_gradient(_judge(density, findings))
+
+
+def _unknown() -> Array:
+    return jnp.full((), jnp.nan, float)
 
 
 def _all_moments(density: Density) -> Array:

@@ -57,7 +57,7 @@ def follow(density: Density, mode: Spot) -> Tails:
     ridge = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), walks.ridge)
     return Tails(
         improper.any(),
-        jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)),
+        jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)).astype(jnp.int8),
         lightness,
         ridge,
         walks.evaluations.sum(),

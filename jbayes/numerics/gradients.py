@@ -31,6 +31,15 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
     return jax.tree.map(lambda value, other: value + jnp.where(live, tangent_of(other), 0), result, again)
 
 
+def with_gradient_of(again: Any, found: Any) -> Any:
+    """The values of `found` with the gradient of `again`, which is the same pytree computed in a dearer way."""
+
+    def join(value: Array, other: Array) -> Array:
+        return value + tangent_of(other) if jnp.issubdtype(value.dtype, jnp.floating) else value
+
+    return jax.tree.map(join, lax.stop_gradient(found), again)
+
+
 @jax.custom_jvp
 def tangent_of(x: Array) -> Array:
     """Zero, with the gradient of x. Where none is taken, x is never computed."""

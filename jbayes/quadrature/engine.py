@@ -13,6 +13,7 @@ from jbayes.density.space import elements
 from jbayes.exploration import Findings, explore
 from jbayes.exploration.findings import MOST_STARTS, unexplored
 from jbayes.model import Model
+from jbayes.numerics import loops
 from jbayes.priors.dependent import resolve
 from jbayes.priors.spread import elementwise
 from jbayes.quadrature import grid_law, grid_placement, mixture, mixture_law
@@ -43,6 +44,7 @@ _EFFORTS = {
 }
 _REFINED_AXIS = (256, 64, 40)
 _PILOT_AXIS = (96, 32, 20)
+_SCREEN_REACH = 20.0  # sds
 
 
 class Placement(NamedTuple):
@@ -106,6 +108,16 @@ class Quadrature(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
 
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+        """A table's Sobol points stop once they are enough, which would make `infer` jump as its data move."""
+        dimension = density.space.dimension
+
+        def solve(density: Density) -> tuple[Placement, Solution | None]:
+            placement = self.place(density, key, Hint())
+            return placement, self.build(density, placement, tol) if self._uses_grid(dimension) else None
+
+        return density.frozen(solve, self.work(dimension))
+
     def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
         if dimension > MAX_DIMENSION:
@@ -119,7 +131,8 @@ class Quadrature(Engine):
             grid = Grid(
                 (low + high) / 2, jnp.diag((high - low) / 2), -ends, ends, self._axis(dimension), stretched=False
             )
-            return Placement(grid, unexplored(density, grid.centre, grid.frame))
+            findings = unexplored(density, grid.centre, grid.frame)
+            return Placement(grid, findings._replace(lightness=jnp.full((), jnp.inf)))  # the user has ruled out tails
         if not self._uses_grid(dimension):
             findings = explore(density, effort.starts[1], thorough, hint.again)
             least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
@@ -141,7 +154,7 @@ class Quadrature(Engine):
         rule, findings = placement
         if isinstance(rule, Grid):
             closed = self._on_bounds(density) if self.ranges else False
-            law, report, outline = grid_law.solve(density, rule, findings, closed, self.effort != "quick")
+            law, report, outline = grid_law.solve(density, rule, findings, closed)
         else:
             most = self.nodes or _EFFORTS[self.effort].points
             law, report, outline = mixture_law.solve(
@@ -192,6 +205,27 @@ class Refinement(Quadrature):
         assert hint.outline is not None
         grid = _grid_around(*hint.outline, self._axis(density.space.dimension))
         return Placement(grid, hint.findings._replace(evaluations=0 * hint.findings.evaluations))
+
+
+@dataclass(frozen=True)
+class Screened(Quadrature):
+    """The standard grid, with the standard search only where a quick one falls short: a ladder for use inside JAX."""
+
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+        dimension = density.space.dimension
+
+        def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
+            def quick() -> Placement:
+                findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
+                grid = Grid.around(findings.best.position, findings.best.frame, _SCREEN_REACH, self._axis(dimension))
+                return Placement(grid, findings)
+
+            placement = loops.cond(attempt == 0, quick, lambda: self.place(density, key, Hint()))
+            found = self.build(density, placement, tol)
+            good = (found.report.error <= tol / 2) | (found.report.status > Status.INACCURATE)
+            return (placement, found), good
+
+        return density.attempt(solve, self.work(dimension), 2)
 
 
 def _grid_around(centre: Array, frame: Array, size: int) -> Grid:

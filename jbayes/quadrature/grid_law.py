@@ -101,7 +101,7 @@ class GridLaw(NamedTuple):
         return parameters, log_density + jnp.log(slope).sum(axis=0) - log_proposal
 
 
-def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool, tails_known: bool) -> Solution:
+def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool) -> Solution:
     found = grid.evaluate(density)
     moments = grid_error.moments(grid, found, findings.moments, closed)
     law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
@@ -117,6 +117,6 @@ def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool
     )
     error += findings.missed(~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame), *outline)
     error = jnp.where(
-        moments.unbounded & (not tails_known), jnp.inf, error + grid_error.rounding(found.log_evidence, grid)
+        moments.unbounded & ~findings.tails_known, jnp.inf, error + grid_error.rounding(found.log_evidence, grid)
     )
     return Solution(law, report._replace(error=lax.stop_gradient(findings.error(error))), outline)

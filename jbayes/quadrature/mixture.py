@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
-from jbayes.numerics import linalg, loops, sobol
+from jbayes.numerics import lanes, linalg, loops, sobol
 from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.fusion import constant, flatten, stack
 from jbayes.numerics.sobol import Noise
@@ -96,7 +96,7 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
 
 def loop_for(density: Density) -> Any:
     """An accelerator maps a table's sections in lockstep, and some need ten times the usual number of points."""
-    return loops.while_loop if on_cpu() or density.section.extent is None else loops.uneven_while
+    return loops.while_loop if on_cpu() or density.section.extent is None else lanes.uneven_while
 
 
 def reinforce(mixture: Mixture, findings: Findings, count: int) -> Mixture:

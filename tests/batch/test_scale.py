@@ -18,7 +18,7 @@ from jax import lax
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import parts, programs, scheduling
-from jbayes.numerics import backend, loops
+from jbayes.numerics import backend, lanes
 from tests.marks import slow_except
 
 LINE = WORKLOADS["linear"]
@@ -143,7 +143,7 @@ def test_an_uneven_loop_equals_a_plain_one():
 
     shared, own = jnp.array([1, 2]), np.random.default_rng(0).geometric(0.2, (300, 2)) - 1
     found, expected = (
-        jax.vmap(lambda x, f=loop: run(f, x, shared))(own) for loop in (loops.uneven_while, lax.while_loop)
+        jax.vmap(lambda x, f=loop: run(f, x, shared))(own) for loop in (lanes.uneven_while, lax.while_loop)
     )
     np.testing.assert_array_equal(found[1], expected[1])
 
@@ -181,7 +181,7 @@ def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, m
     model, table = WORKLOADS["sigmoid"].model, WORKLOADS["sigmoid"].simulate(8, seed=4)[0]
     expected = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
     as_if_on_a_gpu()
-    monkeypatch.setattr(loops, "_LEAST_LANES", 2)
+    monkeypatch.setattr(lanes, "_LEAST_LANES", 2)
     found = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
     assert found.diagnostics().evaluations.nunique() > 2
     pd.testing.assert_frame_equal(found.summary(), expected.summary(), rtol=1e-5)
