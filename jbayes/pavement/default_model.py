@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jbayes.pavement import calibration, fans, learning, shifts
+from jbayes.pavement import calibration, fans, learning, repairs, shifts
 from jbayes.pavement.fans import Shape
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import Histories, Visits
@@ -12,6 +12,7 @@ from jbayes.pavement.measure import Measure, without_gross_errors
 from jbayes.pavement.settings import MOST_YEARS, Settings, normal_between
 
 _RATE_DOUBT = 0.25  # a whole network's rate moves by about this share from one period to the next
+_SHORT_RECORD, _PACE_DOUBT = 6.0, 1 / 3  # years; and usual changes a year, for a record of half as many or fewer
 _WORSE = 1.1  # widens the upper drift, which held less well in backtests than in the years that it was fitted to
 _SAMPLE = 500
 
@@ -25,7 +26,8 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     columns, seen = learning.design(visits, len(histories.families)), len(read.time)
 
     announce("Learning the network's priors")
-    learned = learning.learn(steady, columns[:seen], measure, _stated(settings, measure))
+    stated = _stated(settings, measure)
+    learned = learning.learn(steady, columns[:seen], measure, stated)
     belief = learning.believe(visits, columns, measure, learned)
 
     announce("Calibrating the forecasts")
@@ -33,7 +35,9 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     origins = calibration.Origins.of(visits, belief, walk, effect, measure)
     targets = steady._replace(value=without_gross_errors(steady.value, steady.history, measure.step))
     weights, converged = calibration.calibrate(origins, targets, measure)
-    shape, common = _widen(origins.shape(weights), np.pad(shared, [(0, 0), (0, len(unread.time))]), read, measure)
+    pace = _pace_doubt(read, measure) * ("rate" not in stated)
+    errors = np.pad(np.vstack([shared, pace]), [(0, 0), (0, len(unread.time))])
+    shape, common = _widen(origins.shape(weights), errors[:-1], errors[-1], read, measure)
     for now, extra in zip((shape.now_down, shape.now_up), unread_spreads, strict=True):
         now[seen:] = np.hypot(now[seen:], extra)
 
@@ -61,7 +65,19 @@ def _stated(settings: Settings, measure: Measure) -> dict[str, tuple[float, floa
     return found
 
 
-def _widen(shape: Shape, shared: np.ndarray, read: Visits, measure: Measure) -> tuple[Shape, np.ndarray]:
+def _pace_doubt(read: Visits, measure: Measure) -> np.ndarray:
+    """The sd of the network's yearly rate that a short record hides: a few calm years look like a slow network."""
+    span = np.ptp(np.quantile(read.time, [0.01, 0.99]))
+    return (
+        _PACE_DOUBT
+        * np.clip(2 - 2 * span / _SHORT_RECORD, 0, 1)
+        * repairs.usual_change(read.value, ~read.first, measure)
+    )
+
+
+def _widen(
+    shape: Shape, shared: np.ndarray, pace: np.ndarray, read: Visits, measure: Measure
+) -> tuple[Shape, np.ndarray]:
     """The shape in the measure's units, plus the errors common to all sections; and their share of it, by year.
 
     They are the shifts of years to come, and what the network's past cannot tell about its own numbers.
@@ -70,6 +86,7 @@ def _widen(shape: Shape, shared: np.ndarray, read: Visits, measure: Measure) -> 
     doubt = 4 / (np.sum(~read.first) + 2)
     common = shared**2 + doubt * own**2
     common[:, 2] += np.minimum(_RATE_DOUBT * rate, own[0, 2] / 2) ** 2
+    common[:, 2] += np.array([pace, np.minimum(pace, rate / 2)]) ** 2  # a slow network cannot be much slower
     own[0, 2] *= _WORSE
     up, down = np.sqrt(own**2 + common)
     level = measure.best + measure.step * shape.level  # past the best bound, it stands for a delay before cracks start

@@ -163,6 +163,13 @@ def test_a_survey_that_read_high_is_discounted():
     assert abs((found.q50 - found.truth).mean()) < 0.07
 
 
+def test_a_few_calm_years_leave_room_for_a_faster_pace():
+    table = lines(years=9)
+    calm = table.assign(iri=table.iri - 0.35 * table.rate * np.minimum(table.age, 3))
+    later = fit(calm[calm.age < 4]).forecast(calm[calm.age >= 4])
+    assert later.iri.between(later.q05, later.q95).mean() > 0.76
+
+
 def test_units_direction_and_row_order_change_nothing():
     table = lines(40)
     expected = fit(table).forecast()[COLUMNS].to_numpy()
