@@ -58,6 +58,11 @@ class Family:
         return None
 
     @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        """Parameters whose Jeffreys prior is known to be θ to this power, which spares deriving it."""
+        return {}
+
+    @property
     def optional(self) -> tuple[str | None, ...]:
         """The columns in which an empty cell has a meaning."""
         return ()

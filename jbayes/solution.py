@@ -97,6 +97,10 @@ class Engine:
         """Which sections it could do better on, given their hints as NumPy arrays."""
         return True
 
+    def exhausts(self, placements: Any) -> Any:
+        """Which sections no later engine could do better on, given its own placements as NumPy arrays."""
+        return False
+
     def is_sound(self, density: Density, placement: Any) -> Array:
         """Whether there is a posterior to build, and so to differentiate."""
         return placement.findings.status <= Status.INACCURATE

@@ -125,5 +125,7 @@ def climb(workload: Workload) -> Climb:
             report = found
         rungs.append(Rung(engine, sections, placements))
         waiting = waiting[report.status[waiting] == Status.INACCURATE]
+        if np.any(spent := engine.exhausts(placements)):
+            waiting = np.setdiff1d(waiting, sections[spent])
     methods = np.array([METHODS.index(rung.engine.name) for rung in rungs], np.int8)
     return Climb(workload, Answers(report, methods[answered_by]), rungs, answered_by)

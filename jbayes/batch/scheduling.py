@@ -18,6 +18,7 @@ _ROWS_IN_CACHE = 2**18
 _SHORT = 32
 _WINDOW = 2**16
 _WORTH_SORTING = 32  # nodes a section
+_HIDES_PADDING = 1024  # nodes a section, beside which copying 256 rows is nothing
 _SPARE_THREADS = 4  # so that a chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
 
@@ -35,10 +36,11 @@ class Job(NamedTuple):
     device: Any
 
 
-def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
+def capacities(counts: np.ndarray, work: int, padding_is_free: bool) -> np.ndarray:
     """The padded length for each count of rows. Every distinct one is a program to compile."""
     factor = 8 if padding_is_free else 2
     steps = _SHORT * factor ** np.arange(26 // int(np.log2(factor)))
+    steps = steps[1:] if padding_is_free and work >= _HIDES_PADDING else steps
     return steps[np.searchsorted(steps, counts)]
 
 
@@ -47,7 +49,7 @@ def cut(
 ) -> Iterator[Job]:
     """Chunks of sections of like length. With no `devices`, only much work that is `wide` leaves the first CPU."""
     for alike in _by_capacity(counts, work, padding_is_free):
-        capacity = int(capacities(counts[alike[0]], padding_is_free))
+        capacity = int(capacities(counts[alike[0]], work, padding_is_free))
         chosen = devices or _default_devices(wide and len(alike) * work >= _WORTH_A_DEVICE)
         width = _width(chosen[0], work, capacity if padding_is_free else 32 * capacity, len(alike))
         for turn, start in enumerate(range(0, len(alike), width)):
@@ -65,7 +67,7 @@ def _by_capacity(counts: np.ndarray, work: int, padding_is_free: bool) -> list[n
     order = stable_order(
         np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
     )
-    breaks = np.diff(capacities(counts[order], padding_is_free))
+    breaks = np.diff(capacities(counts[order], work, padding_is_free))
     return np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []
 
 
@@ -120,10 +122,12 @@ def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[], Any]], size: 
             whole[members] = part[: job.used]
         return job.used
 
+    # One job of each shape goes first, so that their programs compile side by side.
+    leaders = {id(job) for job in {(job.capacity, job.device): job for job in jobs}.values()}
     pool = ThreadPoolExecutor(threads)
     try:
         with bar:
-            for done in pool.map(work, jobs):
+            for done in pool.map(work, sorted(jobs, key=lambda job: id(job) not in leaders)):
                 bar.update(done)
     finally:
         pool.shutdown(cancel_futures=True)

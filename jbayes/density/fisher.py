@@ -33,6 +33,18 @@ def derive(model: Model, section: Section, priors: Mapping[str, Any], space: Any
     """The priors, with each `Jeffreys` replaced by its density. `space` treats them as flat."""
     if not any(isinstance(prior, Jeffreys) for prior in priors.values()):
         return priors
+    powers = model.family.jeffreys_powers
+    priors = {
+        name: _Power(powers[name], prior.support)
+        if isinstance(prior, Jeffreys)
+        and name in powers
+        and not jax.tree.leaves(prior.support)
+        and not hasattr(prior.support, "upper_bound")
+        else prior
+        for name, prior in priors.items()
+    }
+    if not any(isinstance(prior, Jeffreys) for prior in priors.values()):
+        return priors
     shifts = 0.7 * np.cos(1 + np.outer([0, 1, 2], 2.1 + np.arange(space.dimension))) * [[0], [1], [1]]
     linear = {
         name: space.typical[name] + 0.4 * shifts[:, :1].reshape(-1, *[1] * len(shape))
@@ -46,6 +58,15 @@ def derive(model: Model, section: Section, priors: Mapping[str, Any], space: Any
         else prior
         for name, prior in priors.items()
     }
+
+
+class _Power(Unnormalised):
+    def __init__(self, power: float, support: Any) -> None:
+        self._power, self._support = power, support
+        super().__init__()
+
+    def log_prob(self, value: Any) -> Array:
+        return self._power * jnp.log(value) if self._power else jnp.zeros_like(value)
 
 
 class _Information:

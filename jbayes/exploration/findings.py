@@ -22,7 +22,8 @@ class Findings(NamedTuple):
     status: Array  # INACCURATE where a quick search cannot vouch for what it found
     moments: Array  # for each element, how many of its mean and variance exist
     evaluations: Array
-    lightness: Array  # NaN unless the tails were followed; see `Tails`
+    lightness: Array  # NaN unless the tails were followed; see `Tails` for these three
+    sluggish: Any = False
     ridge: Spot | None = None
 
     @property
@@ -81,7 +82,7 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
         status = jnp.where(found.rugged & (starts < MOST_STARTS), Status.INACCURATE, Status.OK)
         status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, status))
         findings = Findings(
-            spots, status, seen.moments, found.evaluations + seen.evaluations, seen.lightness, seen.ridge
+            spots, status, seen.moments, found.evaluations + seen.evaluations, seen.lightness, seen.sluggish, seen.ridge
         )
     else:
         unsure = (

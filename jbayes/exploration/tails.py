@@ -19,12 +19,14 @@ from jbayes.numerics.trees import choose
 _STEPS = 10
 _GONE = 50.0  # nats; further down, a plateau is more likely a library's clipping than the model
 _FLAT = np.array([0.005, 0.02, 0.02])  # rates of decay that count as none, for the mass and two moments
+_SLUGGISH = 0.2
 
 
 class Tails(NamedTuple):
     improper: Array
     moments: Array  # for each element, how many of its mean and variance exist
     lightness: Array  # N points miss a share N^−lightness of the variance that is slowest to converge
+    sluggish: Array  # the mass on a log scale falls so slowly that some of it lies past where floats end
     ridge: Spot  # the stretches of each path, as if they were modes
     evaluations: Array
 
@@ -59,6 +61,7 @@ def follow(density: Density, mode: Spot) -> Tails:
         improper.any(),
         jnp.where(infinite[0], 0, jnp.where(infinite[1], 1, 2)).astype(jnp.int8),
         lightness,
+        jnp.any(~walks.gone & density.space.warped[axes] & (of_mass[:, 0] > -_SLUGGISH)),
         ridge,
         walks.evaluations.sum(),
     )

@@ -37,6 +37,10 @@ class _Weibull(Lifetime):
     def priors(self, stated: Any) -> Mapping[str, Any]:
         return self.select(stated, "shape", "scale")
 
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        return {"shape": -1, "scale": -1}
+
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         return _tails_of_exposure(self.log_exposure(p, row, log_time))
 
@@ -66,6 +70,10 @@ class _Gamma(Lifetime, ExponentialFamily):
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
         return self.bound(stated, *["shape"] * (self.shape is None), "rate")
+
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        return {"rate": -1}
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         u = log_time + jnp.log(p["rate"])

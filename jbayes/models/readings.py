@@ -49,6 +49,10 @@ class NormalFamily(ExponentialFamily):
         names = self._unknowns(stated)
         return factors(stated, ["mu"]) if is_joint(stated) and len(names) == 2 else self.bound(stated, *names)
 
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        return {"mu": 0, **dict.fromkeys(_POWERS, -1)}
+
     def parameter(self, stated: Any) -> str | None:
         first, *others = self._unknowns(stated)
         return None if others else first

@@ -66,6 +66,10 @@ class _Linear(Family):
         names = self.design.names
         return factors(stated, names) if is_joint(stated) else self.select(stated, *names, "sigma")
 
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        return {**dict.fromkeys(self.design.names, 0), "sigma": -1}
+
     def linear(self, stated: Any) -> Sequence[str]:
         return integrable(stated, self.design.names)
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from jbayes.batch import keys
 from jbayes.batch.tables import Frame, Table
-from jbayes.pavement.id_order import id_order
+from jbayes.id_order import id_order
 
 
 def named(table: pa.Table) -> np.ndarray:

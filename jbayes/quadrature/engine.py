@@ -108,6 +108,10 @@ class Quadrature(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
 
+    def exhausts(self, placements: Placement) -> Any:
+        """Sampling does worse than the finest grid on a tail that runs past the floats, and takes 50 times as long."""
+        return self.effort == "thorough" and isinstance(placements.rule, Grid) and placements.findings.sluggish
+
     def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
         """A table's Sobol points stop once they are enough, which would make `infer` jump as its data move."""
         dimension = density.space.dimension
