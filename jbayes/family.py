@@ -10,6 +10,8 @@ from numpyro.distributions import Distribution
 from jbayes.priors.mixtures import mixture
 from jbayes.section import Row, Section
 
+AGE = "age so far"  # in a new row of a lifetime model, the age that the unit is known to have reached
+
 
 @dataclass(frozen=True)
 class Family:
@@ -65,6 +67,19 @@ class Family:
     @property
     def optional(self) -> tuple[str | None, ...]:
         """The columns in which an empty cell has a meaning."""
+        return ()
+
+    @property
+    def age_column(self) -> str | None:
+        """The column that gives a new row its `AGE`, if the row has it."""
+        return None
+
+    def is_silent(self, columns: Mapping[str, Any], response: str) -> Any:
+        """Which rows record nothing, in NumPy or JAX arrays."""
+        return columns[response] != columns[response]
+
+    def outcomes(self, columns: Mapping[str, Any]) -> Sequence[Any]:
+        """What rows record besides the response."""
         return ()
 
     def is_possible(self, row: Row) -> Any:

@@ -1,42 +1,62 @@
-"""What follows from any engine's law: functions of the parameters, predictions, samples and the mode."""
+"""What follows from any engine's law: functions of the parameters, samples and the mode."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.numerics import linalg, newton
+from jbayes.numerics.gradients import with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.numerics.sobol import Noise
-from jbayes.priors.spread import from_uniform
-from jbayes.priors.validity import has_valid_arguments
-from jbayes.section import Row
+from jbayes.numerics.trees import take
 from jbayes.solution import Law
 
 Summary = tuple[Array, Array, Array]  # mean, sd, quantiles
 
-_RESPONSE_NOISE = 2  # dimensions kept for drawing a response
-_RANDOM_RESPONSES = 8  # at each point, for a distribution that Sobol points cannot be sent through
+RESPONSE_NOISE = 2  # dimensions kept for drawing a response
 
 
-def _noise(density: Density, count: int, key: Array | None = None) -> Noise:
-    return Noise(count, density.space.dimension + density.space.linear_size + _RESPONSE_NOISE, key)
+def noise_for(density: Density, count: int, key: Array | None = None) -> Noise:
+    return Noise(count, density.space.dimension + density.space.linear_size + RESPONSE_NOISE, key)
 
 
 def weighted_points(
     density: Density, law: Law, count: int | None = None, key: Array | None = None
 ) -> tuple[Parameters, Array]:
     """Points and weights that sum to one. A point of no weight is replaced, so that f(p) is finite at all of them."""
-    parameters, log_weight = law.points(density, _noise(density, count or law.point_count, key))
+    parameters, log_weight = law.points(density, noise_for(density, count or law.point_count, key))
     weight = jax.nn.softmax(jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf))
-    live, best = weight > 1e-30, jnp.argmax(weight)
-    parameters = {name: jnp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, x[best]) for name, x in parameters.items()}
+    live = weight > 1e-30
+    heavy = jnp.max(
+        jnp.where(weight > 0.5 / len(weight), jnp.arange(len(weight), dtype=jnp.int32), 0)
+    )  # argmax is slow
+    parameters = {name: jnp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, x[heavy]) for name, x in parameters.items()}
     return parameters, jnp.where(weight <= 1e-30, 0, weight)
+
+
+def held_points(density: Density, law: Law) -> tuple[Parameters, Array]:
+    """The same, but held still under differentiation, so that the weights carry all of the gradient.
+
+    Closed forms and `linear=` move their points with the data, which would hide the slope of a function that jumps.
+    """
+    space, (parameters, weight) = density.space, lax.stop_gradient(weighted_points(density, law))
+    coordinates = lax.stop_gradient(jax.vmap(space.unconstrain)(parameters))
+    live = (weight > 1e-12) & jnp.isfinite(coordinates).all(axis=1)
+
+    def log_density(u: Array, p: Parameters) -> tuple[Parameters, Array]:
+        free, log_prior, log_jacobian = space.constrain(u)
+        p = p | free
+        return p, log_prior + log_jacobian + space.linear_log_prior(p) + density.model.log_likelihood(
+            p, density.section
+        )
+
+    chosen = jnp.where(live, jnp.arange(len(weight)), jnp.argmax(jnp.where(live, weight, 0)))
+    moved, heights = jax.vmap(log_density)(*take((coordinates, parameters), chosen))
+    return with_gradient_of((moved, weight * (heights - jnp.sum(weight * heights))), (parameters, weight))
 
 
 def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:
@@ -65,55 +85,6 @@ def summarise(values: Array, weight: Array, levels: Array, moments: tuple[Array,
     defined = ~jnp.isnan(jnp.sum(values))
     summary = jnp.where(no_mean, jnp.nan, mean), jnp.where(no_sd, jnp.nan, sd), quantiles[:-3]
     return jax.tree.map(lambda x: jnp.where(defined, x, jnp.nan), summary)
-
-
-def predictor(density: Density, law: Any, levels: Array) -> Callable[[Row], Summary]:
-    """A function that summarises the response of a new row."""
-    model = density.model
-    parameters, weight = weighted_points(density, law)
-    uniforms = _noise(density, len(weight)).uniform()[-_RESPONSE_NOISE:]
-    keys = jax.random.split(jax.random.key(0), len(weight))
-    existing = model.family.predictive_moments(density.space.priors)
-
-    def predict(row: Row) -> Summary:
-        if hasattr(law, "predict") and (exact := law.predict(density, row, levels)) is not None:
-            return exact
-
-        def at_point(p: Parameters, uniform: Array, key: Array) -> tuple[Array, tuple[Array, Array] | None]:
-            response = model.observation(p, row)
-            if response.shape() not in ((), (1,)):
-                raise ValueError(f"predict needs one response a row, but the likelihood has shape {response.shape()}.")
-            drawn = jnp.where(has_valid_arguments(response), jnp.ravel(_draw(response, uniform, key)), jnp.nan)
-            if isinstance(response, dist.CategoricalProbs | dist.CategoricalLogits):  # NumPyro gives NaN for its mean
-                return drawn, None
-            try:
-                return drawn, (jnp.sum(response.mean).astype(float), jnp.sum(response.variance).astype(float))
-            except NotImplementedError:
-                return drawn, None
-
-        drawn, moments = jax.vmap(at_point, (0, 1, 0))(parameters, uniforms, keys)
-        repeats = drawn.shape[1]
-        mean, sd, quantiles = summarise(drawn.ravel(), jnp.repeat(weight / repeats, repeats), levels, moments)
-        if model.observation(density.space.typical, row).is_discrete:
-            quantiles = jnp.round(quantiles)
-        return jnp.where(existing >= 1, mean, jnp.inf), jnp.where(existing >= 2, sd, jnp.inf), quantiles
-
-    return predict
-
-
-def _draw(response: Any, uniform: Array, key: Array) -> Array:
-    """Responses from Sobol points where there is a formula for that, and else several at random."""
-    u, v = uniform
-    if isinstance(response, dist.StudentT):  # Bailey's polar method
-        radius = jnp.sqrt(response.df * jnp.expm1(-2 * jnp.log(u) / response.df))
-        return response.loc + response.scale * radius * jnp.cos(jnp.pi * v)
-    if isinstance(response, dist.BernoulliProbs | dist.BernoulliLogits):
-        return (u < response.probs).astype(float)
-    if (drawn := from_uniform(response, u)) is not None:
-        return drawn
-    if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
-        response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
-    return response.sample(key, (_RANDOM_RESPONSES,)).astype(float)
 
 
 def mode(density: Density, law: Any) -> Parameters:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes import ladder
+from jbayes.family import Family
 from jbayes.inspection import Source, inspect
 from jbayes.model import Model
 from jbayes.numerics.gradients import only_where, with_gradient_of
@@ -46,6 +47,13 @@ def infer(
     data, section = _as_arrays(data), _as_arrays({} if section is None else section)
     lengths = [len(column) for column in data.values() if column.ndim]
     length = len(mask) if mask is not None else lengths[0] if lengths else 0
+    if np.ndim(mask) > 1:
+        raise ValueError(f"infer takes one section, but the mask has the shape {np.shape(mask)}. Map it with jax.vmap.")
+    if type(model.family) is not Family and model.response in data and data[model.response].ndim > 1:
+        raise ValueError(
+            f"infer takes one section, with one number a row, but {model.response!r} has the shape "
+            f"{data[model.response].shape}. For many sections, map it with jax.vmap."
+        )
     plan = inspect(model, _source("data", data, 1), _source("section=", section, 0), max(length, 1))
     engine = ladder.single(method, plan)
     if key is None and isinstance(engine, NUTS):
@@ -61,7 +69,7 @@ def infer(
     dtype = jnp.promote_types(jnp.result_type(*given) if given else jnp.result_type(float), jnp.float32)
     mask = jnp.ones(next(iter(sizes.values()), 0), bool) if mask is None else jnp.asarray(mask, bool)
     if model.response is not None and len(mask):
-        mask &= ~jnp.isnan(jnp.asarray(rows[model.response])).reshape(len(mask), -1).all(axis=1)
+        mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
     (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
     checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
     given_section = Section(rows, mask, attributes, jnp.all(jnp.array(checks)))

@@ -21,17 +21,16 @@ from jbayes.density.space import Parameters, assemble
 from jbayes.density.target import flat_nodes
 from jbayes.numerics import kernels
 from jbayes.numerics.fusion import stack
-from jbayes.numerics.gradients import tangent_of
+from jbayes.numerics.gradients import only_where, tangent_of
 from jbayes.numerics.roots import increasing_root
-from jbayes.priors.spread import centre_and_spread
+from jbayes.numerics.trees import take
+from jbayes.priors.spread import centre_and_spread, moments_of
 from jbayes.quadrature import grid_error, grid_law
 from jbayes.quadrature.grid import Grid, Weighted
-from jbayes.section import Row
 
 _EXACT_NODES = (32, 24)  # on an axis, in one and two dimensions
 _EXACT_REACH = 4.6
 _DEAD = 1e-14  # a node of less weight may hold anything
-_WITH_CDF = dist.Weibull, dist.LogNormal, dist.Exponential, dist.Logistic, dist.Gumbel, dist.HalfNormal
 
 
 class Lattice(NamedTuple):
@@ -113,20 +112,15 @@ class Lattice(NamedTuple):
         quantiles = quantiles if transform is None else transform(quantiles)
         return jnp.column_stack([moments.mean, moments.sd, quantiles, lax.stop_gradient(error)])
 
-    def mix(self, response: Callable[[Parameters], Any], example: Any, existing: Any, levels: Array) -> Array:
+    def mix(self, response: Callable[[Parameters], Any], existing: Any, levels: Array) -> Array:
         """The summaries of a response whose CDF is the sum of the nodes' own. `existing` counts its moments."""
-        kind, transform = type(example), dist.biject_to(example.support)
-
-        def arguments(p: Parameters) -> dict[str, Array]:
-            return {name: jnp.reshape(getattr(response(p), name), ()) * 1.0 for name in kind.arg_constraints}
-
-        found = jax.vmap(arguments)({name: x[0] for name, x in self.live_points.items()})
+        nodes = take(self.live_points, 0)
+        heaviest = response(take(nodes, jnp.argmax(self.weight)))
+        transform, (centre, spread) = dist.biject_to(heaviest.support), map(jnp.sum, centre_and_spread(heaviest))
 
         def terms(x: Array) -> Array:
-            return self.weight * kind(**found).cdf(transform(x)[:, None])
+            return self.weight * jax.vmap(lambda p: response(p).cdf(transform(x)), out_axes=1)(nodes)
 
-        heaviest = kind(**jax.tree.map(lambda x: x[jnp.argmax(self.weight)], found))
-        centre, spread = centre_and_spread(heaviest)
         wanted = logit(levels)
         root, _ = increasing_root(
             lambda x: logit(terms(x).sum(axis=1)) - wanted, centre + spread * wanted / 2, 2 / spread, 1e-3 * spread
@@ -143,8 +137,10 @@ class Lattice(NamedTuple):
         )
         error = jnp.max((gaps + rough / 8) / (levels * (1 - levels)))
 
-        safe = kind(**jax.tree.map(lambda x: jnp.where(existing >= 1, x, 1), found))
-        moments = self._moments(safe.mean[None], jnp.where(existing >= 2, safe.variance, 1)[None], existing)
+        own = jax.vmap(lambda p: moments_of(response(p)))(only_where(existing >= 1, nodes))
+        means, variances = own or jnp.full((2, len(self.weight)), jnp.nan)
+        means, variances = jnp.where(existing >= 1, means, 1), jnp.where(existing >= 2, variances, 1)
+        moments = self._moments(means[None], variances[None], existing)
         of_moments = jnp.where(moments.unbounded, jnp.inf, jnp.maximum(moments.mean_error, moments.sd_error)[0])
         error = lax.stop_gradient(jnp.maximum(error, jnp.where(existing >= 1, of_moments, 0)))
         mean, sd = jnp.where(existing >= 1, moments.mean, jnp.inf), jnp.where(existing >= 2, moments.sd, jnp.inf)
@@ -197,29 +193,6 @@ def _of_exact(density: Density, part: Any) -> tuple[Grid, Array, Parameters, Par
     )(steps)
     points = dict(zip(names, values, strict=True))
     return grid, jax.nn.softmax(log_weight[0] - jnp.sum(normal**2, axis=0) / 2), points, points
-
-
-def predictor(density: Density, law: Any, row: Row, levels: Array) -> Callable[[Row], Array] | None:
-    """A function that summarises the response of rows like this one. None where a lattice cannot, or need not."""
-    model = density.model
-    example = model.observation(density.space.typical, row)
-    is_normal, can_mix = type(example) is dist.Normal, type(example) in _WITH_CDF and not density.space.linear_shapes
-    if not isinstance(law, grid_law.GridLaw) or example.shape() not in ((), (1,)) or not (is_normal or can_mix):
-        return None
-    lattice, existing = Lattice.of(density, law), model.family.predictive_moments(density.space.priors)
-
-    def normal(row: Row) -> Array:
-        def mean_and_variance(p: Parameters) -> Array:
-            response: Any = model.observation(p, row)
-            return jnp.hstack([response.loc, jnp.where(response.scale > 0, response.variance, jnp.nan)])
-
-        found = lattice.evaluate(mean_and_variance)
-        # Noise that moves with the linear parameters would not be normal, but `linear=` has ruled that out.
-        return lattice.summarise(found[:, :1], levels, found[0, 1:])[0]
-
-    if is_normal:
-        return normal
-    return lambda row: lattice.mix(lambda p: model.observation(p, row), example, existing, levels)
 
 
 def _roughness(cube: Array, weight: Array, axis: int) -> Array:

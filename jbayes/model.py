@@ -69,6 +69,8 @@ class Model:
             raise ValueError("Give exactly one function, as likelihood, log_likelihood or log_joint_likelihood.")
         if likelihood is not None and response is None:
             raise ValueError("likelihood= needs response=, the name of the column that it describes.")
+        if hasattr(prior, "misfit"):
+            raise TypeError("The prior is an elicitation's result. Give its .prior.")
         linear = (linear,) if isinstance(linear, str) else tuple(dict.fromkeys(linear or ()))
         by_section = prior if callable(prior) and not isinstance(prior, Distribution) else None
         names = tuple(prior) if isinstance(prior, Mapping) else None
@@ -183,6 +185,8 @@ def _check(priors: Any) -> None:
 
 
 def check_prior(name: str, prior: Any) -> None:
+    if hasattr(prior, "misfit"):
+        raise TypeError(f"The prior of {name!r} is an elicitation's result. Give its .prior.")
     if not isinstance(prior, Distribution):
         raise TypeError(f"The prior of {name!r} must be a NumPyro distribution, not {prior!r}.")
     if prior.support is None or prior.support.is_discrete:

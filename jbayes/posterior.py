@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes import export, functionals, lattice
+from jbayes import export, functionals, lattice, prediction
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
+from jbayes.family import AGE
 from jbayes.model import Model
 from jbayes.numerics import loops
-from jbayes.numerics.gradients import with_gradient_of
+from jbayes.numerics.gradients import may_jump, with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.quadrature.grid_law import GridLaw
 from jbayes.section import Section
@@ -108,7 +109,8 @@ class Posterior:
         """The posterior mean of f(p), which may be any pytree."""
 
         def of_one(post: Posterior) -> Any:
-            parameters, weight = _points(post)
+            example = {name: jnp.ones(shape) for name, shape in self.shapes}
+            parameters, weight = _held_points(post) if may_jump(f, example) else _points(post)
             return jax.tree.map(
                 lambda x: jnp.tensordot(weight, x.astype(float), 1, precision="highest"), jax.vmap(f)(parameters)
             )
@@ -132,10 +134,19 @@ class Posterior:
         return self._each(partial(_sample, count=count), keys)
 
     def predict(self, row: Mapping[str, Any], quantiles: Any = LEVELS) -> dict[str, Array]:
-        """The "mean", "sd" and "quantiles" of the response of one new row."""
-        row = {name: jnp.asarray(value) for name, value in row.items()}
-        found = self._each(lambda post: _predict(post, row, jnp.asarray(quantiles, float)))
-        return dict(zip(("mean", "sd", "quantiles"), found, strict=True))
+        """The "mean", "sd" and "quantiles" of the response of one new row.
+
+        After `vmap`, a value is for all the sections, or has their leading axes.
+        """
+        batch, own, shared = self.report.error.shape, {}, {}
+        for name, value in row.items():
+            value, column = jnp.asarray(value), self.section.rows.get(name)
+            shape = value.shape if column is None or value.size == 1 else column.shape[len(batch) + 1 :]
+            if value.shape not in (shape, batch + shape):
+                raise ValueError(f"predict takes one row, so {name!r} needs the shape {shape}, not {value.shape}.")
+            (shared if value.shape == shape else own)[AGE if name == self.model.family.age_column else name] = value
+        found = self._each(lambda post, own: _predict(post, shared | own, jnp.asarray(quantiles, float)), own)
+        return {"mean": found[..., 0], "sd": found[..., 1], "quantiles": found[..., 2:]}
 
     @property
     def closed_form(self) -> dict[str, Array]:
@@ -193,6 +204,11 @@ def default_places(levels: np.ndarray) -> np.ndarray | None:
 @jax.jit
 def _points(post: Posterior) -> tuple[Parameters, Array]:
     return functionals.weighted_points(post._density(), post.law)
+
+
+@jax.jit
+def _held_points(post: Posterior) -> tuple[Parameters, Array]:
+    return functionals.held_points(post._density(), post.law)
 
 
 @jax.jit
@@ -262,21 +278,19 @@ def _sample(post: Posterior, key: Array, count: int) -> Parameters:
 
 
 @jax.jit
-def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> functionals.Summary:
-    density = post._density()
-
+def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> Array:
     def by_points(density: Density) -> Array:
-        return jnp.hstack(functionals.predictor(density, post.law, levels)(row))
+        return prediction.by_points(density, post.law, levels)(row)
 
     def solve(density: Density, attempt: Array) -> tuple[Array, Array]:
-        def by_nodes() -> Any:
-            return lattice.predictor(density, post.law, row, levels)(row)  # type: ignore[misc]
-
-        found = loops.cond(attempt == 0, by_nodes, lambda: jnp.append(by_points(density), 0))
+        by_nodes: Any = prediction.by_nodes
+        found = loops.cond(
+            attempt == 0, lambda: by_nodes(density, post.law, row, levels)(row), lambda: by_points(density)
+        )
         return found[:-1], lattice.vouches(found, post.tol)
 
-    if (by_nodes := lattice.predictor(density, post.law, row, levels)) is None:
-        return functionals.predictor(density, post.law, levels)(row)
-    again = _nodes_or_points(lambda: by_nodes(row), lambda: by_points(density), post.tol)
-    found = with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))
-    return found[0], found[1], found[2:]
+    density = post._density()
+    if (by_nodes := prediction.by_nodes(density, post.law, row, levels)) is None:
+        return by_points(density)[:-1]
+    again = _nodes_or_points(lambda: by_nodes(row), lambda: by_points(density)[:-1], post.tol)
+    return with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))

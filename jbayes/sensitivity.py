@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from jbayes.batch import Fit, queries, tables
+from jbayes.batch import Fit, tables
 from jbayes.batch.climbing import climb
-from jbayes.batch.results import report_failures
+from jbayes.batch.failures import report_failures
 from jbayes.batch.workload import Workload
 from jbayes.conjugate.law import Exact
 from jbayes.density import Density, Space
-from jbayes.density.space import labels
+from jbayes.density.space import assemble, elements, labels
 from jbayes.model import Model
 from jbayes.numerics.trees import take
 from jbayes.priors import Flat, InverseChi, Jeffreys
@@ -24,7 +24,7 @@ from jbayes.priors.dependent import parents, resolve
 from jbayes.quadrature import MAX_DIMENSION, Quadrature
 from jbayes.status import Status
 
-_LEVELS = np.array([0.005, 0.5, 0.995])
+_LEVELS = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
 _LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
 
 
@@ -104,14 +104,14 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     own = np.minimum(source, len(prior.workload) - 1)
     alone = {} if reference is False else {"data_": climb(under_reference(workload, reference)).report}
     before, (found, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
-    expected = prior.ask(queries.quantiles, 1, _LEVELS)[own]
+    expected = prior.ask(_quantiles_and_weight, 1, _LEVELS)[0][own]
 
     with np.errstate(all="ignore"):
-        old, new = (x.quantiles[..., 2] - x.quantiles[..., 0] for x in (before, posterior.report))
+        old, new = (x[..., 3] - x[..., 1] for x in (expected, found))
         weight = np.where(np.isnan(weight), np.minimum(np.where(np.isnan(old), 0 * new, new / old) ** 2, 1), weight)
         # Before the data, the move of the posterior's centre has the prior's variance less the posterior's.
-        move = found[..., 1] - expected[..., 1]
-        old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
+        move = found[..., 2] - expected[..., 2]
+        old, new = (np.where(move > 0, x[..., 4] - x[..., 2], x[..., 2] - x[..., 0]) for x in (expected, found))
         conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
 
     names = labels(workload.network.plan.shapes)
@@ -128,9 +128,15 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
 
 
 def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array]:
-    """The prior's weight is NaN where no closed form gives it."""
+    """Quantiles on the log or logit scale of a bounded parameter. The weight is NaN where no closed form gives it."""
     weight = jnp.full(density.space.size, jnp.nan)
     if isinstance(law, Exact) and len(law.weights) == 1:
         prior = density.model.family.conjugate(density.model.stated_prior(density.section.attributes))[1]
         weight = law.part(0).weight_of(prior)
-    return law.quantiles(density, levels), weight
+    space, found = density.space, law.quantiles(density, levels)
+
+    def scaled(values: Array) -> Array:
+        p = {name: space.to_marginal_scale(name, x) for name, x in assemble(values, space.shapes).items()}
+        return jnp.stack(elements(p, space.shapes)) * np.where(space.reversed, -1, 1)
+
+    return jax.vmap(scaled, 1, 1)(found), weight

@@ -16,7 +16,7 @@ from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.solution import LEVELS
 from jbayes.status import Status
 
-__all__ = ["hazard", "life", "reliability"]
+__all__ = ["hazard", "life", "reliability", "remaining_life"]
 
 _LEAST_SD = 0.002  # a chance that is surer than this is wanted only to a share of it
 
@@ -47,6 +47,19 @@ def life(
 ) -> Any:
     """A row a section and share: quantiles of the time by which that share has failed. 0.1 gives the B10 life."""
     return _on_log_scale(fit, "life", "share", _read(shares, "shares", 1), read_levels(quantiles), known)
+
+
+def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequence[float] = LEVELS) -> Any:
+    """The rows of `units`, which still work, with quantiles of the further time that each will last.
+
+    `age` names their column of ages; by default the model's column of times.
+    """
+    family, levels, table = _family(fit), read_levels(quantiles), tables.Table(units, "the units")
+    age, names = age or family.time, summary_names(levels)[2:]
+    tables.check_free(table.frame.columns, names, table.name)
+    found = deriving.predict_table(fit.climb, table, levels, age, moments=False)[:, 2:]
+    ages = np.nan_to_num(table.numbers(age))
+    return tables.extend(table, {name: found[:, k] - ages for k, name in enumerate(names)})
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from scipy.special import softmax
 
@@ -21,13 +22,15 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None) 
     if len(fits) < 2 or weights.shape != (len(fits),) or not np.all(weights > 0):
         raise ValueError("Give a dict of two or more fits, and a positive prior weight for each or none.")
     climbs: list[Climb] = [fit.climb for fit in fits.values()]
-    first, columns = climbs[0].workload.network, []
+    first, expected, columns = climbs[0].workload.network, _response_sums(climbs[0].workload), []
     for name, other in zip(fits, climbs, strict=True):
         network, report = other.workload.network, other.report
         same = network.keys.columns == first.keys.columns and len(network) == len(first)
         if not (same and np.all((own := keys.match(network.keys, first.keys, f"the fit {name!r}")) >= 0)):
             raise ValueError(f"The fit {name!r} has other sections than {next(iter(fits))!r}.")
-        if not np.allclose(_response_sums(other.workload)[own], _response_sums(climbs[0].workload), 1e-9, 0, True):
+        sums = _response_sums(other.workload)[own]
+        shared = min(sums.shape[1], expected.shape[1])
+        if not np.allclose(sums[:, :shared], expected[:, :shared], 1e-9, 0, True):
             raise ValueError(
                 f"The fit {name!r} is of other readings than {next(iter(fits))!r}, so evidences do not compare."
             )
@@ -47,9 +50,12 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None) 
 
 
 def _response_sums(workload: Workload) -> np.ndarray:
-    """Each section's count of rows and, where the model names a response, its sum."""
-    rows, response = workload.network.rows.compact(), workload.model.response
+    """Each section's count of rows, the sum of its response where the model names one, and those of other outcomes."""
+    rows, model = workload.network.rows.compact(), workload.model
     owner = np.repeat(np.arange(len(workload)), rows.counts)
-    return np.column_stack(
-        [rows.counts, np.bincount(owner, rows.columns[response], len(workload)) if response else rows.counts]
+    with jax.enable_x64(True):
+        recorded = [rows.columns[model.response] if model.response else 1, *model.family.outcomes(rows.columns)]
+    sums = (
+        np.bincount(owner, np.broadcast_to(np.nan_to_num(np.asarray(x)), owner.shape), len(workload)) for x in recorded
     )
+    return np.column_stack([rows.counts, *sums])

@@ -75,6 +75,8 @@ def test_masked_rows_may_hold_anything_and_a_batch_answers_as_one(float64):
     assert np.asarray(batch.quantile([0.1, 0.9])["initial"][0]) == pytest.approx(
         np.asarray(alone.quantile([0.1, 0.9])["initial"]), rel=1e-9
     )
+    each = batch.predict({"age": np.array([5.0, 20.0])})["mean"]
+    assert each == pytest.approx([batch.predict({"age": age})["mean"][k] for k, age in enumerate([5.0, 20.0])])
     assert batch.sample(jax.random.key(0), 5)["initial"].shape == (2, 5)
 
 
@@ -121,3 +123,36 @@ def test_nuts_beyond_the_reach_of_quadrature(float64):
     assert post.ok and post.method == "nuts"
     np.testing.assert_allclose(post.mean["b"], centres / 2, atol=0.04)
     assert post.diagnostics["r_hat"] < 1.01 and post.diagnostics["ess"] > 5000 and post.diagnostics["divergences"] == 0
+
+
+def test_the_gradient_of_a_chance_in_closed_form(float64):
+    def chances(x):
+        post = jb.infer(jb.models.poisson("y", prior={"rate": dist.Gamma(2, x)}), {"y": [1, 4, 2]})
+        return jnp.stack(
+            [post.probability(lambda p: p["rate"] > 2), post.expect(lambda p: p["rate"] * (p["rate"] > 2))]
+        )
+
+    def exact(x):
+        return np.array(
+            [stats.gamma.sf(2, 9, scale=1 / (x + 3)), 9 / (x + 3) * stats.gamma.sf(2, 10, scale=1 / (x + 3))]
+        )
+
+    np.testing.assert_allclose(jax.jit(jax.jacrev(chances))(1.0), (exact(1.001) - exact(0.999)) / 0.002, rtol=0.005)
+
+
+def test_a_firm_prior_keeps_its_gradient_in_float32():
+    def log_evidence(log_shape):
+        prior = {"rate": dist.Gamma(jnp.exp(log_shape), jnp.exp(log_shape) / 5)}
+        return jb.infer(jb.models.poisson("y", prior=prior), {"y": [9, 4, 7]}).log_evidence
+
+    def exact(log_shape):
+        return stats.nbinom.logpmf(20, np.exp(log_shape), 1 / (1 + 15 / np.exp(log_shape)))
+
+    assert jax.jit(jax.grad(log_evidence))(9.0) == pytest.approx((exact(9.01) - exact(8.99)) / 0.02, abs=2e-5)
+
+
+def test_many_sections_without_vmap_are_refused():
+    with pytest.raises(ValueError, match="Map it with"):
+        jb.infer(curve_model(1.0), {"age": np.ones((2, 3)), "iri": np.ones((2, 3))}, mask=np.ones((2, 3), bool))
+    with pytest.raises(ValueError, match="'y' has the shape"):
+        jb.infer(jb.models.poisson("y", prior={"rate": dist.Gamma(2, 1)}), {"y": np.ones((2, 3))})

@@ -11,6 +11,9 @@ from jbayes import lattice
 from jbayes.batch import keys, queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
+from jbayes.batch.tables import Table
+from jbayes.family import AGE
+from jbayes.model import CANNOT_PREDICT
 from jbayes.numerics.trees import assign
 from jbayes.status import Status
 
@@ -25,9 +28,35 @@ def derive(
     return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
 
 
-def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def predict_table(climb: Climb, table: Table, levels: np.ndarray, age: str | None, moments: bool = True) -> np.ndarray:
+    """The summaries for each row of a table. `age` names its column of the ages that units have reached, if any."""
+    network = climb.workload.network
+    if network.plan.predictors is None:
+        raise ValueError(CANNOT_PREDICT)
+    groups = keys.group(table, network.keys.columns)
+    sections = keys.match(network.keys, groups.keys, table.name)
+    if np.any(sections < 0):
+        raise ValueError(
+            f"{np.sum(sections < 0):,} sections of {table.name} are not in the fit, first "
+            f"{keys.describe(groups.keys, int(np.argmax(sections < 0)))}. "
+            "To predict such a section from its prior, list it in fit(..., sections=)."
+        )
+    rows = Ragged.read(table, groups, network.plan.predictors)
+    if age is not None:
+        ages = Ragged.read(table, groups, [age]).columns[age]
+        # An empty `entry` means a new unit. Any other empty age is unknown.
+        rows.columns[AGE] = np.where(np.isnan(ages) & (age == climb.workload.model.family.age_column), 0, ages)
+    found = predict(climb, rows, sections, levels, moments)
+    if groups.order is not None:
+        found[groups.order] = found.copy()
+    return found
+
+
+def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
     """The summaries for each of the new rows, whose sections are these."""
-    found, dtypes = np.empty((rows.counts.sum(), 2 + len(levels))), climb.workload.network.plan.columns
+    plan = climb.workload.network.plan
+    found, dtypes = np.empty((rows.counts.sum(), 2 + len(levels))), plan.columns | {AGE: float}
+    work = 1 if plan.has_closed_form and AGE not in rows.columns else _NODES
     capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
     for capacity in np.unique(capacities[rows.counts > 0]).tolist():
         chosen = np.flatnonzero(capacities == capacity)
@@ -37,14 +66,7 @@ def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray
         def own(members: np.ndarray, chosen: Any = chosen, mask: Any = mask) -> Any:
             return typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0], mask[members]
 
-        answers = _ask(
-            climb,
-            queries.Predict(),
-            max(capacity, 1 if climb.workload.network.plan.has_closed_form else _NODES),
-            levels,
-            sections[chosen],
-            own,
-        )
+        answers = _ask(climb, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
         found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = answers[mask]
     exact = typed(rows.columns, dtypes)[1]
     found[~(np.ones(len(found), bool) & exact & ~np.isnan(sum(rows.columns.values(), 0.0)))] = np.nan

@@ -9,9 +9,10 @@ import jax
 from jbayes import ladder
 from jbayes.batch import storage, tables
 from jbayes.batch.climbing import climb
+from jbayes.batch.failures import report_failures
 from jbayes.batch.network import Network
 from jbayes.batch.parts import climb_in_parts
-from jbayes.batch.results import RESULT_COLUMNS, Fit, report_failures
+from jbayes.batch.results import RESULT_COLUMNS, Fit
 from jbayes.batch.tables import Table, check_free
 from jbayes.batch.workload import Settings, Workload
 from jbayes.inspection import Source, inspect
@@ -80,4 +81,4 @@ def read(model: Model, table: Any, by: Any, sections: Any) -> Network:
     attributes = Source("sections=, which was not given", {}, lambda _: None) if listed is None else listed.source()
     with jax.enable_x64(True):
         plan = inspect(model, rows.source(), attributes)
-    return Network.read(rows, names, listed, plan, model.response)
+    return Network.read(rows, names, listed, plan, model)

@@ -11,6 +11,7 @@ from jbayes.batch import keys as keying
 from jbayes.batch.keys import Groups
 from jbayes.batch.tables import Frame, Table
 from jbayes.inspection import Plan
+from jbayes.model import Model
 
 MAX_ROWS = 2**24  # in one section
 
@@ -114,12 +115,10 @@ class Network:
         return len(self.dropped)
 
     @classmethod
-    def read(
-        cls, table: Table, by: Sequence[str], sections: Table | None, plan: Plan, response: str | None
-    ) -> "Network":
+    def read(cls, table: Table, by: Sequence[str], sections: Table | None, plan: Plan, model: Model) -> "Network":
         groups = keying.group(table, by)
         rows = Ragged.read(table, groups, list(plan.columns))
-        if response is not None and (missing := np.isnan(rows.columns[response])).any():
+        if model.response is not None and (missing := model.family.is_silent(rows.columns, model.response)).any():
             rows = rows.without(missing)
         attributes = {name: np.full(len(rows.counts), np.nan) for name in plan.attributes}
         network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan)

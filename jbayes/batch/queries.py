@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes import functionals, lattice
+from jbayes import functionals, lattice, prediction
 from jbayes.density import Density
 from jbayes.density.space import Parameters, elements
 from jbayes.section import Row
@@ -83,6 +83,7 @@ class Derive:
 class Predict:
     """For each new row: the mean, sd, quantiles and error. `own` is the rows and their mask, with padding last."""
 
+    moments: bool = True  # whether they are wanted
     by_points: bool = False
 
     def __call__(self, density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
@@ -91,9 +92,7 @@ class Predict:
         def row(index: Any) -> Row:
             return {name: column[index] for name, column in rows.items()}
 
-        predict = None if self.by_points else lattice.predictor(density, law, row(0), levels)
-        if predict is None:
-            by_points = functionals.predictor(density, law, levels)
-            predict = lambda row: jnp.hstack([*by_points(row), 0.0])  # noqa: E731
+        predict = None if self.by_points else prediction.by_nodes(density, law, row(0), levels, self.moments)
+        predict = predict or prediction.by_points(density, law, levels)
         blank = jnp.zeros((len(mask), 3 + len(levels)))
         return lax.fori_loop(0, mask.sum(), lambda index, found: found.at[index].set(predict(row(index))), blank)

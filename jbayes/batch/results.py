@@ -1,6 +1,5 @@
 """The tables that a fit gives."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,14 +8,14 @@ import numpy as np
 from jbayes import export
 from jbayes.batch import deriving, keys, queries, storage, tables, updating
 from jbayes.batch.climbing import METHODS, Climb
-from jbayes.batch.network import Ragged
+from jbayes.batch.failures import report_failures
 from jbayes.batch.tables import Table
 from jbayes.density.space import labels
-from jbayes.model import CANNOT_PREDICT, Model
+from jbayes.model import Model
 from jbayes.numerics.trees import take
 from jbayes.posterior import check_levels, check_parameter, default_places
 from jbayes.solution import LEVELS
-from jbayes.status import FitWarning, Status
+from jbayes.status import Status
 
 _MEASURES = ("error", "log_evidence", "evaluations", "ess", "r_hat", "divergences")
 RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method", "status", *_MEASURES, "dropped")
@@ -91,21 +90,10 @@ class Fit:
 
     def predict(self, new: Any, quantiles: Sequence[float] = LEVELS) -> Any:
         """The rows of `new`, with the mean, sd and quantiles of the response. A missing covariate gives NaN."""
-        levels, table, plan = read_levels(quantiles), Table(new, "the new table"), self._network.plan
-        if plan.predictors is None:
-            raise ValueError(CANNOT_PREDICT)
+        levels, table, age = read_levels(quantiles), Table(new, "the new table"), self.model.family.age_column
         tables.check_free(table.frame.columns, summary_names(levels), table.name)
-        groups = keys.group(table, self._keys.columns)
-        sections = keys.match(self._keys, groups.keys, table.name)
-        if np.any(sections < 0):
-            raise ValueError(
-                f"{np.sum(sections < 0):,} sections of the new table are not in the fit, first "
-                f"{keys.describe(groups.keys, int(np.argmax(sections < 0)))}. "
-                "To predict such a section from its prior, list it in fit(..., sections=)."
-            )
-        found = deriving.predict(self.climb, Ragged.read(table, groups, plan.predictors), sections, levels)
-        if groups.order is not None:
-            found[groups.order] = found.copy()
+        aged = age in table.frame.columns and np.any(np.nan_to_num(table.numbers(str(age))))
+        found = deriving.predict_table(self.climb, table, levels, age if aged else None)
         return tables.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
 
     def density(self, parameter: str, x: Any) -> Any:
@@ -152,25 +140,6 @@ class Fit:
         )
         numbers = {column: value.flatten() for column, value in zip(columns, values, strict=True)}
         return tables.build(self._keys, len(names or [0]), label | numbers)
-
-
-def report_failures(climb: Climb) -> Climb:
-    """Raise if the model is at fault, and warn once of the sections that are."""
-    status, network = climb.report.status, climb.workload.network
-    refuted = status == Status.INVALID_MODEL
-    if refuted.any():
-        # A claim that is false is false for most sections; one section alone may only be past what rounding allows.
-        if refuted.sum() > np.sum((network.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
-            raise climb.workload.model.refusal()
-        status[refuted] = Status.INACCURATE
-    if failed := np.count_nonzero(status):
-        causes = []
-        for cause in map(Status, np.unique(status[status != Status.OK])):
-            first = keys.describe(network.keys, int(np.argmax(status == cause)))
-            causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
-        message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
-        warnings.warn(message, FitWarning, stacklevel=3)
-    return climb
 
 
 def read_levels(quantiles: Any) -> np.ndarray:

@@ -18,9 +18,8 @@ class Table:
     def __init__(self, native: Any, name: str) -> None:
         frame = nw.from_native(native, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
-            raise TypeError(
-                f"{name.capitalize()} must be a pandas, Polars or Arrow table, not {type(native).__name__}."
-            )
+            kind, hint = type(native).__name__, " Call .collect() on it." * hasattr(native, "collect")
+            raise TypeError(f"{name.capitalize()} must be a pandas, Polars or Arrow table, not {kind}.{hint}")
         self.frame: Frame = frame
         self.name = name
 
@@ -47,7 +46,8 @@ class Table:
                 values[row] = np.nan if empty else float(value)
             except (TypeError, ValueError):
                 raise ValueError(
-                    f"Column {name!r} of {self.name} must hold numbers, but row {row} is {value!r}."
+                    f"Column {name!r} of {self.name} must hold numbers, but row {row} is {value!r}. "
+                    "Write yes and no as 1 and 0, and a missing value as empty."
                 ) from None
         return values
 

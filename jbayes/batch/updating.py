@@ -15,7 +15,7 @@ from jbayes.numerics.trees import assign, take
 def update(old: Climb, table: Any, sections: Any) -> Climb:
     before, by = old.workload.network, old.workload.network.keys.columns
     listed = None if sections is None else Table(sections, "sections=")
-    more = Network.read(Table(table, "the new table"), by, None, before.plan, old.workload.model.response)
+    more = Network.read(Table(table, "the new table"), by, None, before.plan, old.workload.model)
     positions = keys.match(before.keys, more.keys, "the new table")
     new = np.flatnonzero(positions < 0)
     positions[new] = len(before) + np.arange(len(new))

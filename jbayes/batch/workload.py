@@ -14,6 +14,8 @@ from jbayes.inspection import Source, inspect
 from jbayes.model import Model
 from jbayes.solution import Engine
 
+_VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -66,7 +68,7 @@ class Workload:
         """
         network, dimension = self.network, self.network.plan.dimension
         padding_is_free = engine.loops_over_rows() and not self.model.form.log_joint_likelihood
-        work = max(engine.work(dimension), work)
+        lockstep, work = engine.in_lockstep(dimension) and work < _VECTOR, max(engine.work(dimension), work)
         jobs = list(
             scheduling.cut(
                 network.rows.counts[sections], work, padding_is_free, self.settings.devices, engine.suits_accelerator
@@ -78,7 +80,7 @@ class Workload:
         def prepare(job: scheduling.Job) -> Callable[[], Any]:
             (model, shared), chunk = placed[job.device], network.chunk(sections[job.members], job.capacity)
             inputs = (
-                engine.in_lockstep(dimension),
+                lockstep,
                 job.capacity,
                 model,
                 chunk,

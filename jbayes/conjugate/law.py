@@ -51,6 +51,8 @@ class Exact(NamedTuple):
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
         """Each component has an equal run of the points."""
         elements, log_weight = self._each("points", noise.normal())
+        if len(self.weights) == 1:
+            return dict(zip(density.space.shapes, take(elements, 0), strict=True)), log_weight[0]
         owner = np.arange(noise.count) * len(self.weights) // noise.count
         own = owner == np.arange(len(self.weights))[:, None]
         log_weight = jax.nn.log_softmax(jnp.where(own & jnp.isfinite(log_weight), log_weight, -jnp.inf), axis=1)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
 
 from jbayes.conjugate.forecasts import Continuous
 from jbayes.conjugate.law import Update
 from jbayes.conjugate.marginals import Marginal, Student
 from jbayes.conjugate.scalars import Gamma
 from jbayes.numerics import least_squares, linalg
+from jbayes.numerics.incomplete import log1p, stirling_remainder
 from jbayes.numerics.least_squares import Squares
 from jbayes.priors import NormalInverseGamma
 from jbayes.section import Row, Section
@@ -105,12 +105,15 @@ def update(prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], sect
 
     proper = (prior.sum_squares > 0) & (prior.df > 0) & jnp.all(jnp.diagonal(prior_root) > 0)
     old_root, old_squares, old_df = (jnp.where(proper, x, 1) for x in (prior_root, prior.sum_squares, prior.df))
+    old, half = old_df / 2, count / 2  # the gamma functions are written out, so that a firm prior cancels exactly
     log_evidence = (
         linalg.log_determinant(old_root)
         + linalg.log_determinant(fit.root)
-        + (old_df * jnp.log(old_squares) - df * jnp.log(sum_squares) - count * np.log(np.pi)) / 2
-        + gammaln(df / 2)
-        - gammaln(old_df / 2)
+        + (old - 0.5) * log1p(half / old)
+        - old * log1p(fit.residual / old_squares)
+        + half * (jnp.log((old + half) / (np.pi * (old_squares + fit.residual))) - 1)
+        + stirling_remainder(old + half)
+        - stirling_remainder(old)
     )
     # Rounding the largest terms of the fit moves it by this much of the noise; a poor condition adds its own.
     terms = jnp.sqrt(fit.response_square) + jnp.sum(jnp.sqrt(fit.column_squares) * jnp.abs(fit.solution))

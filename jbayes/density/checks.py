@@ -15,19 +15,20 @@ from jbayes.density.target import Density
 from jbayes.section import Row
 
 
+def row_is_possible(density: Density, row: Row) -> Any:
+    model = density.model
+    possible = model.family.is_possible(row)
+    if model.form.likelihood is not None:
+        support: Any = model.observation(density.space.typical, row).support
+        if not jax.tree.leaves(support):  # bounds might move with the parameters
+            possible &= jnp.all(support(row[str(model.response)]))
+    return possible
+
+
 def is_possible(density: Density) -> Array:
     """False where the data or a section's prior numbers rule out every value of the parameters."""
     model, typical = density.model, density.space.typical
-
-    def row_is_possible(row: Row) -> Any:
-        possible = model.family.is_possible(row)
-        if model.form.likelihood is not None:
-            support: Any = model.observation(typical, row).support
-            if not jax.tree.leaves(support):  # bounds might move with the parameters
-                possible &= jnp.all(support(row[str(model.response)]))
-        return possible
-
-    possible = density.section.valid & density.space.valid & density.section.all(row_is_possible)
+    possible = density.section.valid & density.space.valid & density.section.all(partial(row_is_possible, density))
     if all(jnp.issubdtype(column.dtype, jnp.floating) for column in density.section.rows.values()):
         return possible
     # JAX clamps an index that is out of range, which would credit a row to the wrong element.

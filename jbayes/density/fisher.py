@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribution, biject_to
+from numpyro.distributions import Distribution, biject_to
 from scipy.special import ndtr
 
 from jbayes.model import Model
@@ -21,7 +21,7 @@ from jbayes.numerics.trees import take
 from jbayes.priors.improper import Unnormalised
 from jbayes.priors.jeffreys import Jeffreys
 from jbayes.priors.normalising import normalise
-from jbayes.priors.spread import centre_and_spread, from_uniform, is_real
+from jbayes.priors.spread import centre_and_spread, from_uniform, is_real, moments_of
 from jbayes.section import Row, Section
 
 _SCORES = np.linspace(-5.2, 5.2, 32)
@@ -101,7 +101,7 @@ def _expectations(response: Callable[[Array], Distribution], u: Array, curved: A
     if at.shape():
         raise ValueError("Cannot derive a Jeffreys prior: the likelihood must be of one number a row.")
     centre = slope = known = jnp.zeros(())
-    if at.is_discrete and _has_moments(at):
+    if at.is_discrete and moments_of(at) is not None:
         # The part of the score that is linear in the response has a known variance, so no lattice need resolve it.
         centre, moved = jax.jvp(lambda u: response(u).mean.astype(float), (u,), (jnp.ones_like(u),))
         slope = jnp.where(at.variance > 0, moved / at.variance, 0)
@@ -128,18 +128,10 @@ def _expectations(response: Callable[[Array], Distribution], u: Array, curved: A
     return _only_if(curved, by_quadrature).at[0].add(known)
 
 
-def _has_moments(distribution: Distribution) -> bool:
-    try:
-        _ = distribution.mean, distribution.variance
-    except NotImplementedError:
-        return False
-    return not isinstance(distribution, CategoricalProbs | CategoricalLogits)  # NumPyro gives NaN for theirs
-
-
 def _nodes(at: Distribution) -> tuple[Array, Array | None]:
     """Responses and the log widths of their cells. None for widths means that they are at even normal scores."""
     if at.is_discrete:
-        if not _has_moments(at):
+        if moments_of(at) is None:
             return jnp.asarray(_LATTICE), jnp.zeros(())
         sd = jnp.sqrt(at.variance)
         stride = jnp.maximum(jnp.floor(sd / 8), 1)

@@ -99,13 +99,25 @@ def from_observables(
             [np.arcsinh((new[1] - old[1]) / (old[2] - old[0])), np.log((new[2] - new[0]) / (old[2] - old[0]))]
         )
 
+    def anchors(x: np.ndarray) -> list[np.ndarray]:
+        return [_ANCHOR * drift(name, split(x)[name]) for name in moving]
+
     def residuals(x: np.ndarray) -> np.ndarray:
-        return np.concatenate([*misses(x), *(_ANCHOR * drift(name, split(x)[name]) for name in moving)])
+        return np.concatenate([*misses(x), *anchors(x)])
+
+    def by_ratio(x: np.ndarray) -> np.ndarray:
+        """From a guess that is orders of magnitude too small, differences hardly change, but ratios do."""
+        pairs = zip(fitted(x), said.values(), strict=True)
+        return np.concatenate(
+            [*(np.log(np.maximum(found / values, 1e-30)) for found, (_, values) in pairs), *anchors(x)]
+        )
 
     start = np.concatenate([guess[name] for name in moving])
     for label, found in zip(said, fitted(start), strict=True):
         if not np.isfinite(found).all():
             raise ValueError(f"Under the first guess at the prior, {label!r} is often not a finite number.")
+    if all(values.min() > 0 for _, values in said.values()):
+        start = least_squares(by_ratio, start, 3e-3)
     x = least_squares(residuals, start, 3e-3)
     rows = [
         a for label, *rest in zip(said, fitted(x), misses(x), strict=True) for a in answers(label, *said[label], *rest)

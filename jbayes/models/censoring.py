@@ -1,15 +1,20 @@
 """The likelihood of a lifetime that may be censored on either side, or have entered observation late."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpyro.distributions as dist
+from jax import Array, lax
 
-from jbayes.family import Family
+from jbayes.family import AGE, Family
 from jbayes.model import Model
+from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.incomplete import log1mexp
+from jbayes.numerics.roots import increasing_root
+from jbayes.priors.spread import centre_and_spread
 from jbayes.section import Row
 
 Parameters = Mapping[str, Any]
@@ -45,24 +50,44 @@ class Lifetime(Family):
         """The logarithm of the time by which this share has failed."""
         raise NotImplementedError
 
+    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+        raise NotImplementedError
+
+    def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
+        new = self.new_unit(p, row)
+        return _Survivor(partial(self.log_exposure, p, row), row[AGE], new) if AGE in row else new
+
     @property
     def optional(self) -> tuple[str | None, ...]:
-        return self.after, self.entry
+        return (self.entry,) if self.after is None else (self.time, self.failed, self.after, self.entry)
+
+    @property
+    def age_column(self) -> str | None:
+        return self.entry
+
+    def is_silent(self, columns: Mapping[str, Any], response: str) -> Any:
+        silent = super().is_silent(columns, response)
+        return silent if self.after is None else silent & super().is_silent(columns, self.after)
+
+    def outcomes(self, columns: Mapping[str, Any]) -> Sequence[Any]:
+        return self.ends(columns)[1:]
 
     @property
     def is_complete(self) -> bool:
         return self.failed is None and self.after is None and self.entry is None
 
-    def ends(self, row: Row) -> tuple[Any, Any, Any]:
-        """Whether the unit failed, the last time that it was seen working, and when it was first seen."""
+    def ends(self, row: Row) -> tuple[Any, Any, Any, Any]:
+        """The time, whether the unit had failed by it, when it was last seen working, and when it was first seen."""
         time, failed = row[self.time], jnp.ones(()) if self.failed is None else row[self.failed]
         entry = jnp.zeros(()) if self.entry is None else jnp.where(jnp.isnan(row[self.entry]), 0, row[self.entry])
         if self.after is None:
-            return failed, time, entry
-        return failed, jnp.where(jnp.isnan(row[self.after]) | (failed == 0), time, row[self.after]), entry
+            return time, failed, time, entry
+        after, open_ended = row[self.after], jnp.isnan(time)
+        time, failed = jnp.where(open_ended, after, time), jnp.where(open_ended, 0, failed)
+        return time, failed, jnp.where(jnp.isnan(after) | (failed == 0), time, after), entry
 
     def __call__(self, p: Parameters, row: Row) -> Array:
-        time, (failed, after, entry) = row[self.time], self.ends(row)
+        time, failed, after, entry = self.ends(row)
 
         def tails(at: Array) -> tuple[Array, Array, Array]:
             log_time = jnp.log(jnp.where(at > 0, at, 1))
@@ -77,13 +102,41 @@ class Lifetime(Family):
             larger, smaller = jnp.where(late, earlier[1], below), jnp.where(late, above, earlier[0])
             gap = jnp.where(within & (larger > -jnp.inf), smaller - larger, -1)
             term = jnp.where(within, larger + log1mexp(jnp.maximum(gap, -1e4)), term)
-        term = term if self.failed is None else jnp.where(failed == 1, term, above)
+        term = term if self.failed is None and self.after is None else jnp.where(failed == 1, term, above)
         return term if self.entry is None else term - tails(entry)[1]
 
     def is_possible(self, row: Row) -> Any:
-        time, (failed, after, entry) = row[self.time], self.ends(row)
+        time, failed, after, entry = self.ends(row)
         ordered = (entry >= 0) & (after >= 0) & (after <= time) & (entry <= time) & (time < jnp.inf)
         return ordered & ((failed == 0) | ((failed == 1) & (time > 0) & ((after == time) | (entry < time))))
 
     def as_model(self, prior: Any) -> Model:
         return Model(log_likelihood=self, response=self.time, prior=prior, family=self)
+
+
+class _Survivor(dist.Distribution):
+    """The whole life of a unit that has lasted to `age`. An empty age is zero."""
+
+    def __init__(self, log_exposure: Callable[[Array], Array], age: Array, new: dist.Distribution) -> None:
+        self._log_exposure, (self._centre, self._spread) = log_exposure, lax.stop_gradient(centre_and_spread(new))
+        self._age = jnp.where(jnp.isnan(age), 0, jnp.where((age >= 0) & (age < jnp.inf), age, jnp.nan))
+        self._log_age = jnp.log(jnp.where(self._age == 0, 1, self._age))
+        self._spent = jnp.where(self._age == 0, 0, jnp.exp(log_exposure(self._log_age)))
+        self._support = dist.constraints.greater_than(self._age)
+        super().__init__()
+
+    @property
+    def outline(self) -> tuple[Array, Array]:
+        """Of the logarithm of the life that is left, which shrinks as the hazard that it has come through grows."""
+        return self._centre - jnp.log1p(self._spent), jnp.maximum(self._spread, jnp.minimum(self._spent, 1))
+
+    def cdf(self, value: Any) -> Array:
+        return -jnp.expm1(self._spent - jnp.exp(self._log_exposure(jnp.log(value))))
+
+    def icdf(self, q: Any) -> Array:
+        def gap(log_time: Array) -> Array:
+            return self._log_exposure(log_time) - jnp.log(self._spent - jnp.log1p(-q))
+
+        start = jnp.where(self._spent > 1, self._log_age, self._centre)
+        root, slope = increasing_root(gap, start, 1 / self._spread, 1e-5 * self._spread / (1 + self._spent))
+        return jnp.maximum(jnp.exp(root - tangent_of(gap(root) / slope)), self._age)

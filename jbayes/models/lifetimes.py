@@ -53,7 +53,7 @@ class _Weibull(Lifetime):
     def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
         return jnp.log(p["scale"]) + jnp.log(-jnp.log1p(-share)) / p["shape"]
 
-    def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
         return dist.Weibull(p["scale"], p["shape"])
 
     def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
@@ -85,7 +85,7 @@ class _Gamma(Lifetime, ExponentialFamily):
     def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
         return special.log_gamma_quantile(self._shape(p, row), share[None])[0] - jnp.log(p["rate"])
 
-    def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
         return dist.Exponential(p["rate"]) if self.shape == 1 else dist.Gamma(self._shape(p, row), p["rate"])
 
     def is_possible(self, row: Row) -> Any:
@@ -96,8 +96,8 @@ class _Gamma(Lifetime, ExponentialFamily):
         return "rate" if (self.shape is not None and self.is_complete) or (self.shape == 1 and not self.after) else None
 
     def statistics(self, name: str, row: Row) -> tuple[Any, Any]:
-        failed, _, entry = self.ends(row)
-        return row[self.time] - entry, failed * self._shape({}, row)
+        time, failed, _, entry = self.ends(row)
+        return time - entry, failed * self._shape({}, row)
 
     def b(self, name: str, theta: Array) -> Array:
         return -theta
@@ -132,7 +132,7 @@ class _Lognormal(Lifetime, NormalFamily):
         mu, sigma = self.mean_and_sd(p, row)
         return mu + sigma * ndtri(share)
 
-    def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
         return dist.LogNormal(*self.mean_and_sd(p, row))
 
     def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
@@ -179,6 +179,7 @@ def weibull(
 
     Args:
         after: for a failure that was only found at `time`, when the unit was last seen working, or 0. Else empty.
+            With `time` empty, it is when a unit that has not been found failed was last seen.
         entry: its age when observation began, if a unit that failed sooner would never have been listed.
 
     >>> weibull("time", failed="failed", prior={"shape": dist.Gamma(4, 2), "scale": dist.Gamma(4, 0.25)})

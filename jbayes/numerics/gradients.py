@@ -1,5 +1,6 @@
-"""Keep NaN out of gradients."""
+"""Steer gradients: around NaN, and along another way than the value took."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,12 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
     live = log_density > log_density.max() - 0.7 * jnp.log(jnp.finfo(nodes.dtype).max)
     again = evaluate(jnp.where(live, nodes, nodes[:, jnp.argmax(log_density), None]))
     return jax.tree.map(lambda value, other: value + jnp.where(live, tangent_of(other), 0), result, again)
+
+
+def may_jump(function: Callable[[Any], Any], example: Any) -> bool:
+    """Whether it compares or rounds anything. Differentiation sees no slope in a jump."""
+    program = str(jax.make_jaxpr(function)(example))
+    return bool(re.search(r"= (gt|ge|lt|le|sign|floor|ceil|round|rem|argmax|argmin)\b", program))
 
 
 def with_gradient_of(again: Any, found: Any) -> Any:

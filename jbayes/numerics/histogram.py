@@ -112,8 +112,11 @@ def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
     values, weights = lax.stop_gradient((live_values, live_weights))
     histogram = Histogram.of(values, weights)
     index, fraction = histogram.find(levels)
-    inside = (histogram.bins.bin_of(values) == index[:, None]) & (weights > 0)
-    low, high = jnp.where(inside, values, jnp.inf).min(axis=1), jnp.where(inside, values, -jnp.inf).max(axis=1)
+    owner, blank = histogram.bins.bin_of(values), jnp.full(BINS, jnp.inf, values.dtype)
+    low, high = (
+        sign * blank.at[owner].min(jnp.where(weights > 0, sign * values, jnp.inf), mode="promise_in_bounds")[index]
+        for sign in (1, -1)
+    )
     found = low + fraction * (high - low)
     # The gradient is the implicit one of a smoothed CDF, since a single bin holds too few points for a slope.
     share = jnp.minimum(levels, 1 - levels) / 4

@@ -26,40 +26,46 @@ def _by_series(x: Array, coefficients: list[float], direct: Callable[[Array], Ar
     return jnp.where(small, series, direct(x))
 
 
-def _expm1(x: Array) -> Array:
+def expm1(x: Array) -> Array:
     return _by_series(x, [1 / math.factorial(k) for k in range(1, 8)], lambda x: jnp.exp(x) - 1)
 
 
-def _log1p(x: Array) -> Array:
+def log1p(x: Array) -> Array:
     return _by_series(x, [-((-1) ** k) / k for k in range(1, 10)], lambda x: jnp.log(1 + x))
 
 
 def log1mexp(x: Array) -> Array:
     """log(1 − eˣ) for x ≤ 0."""
     near = x > -0.7
-    return jnp.where(near, jnp.log(-_expm1(jnp.where(near, x, -1))), _log1p(-jnp.exp(jnp.where(near, -1, x))))
+    return jnp.where(near, jnp.log(-expm1(jnp.where(near, x, -1))), log1p(-jnp.exp(jnp.where(near, -1, x))))
+
+
+def stirling_remainder(x: Array) -> Array:
+    """log Γ(x) less Stirling's formula. With it, the large terms of a density cancel on paper and not in floats."""
+    small, raised = jnp.minimum(x, 8), jnp.where(x < 8, x + 8, x)
+    square = 1 / raised**2
+    series = (
+        1 / 12
+        - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square * (1 / 1188 - square * 691 / 360360))))
+    ) / raised
+    steps = math.prod((small + k) / (small + 8) for k in range(1, 8))
+    return series + jnp.where(x < 8, (small + 0.5) * jnp.log(1 + 8 / small) - jnp.log(steps) - 8, 0)
 
 
 def log_gamma_pdf(shape: Array, u: Array) -> Array:
     """Of u, the logarithm of a Gamma(shape, 1) variable."""
-    return shape * u - jnp.exp(u) - lax.lgamma(shape)
-
-
-def _log_beta(a: Array, b: Array) -> Array:
-    """With Stirling's series for a large shape, so that nothing cancels. JAX 0.10's own is good to only 1e-7."""
-    small, large = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
-
-    def remainder(x: Array) -> Array:
-        return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / x**2) / x**2) / x**2) / x
-
-    total = small + large
-    series = small * (1 - jnp.log(total)) - (large - 0.5) * _log1p(small / large) + remainder(large) - remainder(total)
-    return lax.lgamma(small) + jnp.where(large < 20, lax.lgamma(large) - lax.lgamma(total), series)
+    offset = u - jnp.log(shape)
+    return shape * (offset - expm1(offset)) + jnp.log(shape / (2 * np.pi)) / 2 - stirling_remainder(shape)
 
 
 def logit_beta_pdf(a: Array, b: Array, u: Array) -> Array:
     """The log density of u, the logit of a Beta(a, b) variable."""
-    return -a * jax.nn.softplus(-u) - b * jax.nn.softplus(u) - _log_beta(a, b)
+    total, lesser = a + b, jnp.where(a < b, a, b)  # written about the lesser shape, whose terms are the smaller
+    offset = jnp.where(a < b, 1, -1) * (u - jnp.log(a / b))
+    held = jnp.minimum(offset, 0.7 * np.log(jnp.finfo(offset.dtype).max))
+    log_ratio = log1p(lesser / total * expm1(held)) + (offset - held)
+    constant = jnp.log(a / total * b / (2 * np.pi)) / 2 - stirling_remainder(a) - stirling_remainder(b)
+    return lesser * offset - total * log_ratio + constant + stirling_remainder(total)
 
 
 def gamma_tails(shape: Array, u: Array) -> tuple[Array, Array]:
@@ -68,7 +74,7 @@ def gamma_tails(shape: Array, u: Array) -> tuple[Array, Array]:
     x = jnp.exp(u)
     upper = x > shape + 1
     sign, raised = jnp.where(upper, 1, -1), jnp.where(upper, shape, shape + _SHIFT)
-    area = lowered = _area(lambda s: x * _expm1(sign * s) - sign * raised * s, sign * (x - raised), x)
+    area = lowered = _area(lambda s: x * expm1(sign * s) - sign * raised * s, sign * (x - raised), x)
     for k in reversed(range(_SHIFT)):
         lowered = (1 + jnp.where(upper, 0, x) * lowered) / (shape + k)
     return _both(log_gamma_pdf(shape, u) + jnp.log(jnp.where(upper, area, lowered)), upper)
@@ -82,7 +88,7 @@ def beta_tails(a: Array, b: Array, u: Array) -> tuple[Array, Array]:
     lesser, sign, total = jax.nn.sigmoid(jnp.where(v < 0, v, -v)), jnp.where(v < 0, -1, 1), a + b + _SHIFT
     pull = jnp.where(v < 0, near + _SHIFT, -far)
     area = _area(
-        lambda s: pull * s + total * _log1p(lesser * _expm1(sign * s)),
+        lambda s: pull * s + total * log1p(lesser * expm1(sign * s)),
         pull + sign * total * lesser,
         total * lesser * (1 - lesser),
     )

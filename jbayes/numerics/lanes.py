@@ -26,7 +26,7 @@ def in_blocks(function: Callable[[Array, Array], tuple[Any, Any]], length: Array
     On a CPU, `width` lanes of like length run together and are all given the greatest, so that loops stop there.
     Only lanes that need it make a later attempt. Its number is the same in all, so a `cond` on it is a real branch.
     """
-    first = np.int32(0)
+    first = np.zeros((), jnp.result_type(int))
     compute, constants, shapes = _lift(lambda arguments: function(*arguments), (length, first))
 
     def blank(*lanes: int) -> Any:
@@ -59,7 +59,7 @@ def in_blocks(function: Callable[[Array, Array], tuple[Any, Any]], length: Array
 
             return loops.fori_loop(0, -(-jnp.sum(~done) // count), fill, found)
 
-        found = (loops.fori_loop(first, np.int32(attempts), attend, blank(size)) if size else blank(size))[0]
+        found = (loops.fori_loop(0, attempts, attend, blank(size)) if size else blank(size))[0]
         return found, jax.tree.map(lambda _: True, found)
 
     return run(*lax.stop_gradient((constants, length)))

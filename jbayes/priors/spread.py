@@ -73,6 +73,16 @@ def from_uniform(distribution: Any, u: Any) -> Array | None:
         return None
 
 
+def moments_of(distribution: Any) -> tuple[Array, Array] | None:
+    """The mean and variance of a distribution of one number, where NumPyro has them."""
+    if isinstance(distribution, dist.CategoricalProbs | dist.CategoricalLogits):  # it gives NaN for theirs
+        return None
+    try:
+        return jnp.sum(distribution.mean).astype(float), jnp.sum(distribution.variance).astype(float)
+    except NotImplementedError:
+        return None
+
+
 def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
     if (parts := components(prior)) is not None:
         return _span(*parts)

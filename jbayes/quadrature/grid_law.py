@@ -84,7 +84,7 @@ class GridLaw(NamedTuple):
         cube = lax.stop_gradient(self.weight).reshape(grid.shape) ** 0.8
         cube += 0.03 * lax.reduce_window(cube, -jnp.inf, lax.max, (3,) * dimension, (1,) * dimension, "SAME")
         uniform = noise.uniform()
-        cell, places, log_proposal = jnp.zeros(noise.count, jnp.int32), [], jnp.zeros(())
+        cell, places, chances = jnp.zeros(noise.count, jnp.int32), [], []
         for axis in range(dimension):
             below = jnp.cumsum(cube.reshape(grid.size**axis, grid.size, -1).sum(axis=-1), axis=1)
             below = jnp.pad(below / below[:, -1:], ((0, 0), (1, 0))).ravel()
@@ -94,11 +94,14 @@ class GridLaw(NamedTuple):
                 index = jnp.where(below[first + trial] <= uniform[axis], trial, index)
             low, high = below[first + index], below[first + index + 1]
             places.append(index + (uniform[axis] - low) / (high - low))
-            cell, log_proposal = cell * grid.size + index, log_proposal + jnp.log(high - low)
-        z, slope = grid.stretch(grid.at(jnp.stack(places)))
+            chances.append(high - low)
+            cell = cell * grid.size + index
+        z, slope = grid.stretch(grid.at(stack(places)))
         u = grid.centre[:, None] + linalg.product(grid.frame, z)
         parameters, log_density = density.draws(u, noise.normal()[dimension:])
-        return parameters, log_density + jnp.log(slope).sum(axis=0) - log_proposal
+        return parameters, lax.optimization_barrier(log_density) + jnp.log(
+            lax.optimization_barrier(slope / stack(chances))
+        ).sum(axis=0)
 
 
 def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool) -> Solution:

@@ -119,3 +119,8 @@ def life(threshold, median):
 def test_answers_that_cannot_be_used(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_a_guess_in_the_wrong_units_still_finds_the_prior():
+    said = {"median": (lambda p: p["scale"] * np.log(2) ** 0.5, {0.05: 15_000, 0.5: 30_000, 0.95: 60_000})}
+    assert jb.elicit.from_observables({"scale": dist.Gamma(4, 0.25)}, said).misfit < 0.2

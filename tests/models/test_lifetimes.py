@@ -69,7 +69,9 @@ def test_a_fit_with_every_kind_of_row_beside_impossible_ones():
     bad = pd.DataFrame(
         [(3, 1, 4, 0), (3, 0, nan, 4), (3, 2, nan, 0), (0, 1, nan, 0), (3, nan, 1, 0)], columns=ROWS.columns
     )
-    with pytest.warns(jb.FitWarning, match="5 invalid_data"):
+    with pytest.warns(
+        jb.FitWarning, match=r"5 invalid_data \(first: s=1, in the row with time=3, failed=1, entry=0, after=4"
+    ):
         fit = jb.fit(model, pd.concat([ROWS.assign(s=0), bad.assign(s=bad.index + 1)]), by="s")
 
     def log_density(mu, sigma):
@@ -78,6 +80,13 @@ def test_a_fit_with_every_kind_of_row_beside_impossible_ones():
 
     truth = dense_grid(log_density, mu=np.linspace(-4, 5, 400), sigma=np.geomspace(0.1, 9, 400))
     assert worst_miss(fit.summary()[:2], truth) < 0.02
+
+    # A survivor may also be written as an interval with no end, whatever its flag.
+    open_ended = ROWS.astype(float).assign(s=0)
+    open_ended.loc[[1, 5]] = [(nan, nan, 3.0, 0, 0), (nan, 1, 6.0, 2, 0)]
+    again = jb.fit(model, pd.concat([open_ended, pd.DataFrame({"s": [0]})]), by="s")
+    assert again.diagnostics()[["n", "dropped"]].values.tolist() == [[8, 1]]
+    pd.testing.assert_frame_equal(again.summary(), fit.summary()[:2], rtol=1e-12)
 
 
 def test_bands_of_a_closed_form():
@@ -97,3 +106,37 @@ def test_bands_hold_the_truth_as_often_as_they_say():
     found, chance = jb.survival.reliability(fit, 12), np.exp(-((12 / truth["scale"]) ** truth["shape"]))
     assert [(chance < found[name]).mean() for name in SUMMARIES[2:]] == pytest.approx(LEVELS, abs=0.03)
     assert np.mean((found["mean"] - chance) ** 2) == pytest.approx(np.mean(found.sd**2), rel=0.12)
+
+
+def test_a_running_units_life_in_closed_form(float64):
+    """With no memory, what is left of a life is Lomax at any age."""
+    model = jb.models.exponential("time", "failed", entry="entry", prior={"rate": dist.Gamma(2, 3)})
+    fit, left = jb.fit(model, ROWS), stats.lomax(7, scale=25.5)
+    found = jb.survival.remaining_life(fit, pd.DataFrame({"time": [0, 3, 500, nan, -1]}))[SUMMARIES[2:]].to_numpy()
+    np.testing.assert_allclose(found, [left.ppf(LEVELS)] * 3 + [[nan] * 3] * 2, atol=0.003 * left.std())
+    whole = fit.predict(pd.DataFrame({"entry": [nan, 40]}))[SUMMARIES].to_numpy() - np.outer([0, 40], [1, 0, 1, 1, 1])
+    np.testing.assert_allclose(whole, [[left.mean(), left.std(), *left.ppf(LEVELS)]] * 2, atol=0.04 * left.std())
+    inside = jb.infer(model, dict(ROWS)).predict({"entry": 40.0})["quantiles"]
+    np.testing.assert_allclose(inside - 40, left.ppf(LEVELS), atol=0.04 * left.std())
+
+
+def test_remaining_life_against_a_dense_grid():
+    rows = pd.DataFrame({"time": [7.0, 11, 12, 4, 9], "failed": [1, 1, 0, 1, 0], "section": 0})
+    fit, ages = jb.fit(WORKLOADS["weibull"].model, rows, by="section"), np.array([0.0, 9, 12, 60])
+    found = jb.survival.remaining_life(fit, pd.DataFrame({"section": 0, "age": ages}), "age")[SUMMARIES[2:]].to_numpy()
+    shape, scale = np.meshgrid(np.linspace(0.05, 10, 300), np.linspace(1, 80, 300))
+    life = stats.weibull_min(shape, scale=scale)
+    log_weight = sum(life.logpdf(t) if failed else life.logsf(t) for t, failed, _ in rows.to_numpy())
+    weight = special.softmax(
+        log_weight + stats.gamma.logpdf(shape, 4, scale=0.5) + stats.gamma.logpdf(scale, 4, scale=4)
+    )
+    for age, further in zip(ages, found, strict=True):
+        levels = [np.sum(weight * -np.expm1(life.logsf(age + t) - life.logsf(age))) for t in further]
+        assert levels == pytest.approx(LEVELS, abs=0.01)
+
+
+def test_models_of_other_censoring_are_not_weighed():
+    table, model = WORKLOADS["weibull"].simulate(3, seed=9)[0], WORKLOADS["weibull"].model
+    fits = {name: jb.fit(model, rows, by="section") for name, rows in [("a", table), ("b", table.assign(failed=1))]}
+    with pytest.raises(ValueError, match="other readings"):
+        jb.weigh_models(fits)

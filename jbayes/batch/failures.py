@@ -1,0 +1,64 @@
+"""Say which sections are not ok, and why."""
+
+import warnings
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from jbayes.batch import keys
+from jbayes.batch.climbing import Climb
+from jbayes.batch.workload import Workload
+from jbayes.conjugate import Conjugate
+from jbayes.density import Density, checks
+from jbayes.model import Model
+from jbayes.section import Section
+from jbayes.solution import Engine
+from jbayes.status import FitWarning, Status
+
+_ONE_AT_A_TIME = 2**15  # nodes of work that fill a chunk
+
+
+def report_failures(climb: Climb) -> Climb:
+    """Raise if the model is at fault, and warn once of the sections that are."""
+    status, network = climb.report.status, climb.workload.network
+    refuted = status == Status.INVALID_MODEL
+    if refuted.any():
+        # A claim that is false is false for most sections; one section alone may only be past what rounding allows.
+        if refuted.sum() > np.sum((network.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
+            raise climb.workload.model.refusal()
+        status[refuted] = Status.INACCURATE
+    if failed := np.count_nonzero(status):
+        causes = []
+        for cause in map(Status, np.unique(status[status != Status.OK])):
+            place = int(np.argmax(status == cause))
+            first = keys.describe(network.keys, place)
+            first += _culprit(climb.workload.take(np.array([place]))) if cause == Status.INVALID_DATA else ""
+            causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
+        message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return climb
+
+
+def _culprit(workload: Workload) -> str:
+    """The first value or row at fault in a section, where one alone is."""
+    network = workload.network.compact()
+    columns, optional = network.rows.columns, workload.model.family.optional
+    for name, values in network.attributes.items():
+        if np.isnan(values).any():
+            return f", which has no {name!r} in sections="
+    possible = workload.run(_possible_rows, Conjugate(), np.zeros(1, int), work=_ONE_AT_A_TIME)[0]
+    faulty = ~possible[: network.rows.counts[0]]
+    for name, values in columns.items():
+        faulty |= np.isinf(values) | (np.isnan(values) & (name not in optional))
+    if not faulty.any():
+        return ""
+    row = {name: values[np.argmax(faulty)] for name, values in columns.items()}
+    return ", in the row with " + ", ".join(
+        f"{name} empty" if np.isnan(x) else f"{name}={x:.10g}" for name, x in row.items()
+    )
+
+
+def _possible_rows(engine: Engine, model: Model, section: Section, own: None, shared: None) -> Array:
+    return jax.vmap(partial(checks.row_is_possible, Density(model, section)), axis_size=len(section.mask))(section.rows)
