@@ -20,6 +20,7 @@ import jbayes as jb
 
 _BATCH = 500  # sections in one `vmap`, as in a training loop
 _MOST_DRAWN = 1000  # sections that go to ArviZ
+_MOST_WITH_NO_PRIOR = 1000  # half the fleets then have barely a posterior, and 100,000 would take many minutes
 
 LINE = jb.models.linear("iri", ["age"], jb.priors.NormalInverseGamma([1.2, 0.05], [0.1, 8], sum_squares=0.03, df=3))
 LIFE = {"shape": dist.LogNormal(0.7, 0.4), "scale": dist.LogNormal(10.3, 0.6)}
@@ -82,7 +83,7 @@ def _ratio(p):
 
 def through_tables(sections: int, folder: Path, convert):
     surveys, lives = roads(sections), fleets(sections)
-    ahead = _one_row_each(surveys, age=30.0, year=2031.0)
+    ahead = _one_row_each(surveys, age=30.0, year=2031.0, hours=20_000.0)
     kept = {}
 
     def fit(model, table):
@@ -113,6 +114,7 @@ def through_tables(sections: int, folder: Path, convert):
         else:
             yield subject, "reliability", partial(jb.survival.reliability, done, 20_000)
             yield subject, "life", partial(jb.survival.life, done, 0.1)
+            yield subject, "remaining_life", partial(jb.survival.remaining_life, done, new)
     for subject, model in OTHER_MODELS.items():
         yield subject, "fit", partial(fit, model, convert(lives))
 
@@ -175,6 +177,8 @@ def through_command(sections: int, folder: Path):
         ("pavement", "update"): "update results more.csv --out updated",
         ("pavement", "backtest"): f"backtest {network}",
     }
+    if sections > _MOST_WITH_NO_PRIOR:
+        del lines["weibull", "fit, no prior stated"]
     for place, (label, line) in enumerate(lines.items()):
         settings = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / f"cache{place}")}
         command = [sys.executable, "-m", "jbayes", *line.split()]

@@ -74,6 +74,11 @@ class Family:
         """The column that gives a new row its `AGE`, if the row has it."""
         return None
 
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether the life that is left is the same at any `AGE`."""
+        return False
+
     def is_silent(self, columns: Mapping[str, Any], response: str) -> Any:
         """Which rows record nothing, in NumPy or JAX arrays."""
         return columns[response] != columns[response]
@@ -99,3 +104,8 @@ def _exact(law: Any) -> Any:
     if not hasattr(law, "terms"):
         raise ValueError("Only a posterior from the conjugate engine has a closed form.")
     return law
+
+
+def as_age(values: Any, empty: float, xp: Any) -> Any:
+    """Values for `AGE`. An impossible one is NaN."""
+    return xp.where(xp.isnan(values), empty, xp.where((values >= 0) & (values < xp.inf), values, xp.nan))

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jbayes import export, functionals, lattice, prediction
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
-from jbayes.family import AGE
+from jbayes.family import AGE, as_age
 from jbayes.model import Model
 from jbayes.numerics import loops
 from jbayes.numerics.gradients import may_jump, with_gradient_of
@@ -144,7 +144,8 @@ class Posterior:
             shape = value.shape if column is None or value.size == 1 else column.shape[len(batch) + 1 :]
             if value.shape not in (shape, batch + shape):
                 raise ValueError(f"predict takes one row, so {name!r} needs the shape {shape}, not {value.shape}.")
-            (shared if value.shape == shape else own)[AGE if name == self.model.family.age_column else name] = value
+            name, value = (AGE, as_age(value, 0, jnp)) if name == self.model.family.age_column else (name, value)
+            (shared if value.shape == shape else own)[name] = value
         found = self._each(lambda post, own: _predict(post, shared | own, jnp.asarray(quantiles, float)), own)
         return {"mean": found[..., 0], "sd": found[..., 1], "quantiles": found[..., 2:]}
 

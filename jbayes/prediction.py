@@ -30,7 +30,7 @@ def by_nodes(density: Density, law: Any, row: Row, levels: Array, moments: bool 
     example = model.observation(density.space.typical, row)
     is_normal = type(example) is dist.Normal
     can_mix = (type(example) in _WITH_CDF or AGE in row) and not density.space.linear_shapes
-    suits = Lattice.suits(law) if AGE in row else isinstance(law, GridLaw)
+    suits = Lattice.suits(law) if _has_aged(density, row) else isinstance(law, GridLaw)
     if not suits or example.shape() not in ((), (1,)) or not (is_normal or can_mix):
         return None
     lattice, existing = Lattice.of(density, law), moments * model.family.predictive_moments(density.space.priors)
@@ -56,8 +56,9 @@ def by_points(density: Density, law: Any, levels: Array) -> Predictor:
     existing = model.family.predictive_moments(density.space.priors)
 
     def predict(row: Row) -> Array:
-        if AGE not in row and hasattr(law, "predict") and (exact := law.predict(density, row, levels)) is not None:
-            return jnp.hstack([*exact, 0.0])
+        if hasattr(law, "predict") and not _has_aged(density, row) and (exact := law.predict(density, row, levels)):
+            age = row.get(AGE, 0)
+            return jnp.hstack([exact[0] + age, exact[1], exact[2] + age, 0.0])
 
         def at_point(p: Parameters, uniform: Array, key: Array) -> tuple[Array, tuple[Array, Array] | None]:
             response = model.observation(p, row)
@@ -76,6 +77,11 @@ def by_points(density: Density, law: Any, levels: Array) -> Predictor:
         )
 
     return predict
+
+
+def _has_aged(density: Density, row: Row) -> bool:
+    """Whether the row's age takes its response out of the closed form."""
+    return AGE in row and not density.model.family.is_memoryless
 
 
 def _draw(response: Any, uniform: Array, key: Array) -> Array:

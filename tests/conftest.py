@@ -22,6 +22,11 @@ def float64():
         yield
 
 
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def forget_programs():
     """Thousands of compiled kernels would otherwise run into the operating system's limit on memory maps."""

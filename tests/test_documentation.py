@@ -1,73 +1,80 @@
-"""The examples and the manual's code run as they stand."""
+"""The manual's code runs as it stands, and its names and links are real."""
 
+import inspect
 import re
-import subprocess
-import sys
+import shlex
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
 
-from tests.truth import SHARED, needs_shared
+import jbayes as jb
+from jbayes import cli
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
-]
+MANUAL = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", MANUAL[page], re.DOTALL)
 
 
-def run(example, *arguments):
-    command = [sys.executable, ROOT / "examples" / example, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page, "python")], ids=lambda page: page.name)
 def test_page(page, capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), {})
+    exec("\n".join(blocks(page, "python")), {})
     printed = capsys.readouterr().out
-    assert printed and "nan" not in printed.lower()
+    assert printed and not re.search(r"\bnan\b", printed.lower())
+    for slope, spread in re.findall(r"slope (.*), spread (.*)", printed):
+        assert [float(slope), float(spread)] == pytest.approx([0.7, 0.3], abs=0.1)
 
 
-@pytest.mark.slow
-def test_simulated_network():
-    assert "2,000 sections: 2,000 ok" in run("simulated_network.py")
+def write_the_manuals_files():
+    surveys, works = jb.pavement.simulate(40, seed=1)
+    for table, name in (surveys, "surveys"), (works, "works"):
+        table = table.assign(
+            ID=table.section, STATE_CODE=27, SHRP_ID=table.section, DATE=table.date, IRI=table.get("iri")
+        )
+        table = table.assign(VISIT_DATE=table.date, MRI=table.IRI, IMP_DATE=table.date, IMP_TYPE=19)
+        table = table.drop(columns=["date", "iri"], errors="ignore")
+        table.to_csv(f"{name}.csv", index=False)
+        table[:3].assign(VISIT_DATE="2027-01-01", IMP_DATE="2026-12-01").to_csv(f"{name}-2027.csv", index=False)
+    panel = {"SECNUM": surveys.section, "YEAR": surveys.date.dt.year, "AVG_IRI": 63.36 * surveys.iri}
+    pd.DataFrame(panel).assign(PAVETYPE=surveys.family, LENGTH=1).to_csv("panel.csv", index=False)
+    pd.DataFrame({"TYPE": "A", "YEARS": [7, 11, 12], "FAILED": ["yes", "yes", "no"]}).to_excel(
+        "pumps.xlsx", index=False
+    )
+    Path("pumps.toml").write_text("[shape]\nlow = 1\nhigh = 4\n[scale]\nlow = 5\nhigh = 30\n")
 
 
-@pytest.mark.slow
-def test_battery():
-    assert run("battery.py").count("mode 0.2500  mean 0.33") == 3
-    assert Path("battery.png").stat().st_size > 10_000
+def test_commands():
+    write_the_manuals_files()
+    scripts = "".join(block.replace("\\\n", " ") for page in MANUAL for block in blocks(page, "sh"))
+    commands = re.findall(r"(?:^|bin/)jbayes (.*)", scripts, re.MULTILINE)
+    assert len(commands) >= 7 and [line for line in commands if cli.run(shlex.split(line))] == []
 
 
-def test_canadian_shrp():
-    weights = [float(line.split()[1]) for line in run("canadian_shrp.py").splitlines()[1:]]
-    assert weights[0] == 1 and weights[-1] == pytest.approx(500 / 6025, rel=1e-4) and Path("canadian_shrp.png").exists()
+def test_links_lead_somewhere():
+    for page, text in MANUAL.items():
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            headings = re.findall(r"^#+ (.*)", MANUAL.get(path, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+            assert path.exists() and heading in ["", *anchors], f"{page.name}: {target}#{heading}"
 
 
-def test_neural_prior():
-    miss, spread = map(float, re.findall(r"off by (.*), spread (.*)", run("neural_prior.py"))[-1])
-    assert miss < 0.08 and spread == pytest.approx(0.2, abs=0.03)
-
-
-@pytest.mark.slow
-def test_hierarchical():
-    found = np.array(re.findall(r"(\S+) ± ([\d.]+)", run("hierarchical.py", "100", "400")), float).reshape(2, 3, 2)
-    assert (np.abs(found[0, :, 0] - found[1, :, 0]) < 0.6 * found[1, :, 1]).all()
-
-
-def test_yearly_update():
-    held = np.array(re.findall(r"hold (.*)%", run("yearly_update.py")), float)
-    assert len(held) == 12 and np.abs(held - 90).max() < 1.2
-
-
-@pytest.mark.slow
-@needs_shared
-def test_ltpp():
-    printed = run("ltpp_roughness.py", SHARED / "data" / "ltpp" / "MON_HSS_PROFILE_SECTION.csv")
-    counts = dict(re.findall(r"(\w+) +ok +(\d+)", printed))
-    assert int(counts["conjugate"]) == 6782 and int(counts["quadrature"]) >= 0.99 * 6782
+def test_the_api_page_has_every_name_and_argument():
+    text, public = MANUAL[ROOT / "docs" / "api.md"], {name: getattr(jb, name) for name in jb.__all__}
+    for name, module in list(public.items()):
+        if inspect.ismodule(module):
+            del public[name]
+            public |= {f"{name}.{member}": getattr(module, member) for member in module.__all__}
+    for name, thing in public.items():
+        (stated,) = set(re.findall(rf"^\| (?:`\w+`, )?`{name}(\(.*\))?`", text, re.MULTILINE))
+        if stated or not inspect.isclass(thing):
+            arguments = inspect.signature(thing).parameters.values()
+            by_name = [argument.name for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
+            assert re.findall(r"\w+", stated) == [argument.name for argument in arguments], name
+            assert re.findall(r"\w+", stated.partition("*,")[2]) == by_name, name

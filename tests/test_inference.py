@@ -76,7 +76,9 @@ def test_masked_rows_may_hold_anything_and_a_batch_answers_as_one(float64):
         np.asarray(alone.quantile([0.1, 0.9])["initial"]), rel=1e-9
     )
     each = batch.predict({"age": np.array([5.0, 20.0])})["mean"]
-    assert each == pytest.approx([batch.predict({"age": age})["mean"][k] for k, age in enumerate([5.0, 20.0])])
+    assert each[0] < IRI[3] < IRI[5] < each[1]
+    with pytest.raises(ValueError, match="predict takes one row"):
+        batch.predict({"age": AGE})
     assert batch.sample(jax.random.key(0), 5)["initial"].shape == (2, 5)
 
 

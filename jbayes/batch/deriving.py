@@ -12,7 +12,7 @@ from jbayes.batch import keys, queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
 from jbayes.batch.tables import Table
-from jbayes.family import AGE
+from jbayes.family import AGE, as_age
 from jbayes.model import CANNOT_PREDICT
 from jbayes.numerics.trees import assign
 from jbayes.status import Status
@@ -45,7 +45,7 @@ def predict_table(climb: Climb, table: Table, levels: np.ndarray, age: str | Non
     if age is not None:
         ages = Ragged.read(table, groups, [age]).columns[age]
         # An empty `entry` means a new unit. Any other empty age is unknown.
-        rows.columns[AGE] = np.where(np.isnan(ages) & (age == climb.workload.model.family.age_column), 0, ages)
+        rows.columns[AGE] = as_age(ages, 0 if age == climb.workload.model.family.age_column else np.nan, np)
     found = predict(climb, rows, sections, levels, moments)
     if groups.order is not None:
         found[groups.order] = found.copy()

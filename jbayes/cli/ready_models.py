@@ -58,7 +58,8 @@ def fit(given: SimpleNamespace) -> None:
     covariates = [Column(name, Kind.NUMBER) for name in given.covariate]
     with console(3) as shown:
         model = _model(given, arguments, shown)
-        records = read(given.files, [*keys, Column(given.value, Kind.NUMBER), *columns, *covariates], stated)
+        value = Column(given.value, Kind.NUMBER, "after" not in named)  # an interval with no end is a survivor
+        records = read(given.files, [*keys, value, *columns, *covariates], stated)
         records.require(given.value)
         for file, row, action, reason, _, cell in records.problems:
             if action == IGNORED:  # as an empty cell it would mean something else

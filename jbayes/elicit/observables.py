@@ -116,7 +116,7 @@ def from_observables(
     for label, found in zip(said, fitted(start), strict=True):
         if not np.isfinite(found).all():
             raise ValueError(f"Under the first guess at the prior, {label!r} is often not a finite number.")
-    if all(values.min() > 0 for _, values in said.values()):
+    if all(values.min() > 0 for _, values in said.values()) and by_ratio(start).min() < -2:
         start = least_squares(by_ratio, start, 3e-3)
     x = least_squares(residuals, start, 3e-3)
     rows = [

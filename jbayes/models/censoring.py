@@ -115,11 +115,11 @@ class Lifetime(Family):
 
 
 class _Survivor(dist.Distribution):
-    """The whole life of a unit that has lasted to `age`. An empty age is zero."""
+    """The whole life of a unit that has lasted to `age`."""
 
     def __init__(self, log_exposure: Callable[[Array], Array], age: Array, new: dist.Distribution) -> None:
         self._log_exposure, (self._centre, self._spread) = log_exposure, lax.stop_gradient(centre_and_spread(new))
-        self._age = jnp.where(jnp.isnan(age), 0, jnp.where((age >= 0) & (age < jnp.inf), age, jnp.nan))
+        self._age = age
         self._log_age = jnp.log(jnp.where(self._age == 0, 1, self._age))
         self._spent = jnp.where(self._age == 0, 0, jnp.exp(log_exposure(self._log_age)))
         self._support = dist.constraints.greater_than(self._age)

@@ -75,6 +75,10 @@ class _Gamma(Lifetime, ExponentialFamily):
     def jeffreys_powers(self) -> Mapping[str, float]:
         return {"rate": -1}
 
+    @property
+    def is_memoryless(self) -> bool:
+        return self.shape == 1
+
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         u = log_time + jnp.log(p["rate"])
         return _tails_of_exposure(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)

@@ -32,7 +32,6 @@ def in_blocks(function: Callable[[Array, Array], tuple[Any, Any]], length: Array
     def blank(*lanes: int) -> Any:
         return jax.tree.map(lambda x: jnp.zeros((*lanes, *x.shape), x.dtype), shapes)
 
-    @custom_vmap
     def run(constants: list[Any], length: Array) -> Any:
         if attempts == 1:
             return compute(constants, (length, first))[0]
@@ -42,7 +41,6 @@ def in_blocks(function: Callable[[Array, Array], tuple[Any, Any]], length: Array
             (first, blank()),
         )[1][0]
 
-    @run.def_vmap
     def block_by_block(size: int, batched: list[Any], constants: list[Any], length: Array) -> Any:
         length, count = _for_all(size, length, batched[1]), min(size, width) if on_cpu() else size
 
@@ -62,7 +60,10 @@ def in_blocks(function: Callable[[Array, Array], tuple[Any, Any]], length: Array
         found = (loops.fori_loop(0, attempts, attend, blank(size)) if size else blank(size))[0]
         return found, jax.tree.map(lambda _: True, found)
 
-    return run(*lax.stop_gradient((constants, length)))
+    blocked = custom_vmap(run)
+    blocked.def_vmap(block_by_block)
+    # Gathering lanes would change which values vary over a mesh.
+    return (run if loops.under_shard_map() else blocked)(*lax.stop_gradient((constants, length)))
 
 
 def uneven_while(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], start: Any) -> Any:

@@ -31,8 +31,12 @@ def alike(tree: Any) -> Any:
     return _caster(lambda: tree)(tree)
 
 
+def under_shard_map() -> bool:
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)
+
+
 def _caster(trial: Callable[[], Any]) -> Callable[[Any], Any]:
-    if not jax.sharding.get_abstract_mesh().manual_axes:
+    if not under_shard_map():
         return lambda tree: tree
     axes = frozenset().union(*(kind.manual_axis_type.varying for kind in jax.make_jaxpr(trial)().out_avals))
 

@@ -91,3 +91,10 @@ def test_ids_that_are_numbers_come_first_and_in_order(jbayes):
     jbayes("fit bernoulli tests.csv --section id --value passed --prior prior.toml")
     assert summary().id.tolist() == ["2", "10", "A4"]
     np.testing.assert_allclose(summary()["mean"], [1.5 / 5, 2.5 / 4, 2.5 / 4])
+
+
+def test_an_interval_with_no_end_is_a_survivor(jbayes):
+    Path("lives.csv").write_text("found,seen\n3,\n8,\n4,\n,10\n")
+    Path("prior.toml").write_text("[rate]\nmean = 0.2\nsd = 0.1\n")
+    jbayes("fit exponential lives.csv --value found --after seen --prior prior.toml")
+    assert worst_miss(summary(), {"rate": of_distribution(stats.gamma(4 + 3, scale=1 / (20 + 25)))}) < 0.05

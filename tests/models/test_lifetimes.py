@@ -113,11 +113,19 @@ def test_a_running_units_life_in_closed_form(float64):
     model = jb.models.exponential("time", "failed", entry="entry", prior={"rate": dist.Gamma(2, 3)})
     fit, left = jb.fit(model, ROWS), stats.lomax(7, scale=25.5)
     found = jb.survival.remaining_life(fit, pd.DataFrame({"time": [0, 3, 500, nan, -1]}))[SUMMARIES[2:]].to_numpy()
-    np.testing.assert_allclose(found, [left.ppf(LEVELS)] * 3 + [[nan] * 3] * 2, atol=0.003 * left.std())
+    np.testing.assert_allclose(found, [left.ppf(LEVELS)] * 3 + [[nan] * 3] * 2, rtol=1e-8)
     whole = fit.predict(pd.DataFrame({"entry": [nan, 40]}))[SUMMARIES].to_numpy() - np.outer([0, 40], [1, 0, 1, 1, 1])
-    np.testing.assert_allclose(whole, [[left.mean(), left.std(), *left.ppf(LEVELS)]] * 2, atol=0.04 * left.std())
+    np.testing.assert_allclose(whole, [[left.mean(), left.std(), *left.ppf(LEVELS)]] * 2, rtol=1e-8)
     inside = jb.infer(model, dict(ROWS)).predict({"entry": 40.0})["quantiles"]
-    np.testing.assert_allclose(inside - 40, left.ppf(LEVELS), atol=0.04 * left.std())
+    np.testing.assert_allclose(inside - 40, left.ppf(LEVELS), rtol=1e-8)
+
+
+def test_a_lognormal_with_a_known_spread_ages():
+    model = jb.models.lognormal("time", sigma=0.5, prior={"mu": dist.Normal(1, 1)})
+    fit = jb.fit(model, pd.DataFrame({"time": np.exp([1.0, 2.0])}))
+    further = jb.survival.remaining_life(fit, pd.DataFrame({"time": [6.0]}))[SUMMARIES[2:]].to_numpy()[0]
+    life = stats.lognorm(0.5, scale=np.exp(stats.norm.ppf((np.arange(2000) + 0.5) / 2000, 13 / 9, 1 / 3)))
+    assert [1 - np.mean(life.sf(6 + t) / life.sf(6)) for t in further] == pytest.approx(LEVELS, abs=0.004)
 
 
 def test_remaining_life_against_a_dense_grid():
