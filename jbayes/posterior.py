@@ -138,7 +138,7 @@ class Posterior:
 
         After `vmap`, a value is for all the sections, or has their leading axes.
         """
-        batch, own, shared = self.report.error.shape, {}, {}
+        batch, own, shared = self.report.error.shape, dict[str, Array](), dict[str, Array]()
         for name, value in row.items():
             value, column = jnp.asarray(value), self.section.rows.get(name)
             shape = value.shape if column is None or value.size == 1 else column.shape[len(batch) + 1 :]

@@ -103,7 +103,8 @@ class Quadrature(Engine):
         return 4 * effort.components * effort.pilot
 
     def in_lockstep(self, dimension: int) -> bool:
-        return self._uses_grid(dimension)
+        """The careful search takes ten times as long for some sections as for others."""
+        return self._uses_grid(dimension) and (self.effort == "quick" or dimension == 1)
 
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
