@@ -9,7 +9,7 @@ from jax import Array, lax
 from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.numerics import linalg, newton
-from jbayes.numerics.gradients import with_gradient_of
+from jbayes.numerics.gradients import tangent_of, with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.numerics.sobol import Noise
 from jbayes.numerics.trees import take
@@ -41,9 +41,12 @@ def weighted_points(
 def held_points(density: Density, law: Law) -> tuple[Parameters, Array]:
     """The same, but held still under differentiation, so that the weights carry all of the gradient.
 
-    Closed forms and `linear=` move their points with the data, which would hide the slope of a function that jumps.
+    A regression and `linear=` move their points with the data, which would hide the slope of a function that jumps.
     """
-    space, (parameters, weight) = density.space, lax.stop_gradient(weighted_points(density, law))
+    space = density.space
+    if not space.linear_shapes and not getattr(law, "is_regression", False):
+        return weighted_points(density, law)
+    parameters, weight = lax.stop_gradient(weighted_points(density, law))
     coordinates = lax.stop_gradient(jax.vmap(space.unconstrain)(parameters))
     live = (weight > 1e-12) & jnp.isfinite(coordinates).all(axis=1)
 
@@ -56,7 +59,8 @@ def held_points(density: Density, law: Law) -> tuple[Parameters, Array]:
 
     chosen = jnp.where(live, jnp.arange(len(weight)), jnp.argmax(jnp.where(live, weight, 0)))
     moved, heights = jax.vmap(log_density)(*take((coordinates, parameters), chosen))
-    return with_gradient_of((moved, weight * (heights - jnp.sum(weight * heights))), (parameters, weight))
+    shifted = weight * jnp.exp(tangent_of(heights))
+    return with_gradient_of((moved, shifted / shifted.sum()), (parameters, weight))
 
 
 def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:

@@ -24,7 +24,7 @@ from jbayes.priors.dependent import parents, resolve
 from jbayes.quadrature import MAX_DIMENSION, Quadrature
 from jbayes.status import Status
 
-_LEVELS = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
+_LEVELS = np.array([0.005, 0.5, 0.995, 0.05, 0.95])
 _LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
 
 
@@ -103,15 +103,15 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
         raise ValueError("There is no section to report on.")
     own = np.minimum(source, len(prior.workload) - 1)
     alone = {} if reference is False else {"data_": climb(under_reference(workload, reference)).report}
-    before, (found, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
-    expected = prior.ask(_quantiles_and_weight, 1, _LEVELS)[0][own]
+    before, (found, width, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
+    expected, prior_width, _ = take(prior.ask(_quantiles_and_weight, 1, _LEVELS), own)
 
     with np.errstate(all="ignore"):
-        old, new = (x[..., 3] - x[..., 1] for x in (expected, found))
-        weight = np.where(np.isnan(weight), np.minimum(np.where(np.isnan(old), 0 * new, new / old) ** 2, 1), weight)
+        narrowing = np.where(np.isnan(prior_width), 0 * width, width / prior_width) ** 2
+        weight = np.where(np.isnan(weight), np.minimum(narrowing, 1), weight)
         # Before the data, the move of the posterior's centre has the prior's variance less the posterior's.
-        move = found[..., 2] - expected[..., 2]
-        old, new = (np.where(move > 0, x[..., 4] - x[..., 2], x[..., 2] - x[..., 0]) for x in (expected, found))
+        move = found[..., 1] - expected[..., 1]
+        old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
         conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
 
     names = labels(workload.network.plan.shapes)
@@ -127,8 +127,8 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     return tables.build(workload.network.keys, len(names), columns)
 
 
-def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array]:
-    """Quantiles on the log or logit scale of a bounded parameter. The weight is NaN where no closed form gives it."""
+def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array, Array]:
+    """Quantiles, the gap between the last two on the marginal scale, and the prior's weight in a closed form."""
     weight = jnp.full(density.space.size, jnp.nan)
     if isinstance(law, Exact) and len(law.weights) == 1:
         prior = density.model.family.conjugate(density.model.stated_prior(density.section.attributes))[1]
@@ -137,6 +137,6 @@ def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) 
 
     def scaled(values: Array) -> Array:
         p = {name: space.to_marginal_scale(name, x) for name, x in assemble(values, space.shapes).items()}
-        return jnp.stack(elements(p, space.shapes)) * np.where(space.reversed, -1, 1)
+        return jnp.stack(elements(p, space.shapes))
 
-    return jax.vmap(scaled, 1, 1)(found), weight
+    return found, jnp.abs(scaled(found[:, -1]) - scaled(found[:, -2])), weight

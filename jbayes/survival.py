@@ -12,6 +12,7 @@ from jax import Array
 from jbayes.batch import Fit, deriving, tables
 from jbayes.batch.queries import Derive
 from jbayes.batch.results import read_levels, summary_names
+from jbayes.family import as_age
 from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.solution import LEVELS
 from jbayes.status import Status
@@ -52,13 +53,14 @@ def life(
 def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequence[float] = LEVELS) -> Any:
     """The rows of `units`, which still work, with quantiles of the further time that each will last.
 
-    `age` names their column of ages; by default the model's column of times.
+    `age` names their column of ages; by default the model's column of times or, where that is empty, its `after`.
     """
     family, levels, table = _family(fit), read_levels(quantiles), tables.Table(units, "the units")
-    age, names = age or family.time, summary_names(levels)[2:]
+    names, ages = summary_names(levels)[2:], table.numbers(age or family.time)
     tables.check_free(table.frame.columns, names, table.name)
-    found = deriving.predict_table(fit.climb, table, levels, age, moments=False)[:, 2:]
-    ages = np.nan_to_num(table.numbers(age))
+    if age is None and family.after in table.frame.columns:
+        ages = np.where(np.isnan(ages), table.numbers(str(family.after)), ages)
+    found = deriving.predict_table(fit.climb, table, levels, as_age(ages, np.nan, np), moments=False)[:, 2:]
     return tables.extend(table, {name: found[:, k] - ages for k, name in enumerate(names)})
 
 

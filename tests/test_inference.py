@@ -158,3 +158,17 @@ def test_many_sections_without_vmap_are_refused():
         jb.infer(curve_model(1.0), {"age": np.ones((2, 3)), "iri": np.ones((2, 3))}, mask=np.ones((2, 3), bool))
     with pytest.raises(ValueError, match="'y' has the shape"):
         jb.infer(jb.models.poisson("y", prior={"rate": dist.Gamma(2, 1)}), {"y": np.ones((2, 3))})
+
+
+def test_a_regressions_chance_has_two_derivatives(float64):
+    def chance(mean):
+        model = jb.models.linear("y", [], jb.priors.NormalInverseGamma(mean, 1, 4, 4))
+        return jb.infer(model, {"y": [0.3, 1.2, 0.8]}).probability(lambda p: p["intercept"] > 1)
+
+    def exact(mean):
+        y = np.array([mean, 0.3, 1.2, 0.8])  # the prior's mean counts as one reading
+        return stats.t.sf(1, 7, y.mean(), np.sqrt((4 + 4 * y.var()) / 28))
+
+    low, middle, high = map(exact, [-0.01, 0, 0.01])
+    found = jax.jit(lambda x: jax.jvp(jax.grad(chance), (x,), (1.0,)))(0.0)
+    np.testing.assert_allclose(found, [(high - low) / 0.02, (high - 2 * middle + low) / 1e-4], atol=2e-3)

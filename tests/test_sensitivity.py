@@ -69,3 +69,9 @@ def test_the_picture_of_a_curve():
     plt.close(axes.figure)
     with pytest.raises(ValueError, match="Name one with section="):
         jb.plots.curve(fit, "age")
+
+
+def test_no_outcome_conflicts_with_a_prior_that_gives_all_the_same_chance():
+    model = jb.models.binomial("y", 5, prior={"p": dist.Beta(1, 1)})
+    fit = jb.fit(model, pd.DataFrame({"s": range(6), "y": range(6)}), by="s")
+    assert not jb.influence(fit, reference=False).conflict.any()

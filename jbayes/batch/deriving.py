@@ -12,7 +12,7 @@ from jbayes.batch import keys, queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
 from jbayes.batch.tables import Table
-from jbayes.family import AGE, as_age
+from jbayes.family import AGE
 from jbayes.model import CANNOT_PREDICT
 from jbayes.numerics.trees import assign
 from jbayes.status import Status
@@ -28,8 +28,8 @@ def derive(
     return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
 
 
-def predict_table(climb: Climb, table: Table, levels: np.ndarray, age: str | None, moments: bool = True) -> np.ndarray:
-    """The summaries for each row of a table. `age` names its column of the ages that units have reached, if any."""
+def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
+    """The summaries for each row of a table. `ages` is None, or has the age that each has reached."""
     network = climb.workload.network
     if network.plan.predictors is None:
         raise ValueError(CANNOT_PREDICT)
@@ -42,10 +42,8 @@ def predict_table(climb: Climb, table: Table, levels: np.ndarray, age: str | Non
             "To predict such a section from its prior, list it in fit(..., sections=)."
         )
     rows = Ragged.read(table, groups, network.plan.predictors)
-    if age is not None:
-        ages = Ragged.read(table, groups, [age]).columns[age]
-        # An empty `entry` means a new unit. Any other empty age is unknown.
-        rows.columns[AGE] = as_age(ages, 0 if age == climb.workload.model.family.age_column else np.nan, np)
+    if ages is not None:
+        rows.columns[AGE] = ages if groups.order is None else ages[groups.order]
     found = predict(climb, rows, sections, levels, moments)
     if groups.order is not None:
         found[groups.order] = found.copy()

@@ -11,6 +11,7 @@ from jbayes.batch.climbing import METHODS, Climb
 from jbayes.batch.failures import report_failures
 from jbayes.batch.tables import Table
 from jbayes.density.space import labels
+from jbayes.family import as_age
 from jbayes.model import Model
 from jbayes.numerics.trees import take
 from jbayes.posterior import check_levels, check_parameter, default_places
@@ -92,8 +93,8 @@ class Fit:
         """The rows of `new`, with the mean, sd and quantiles of the response. A missing covariate gives NaN."""
         levels, table, age = read_levels(quantiles), Table(new, "the new table"), self.model.family.age_column
         tables.check_free(table.frame.columns, summary_names(levels), table.name)
-        aged = age in table.frame.columns and np.any(np.nan_to_num(table.numbers(str(age))))
-        found = deriving.predict_table(self.climb, table, levels, age if aged else None)
+        ages = as_age(table.numbers(str(age)), 0, np) if age in table.frame.columns else np.zeros(0)
+        found = deriving.predict_table(self.climb, table, levels, ages if ages.any() else None)
         return tables.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
 
     def density(self, parameter: str, x: Any) -> Any:

@@ -29,8 +29,12 @@ class Exact(NamedTuple):
     parts: Any  # with a component on each index of every leaf's first axis
 
     @property
+    def is_regression(self) -> bool:
+        return hasattr(self.parts, "root")
+
+    @property
     def point_count(self) -> int:
-        return (4096 if not hasattr(self.parts, "root") else 8192) << (self.weights.shape[-1] - 1).bit_length()
+        return (8192 if self.is_regression else 4096) << (self.weights.shape[-1] - 1).bit_length()
 
     def part(self, index: int) -> Any:
         return take(self.parts, index)

@@ -59,7 +59,7 @@ class LogGamma(NamedTuple):
         return special.log_gamma_cdf(self.shape, z)
 
     def log_pdf(self, z: Array) -> Array:
-        return incomplete.log_gamma_pdf(self.shape, z)
+        return incomplete.log_gamma_pdf(self.shape, jnp.minimum(z, 0.5 * jnp.log(jnp.finfo(z.dtype).max)))
 
     def quantiles(self, levels: Array) -> Array:
         return special.log_gamma_quantile(self.shape, levels)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 
 from jbayes.conjugate.marginals import LogGamma, LogitBeta, Marginal, StandardNormal
 from jbayes.numerics import special
@@ -29,7 +29,7 @@ class _Scalar:
     def points(self, normal: Array) -> tuple[list[Array], Array]:
         """From normal noise: the elements at each point, and its log weight less a constant."""
         (marginal,) = self.marginals()
-        centre, spread = marginal.outline()
+        centre, spread = lax.stop_gradient(marginal.outline())  # so the weights carry the gradient, even of a jump
         t = 0.8 * normal[0]  # a sinh stretch covers skewed tails
         x = centre + 1.5 * spread * jnp.sinh(t)
         return [self.values(x)[0]], marginal.log_pdf(x)[0] + normal[0] ** 2 / 2 + jnp.log(jnp.cosh(t))

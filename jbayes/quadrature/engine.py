@@ -221,7 +221,7 @@ class Screened(Quadrature):
 
         def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
             def quick() -> Placement:
-                findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
+                findings = explore(density, 1, False, persist=False).with_room(_EFFORTS[self.effort].starts[0])
                 grid = Grid.around(findings.best.position, findings.best.frame, _SCREEN_REACH, self._axis(dimension))
                 return Placement(grid, findings)
 

@@ -86,6 +86,8 @@ def test_a_fit_with_every_kind_of_row_beside_impossible_ones():
     open_ended.loc[[1, 5]] = [(nan, nan, 3.0, 0, 0), (nan, 1, 6.0, 2, 0)]
     again = jb.fit(model, pd.concat([open_ended, pd.DataFrame({"s": [0]})]), by="s")
     assert again.diagnostics()[["n", "dropped"]].values.tolist() == [[8, 1]]
+    lives = [jb.survival.remaining_life(fit, rows.loc[[1, 5]])["q50"] for rows in (open_ended, ROWS.assign(s=0))]
+    assert lives[0].tolist() == lives[1].tolist() and min(lives[0]) > 0
     pd.testing.assert_frame_equal(again.summary(), fit.summary()[:2], rtol=1e-12)
 
 
