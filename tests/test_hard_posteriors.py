@@ -1,13 +1,16 @@
 """The promise: "ok" means within tol, and what has no posterior is named."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from scipy import special
 
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
+from jbayes import ladder
 from tests.hard_cases import CASES
 from tests.marks import slow_except
 from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
@@ -54,3 +57,27 @@ def test_workloads_against_reference_answers(name):
     miss = (found[SUMMARIES] - truth[SUMMARIES]).abs().div(truth.sd, axis=0).max(axis=1).groupby("section").max()
     assert np.mean(miss <= 0.05) >= 0.95 and miss.max() < 0.15
     np.testing.assert_allclose(fit.diagnostics().log_evidence, truth.log_evidence.groupby("section").first(), atol=0.04)
+
+
+def test_a_quick_search_that_meets_a_second_mode_vouches_for_nothing(monkeypatch):
+    """A frequency seen at a few times has many aliases, and two climbs often end on light ones."""
+    rng = np.random.default_rng(1)
+    times = np.sort(rng.uniform(0, 1, (400, 6))) * rng.uniform(2, 14, (400, 1))
+    readings = rng.normal(np.sin(rng.lognormal(0, 0.5, (400, 1)) * times), 0.1)
+    table = pd.DataFrame({"s": np.repeat(range(400), 6), "t": times.ravel(), "y": readings.ravel()})
+    model = jb.Model(
+        likelihood=lambda p, row: dist.Normal(jnp.sin(p["a"] * row["t"]), p["sigma"]),
+        response="y",
+        prior={"a": dist.LogNormal(0, 0.5), "sigma": dist.InverseGamma(3, 0.3)},
+    )
+    a = np.linspace(0.01, 12, 6000)
+    squares = np.sum((readings[..., None] - np.sin(times[..., None] * a)) ** 2, axis=1)
+    sigma, known = np.geomspace(0.01, 3, 200), np.geomspace(1e-5, 100, 2000)
+    of_squares = special.logsumexp(-9 * np.log(sigma) - 0.3 / sigma - known[:, None] / 2 / sigma**2, axis=1)
+    weight = special.softmax(np.interp(squares, known, of_squares) - np.log(a) - 2 * np.log(a) ** 2, axis=1)
+    sd = np.sqrt(weight @ a**2 - (weight @ a) ** 2)
+    monkeypatch.setattr(ladder, "rungs", lambda *_: [jb.Quadrature("quick")] * 2)
+    with pytest.warns(jb.FitWarning):
+        fit = jb.fit(model, table, by="s")
+    ok = fit.diagnostics().status.to_numpy() == "ok"
+    assert ok.sum() >= 5 and np.abs(fit.summary().sd.to_numpy()[::2] / sd - 1)[ok].max() < 0.1

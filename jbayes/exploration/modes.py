@@ -34,7 +34,7 @@ def prior_points(space: Space, z: np.ndarray) -> Array:
 
 
 class _Retry(NamedTuple):
-    modes: Spot  # the best and one other
+    mode: Spot
     waiting: Array  # probes still to climb from
     unsure: Array
     climbs: Array
@@ -46,6 +46,7 @@ def from_one_start(density: Density, persist: Any) -> Modes:
 
     A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. Such
     probes leave the search unsure or, with `persist`, are climbed from. One program does both, and is compiled once.
+    A second mode, however light, leaves it unsure too, since where there are two there are often more.
     """
     space, evaluate = density.space, jax.vmap(density, 1)
     z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
@@ -56,25 +57,20 @@ def from_one_start(density: Density, persist: Any) -> Modes:
         chosen, first = jnp.argmax(jnp.where(state.waiting, heights, -jnp.inf)), state.climbs == 0
         climb = _climb(density, probes[:, chosen], space.spread, jnp.where(persist, 60, 7))
         spot = _resting_place(climb)
-        new = first | (jax.vmap(_separation, (0, None))(state.modes, spot) > 1).all()
-        slot = np.arange(2) == jnp.where(first, 0, 1)
-        crowded = new & jnp.isfinite(state.modes.log_mass[1])
-        modes = jax.vmap(choose, (0, None, 0))(first | (new & slot), spot, state.modes)
-        modes = modes._replace(log_mass=jnp.where(first & ~slot, -jnp.inf, modes.log_mass))
+        another = ~first & (_separation(state.mode, spot) > 1)
 
         toward = spot.position[:, None] - probes
         outside = jnp.sum(linalg.solve_lower(spot.frame, toward) ** 2, axis=0) > 4
         waiting = state.waiting & outside & (evaluate(probes + 0.05 * toward) < heights)
         waiting &= np.arange(_QUICK_PROBES) != chosen
-        unsure = state.unsure | crowded | ~climb.converged
-        return _Retry(modes, waiting, unsure, state.climbs + 1, state.steps + climb.steps)
+        unsure = state.unsure | another | ~climb.converged
+        return _Retry(choose(first, spot, state.mode), waiting, unsure, state.climbs + 1, state.steps + climb.steps)
 
     size, count = space.dimension, jnp.asarray(0)
-    blank = Spot(jnp.zeros((2, size)), jnp.zeros((2, size, size)), *jnp.full((2, 2), -jnp.inf, float))
+    blank = Spot(jnp.zeros(size), jnp.zeros((size, size)), *jnp.full(2, -jnp.inf, float))
     state = _Retry(blank, jnp.ones(_QUICK_PROBES, bool), jnp.asarray(False), count, count)
     state = loops.while_loop(lambda s: (s.climbs == 0) | (persist & s.waiting.any() & ~s.unsure), climb_next, state)
-    swap = state.modes.log_mass[1] > state.modes.log_mass[0]
-    modes = jax.tree.map(lambda x: jnp.where(swap, x[::-1], x), state.modes)
+    modes = take(state.mode, np.newaxis)
     evaluations = (1 + state.climbs) * _QUICK_PROBES + state.steps * newton.stencil_size(size)
     return Modes(modes, state.unsure | state.waiting.any() | bool(space.components), jnp.asarray(False), evaluations)
 
