@@ -10,7 +10,6 @@ from scipy import special
 
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
-from jbayes import ladder
 from tests.hard_cases import CASES
 from tests.marks import slow_except
 from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
@@ -59,8 +58,8 @@ def test_workloads_against_reference_answers(name):
     np.testing.assert_allclose(fit.diagnostics().log_evidence, truth.log_evidence.groupby("section").first(), atol=0.04)
 
 
-def test_a_quick_search_that_meets_a_second_mode_vouches_for_nothing(monkeypatch):
-    """A frequency seen at a few times has many aliases, and two climbs often end on light ones."""
+def test_far_light_modes_are_counted_or_flagged():
+    """A frequency seen at a few times has dozens of aliases. One with a millionth of the mass can double the sd."""
     rng = np.random.default_rng(1)
     times = np.sort(rng.uniform(0, 1, (400, 6))) * rng.uniform(2, 14, (400, 1))
     readings = rng.normal(np.sin(rng.lognormal(0, 0.5, (400, 1)) * times), 0.1)
@@ -70,14 +69,21 @@ def test_a_quick_search_that_meets_a_second_mode_vouches_for_nothing(monkeypatch
         response="y",
         prior={"a": dist.LogNormal(0, 0.5), "sigma": dist.InverseGamma(3, 0.3)},
     )
-    a = np.linspace(0.01, 12, 6000)
+    a = np.linspace(0.01, 24, 12000)
     squares = np.sum((readings[..., None] - np.sin(times[..., None] * a)) ** 2, axis=1)
     sigma, known = np.geomspace(0.01, 3, 200), np.geomspace(1e-5, 100, 2000)
     of_squares = special.logsumexp(-9 * np.log(sigma) - 0.3 / sigma - known[:, None] / 2 / sigma**2, axis=1)
     weight = special.softmax(np.interp(squares, known, of_squares) - np.log(a) - 2 * np.log(a) ** 2, axis=1)
-    sd = np.sqrt(weight @ a**2 - (weight @ a) ** 2)
-    monkeypatch.setattr(ladder, "rungs", lambda *_: [jb.Quadrature("quick")] * 2)
+    mean = weight @ a
+    sd = np.sqrt(weight @ a**2 - mean**2)
+
+    def check(found_mean, found_sd, ok, least):
+        miss = np.maximum(np.abs(found_mean - mean), np.abs(found_sd - sd)) / sd
+        assert ok.sum() >= least and miss[ok].max() < 0.07
+
     with pytest.warns(jb.FitWarning):
-        fit = jb.fit(model, table, by="s")
-    ok = fit.diagnostics().status.to_numpy() == "ok"
-    assert ok.sum() >= 5 and np.abs(fit.summary().sd.to_numpy()[::2] / sd - 1)[ok].max() < 0.1
+        fit = jb.fit(model, table, by="s", method="quadrature")
+    found = fit.summary()[::2]
+    check(found["mean"].to_numpy(), found.sd.to_numpy(), fit.diagnostics().status.to_numpy() == "ok", 380)
+    post = jax.jit(jax.vmap(lambda t, y: jb.infer(model, {"t": t, "y": y})))(times, readings)
+    check(post.mean["a"], post.sd["a"], np.asarray(post.ok), 1)

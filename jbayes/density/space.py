@@ -171,6 +171,13 @@ class Space:
             log_jacobian += jnp.sum(transform.log_abs_det_jacobian(coordinates, value))
         return parameters, log_prior, log_jacobian
 
+    def free_values(self, u: Array) -> Array:
+        """Every element at u, with NaN for those that are integrated out."""
+        found = {name: jnp.full(shape, jnp.nan, u.dtype) for name, shape in self.linear_shapes.items()}
+        for name, coordinates in assemble(u, self.free_shapes).items():
+            found[name] = self._transform(resolve(self.priors[name], found))(coordinates)
+        return jnp.stack(elements(found, self.shapes))
+
     def unconstrain(self, parameters: Parameters) -> Array:
         parts = [self._transform(resolve(self.priors[n], parameters)).inv(parameters[n]) for n in self.free_shapes]
         return jnp.concatenate([jnp.ravel(part) for part in parts] or [jnp.zeros(1)])

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.density import Density, checks
+from jbayes.density import Density, Space, checks
 from jbayes.exploration import modes, tails
 from jbayes.numerics import linalg
 from jbayes.numerics.newton import Spot
 from jbayes.numerics.trees import take
 from jbayes.status import Status
-
-MOST_STARTS = 128
 
 
 class Findings(NamedTuple):
@@ -47,9 +45,12 @@ class Findings(NamedTuple):
             modes=modes._replace(log_mass=jnp.where(places < len(self.modes.height), modes.log_mass, -jnp.inf))
         )
 
-    def missed(self, unseen: Array, centre: Array, frame: Array) -> Array:
-        """The error from modes that a rule has no points in, given the centre and frame of what it did see."""
+    def missed(self, unseen: Array, space: Space, outline: tuple[Array, Array], mean: Array, sd: Array) -> Array:
+        """The error from modes that a rule has no points in, given the outline and moments of what it did see."""
+        centre, frame = outline
         far = jnp.sum(linalg.solve_lower(frame, (self.modes.position - centre).T) ** 2, axis=0)
+        if len(far) > 1:  # a mode that is near on a log scale may be far on its parameter's own
+            far = jnp.maximum(far, modes.remoteness(space, self.modes, mean, sd))
         return jnp.sum(jnp.where(unseen & (self.shares > 0), self.shares * (10 + far / 2), 0))
 
     def beyond(self, points: Array, sd: Array, quantiles: Array) -> Array:
@@ -79,7 +80,7 @@ def explore(density: Density, starts: int, thorough: bool, persist: Any = True) 
     if thorough:
         seen = tails.follow(density, findings.best)
         improper = seen.improper | _ran_away(density, findings.best)
-        status = jnp.where(found.rugged & (starts < MOST_STARTS), Status.INACCURATE, Status.OK)
+        status = jnp.where(found.rugged & (starts < modes.MOST_STARTS), Status.INACCURATE, Status.OK)
         status = jnp.where(nowhere, Status.INVALID_DATA, jnp.where(improper, Status.IMPROPER, status))
         findings = Findings(
             spots, status, seen.moments, found.evaluations + seen.evaluations, seen.lightness, seen.sluggish, seen.ridge

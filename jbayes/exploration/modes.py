@@ -8,29 +8,25 @@ import numpy as np
 from jax import Array
 
 from jbayes.density import Density, Space
+from jbayes.exploration.scans import Scan, prior_points
 from jbayes.numerics import linalg, loops, newton, sobol
-from jbayes.numerics.fusion import constant
 from jbayes.numerics.newton import Spot
 from jbayes.numerics.trees import choose, take
 
+MOST_STARTS = 128
 _QUICK_PROBES = 32
+_PEAK_STARTS = 64
+_QUICK_SCAN, _SCAN, _FINE_SCAN = (12, 3.0), (64, 4.0), (2048, 6.0)  # points on an axis, and prior spreads
 _PROBES_A_START = 32
 _KEPT_MODES = 16
 _NECK = 5.0  # nats
 
 
 class Modes(NamedTuple):
-    spots: Spot  # heaviest first; an unused one has a log mass of -inf
+    spots: Spot  # in order of importance; an unused one has a log mass of -inf
     unsure: Array  # there may be mass that none of them stands for
     rugged: Array
     evaluations: Array
-
-
-def prior_points(space: Space, z: np.ndarray) -> Array:
-    """Coordinates that are z prior spreads from the centre. A flat prior has no scale, so many are tried."""
-    far = constant(np.sinh(np.clip(2.5 * z, -25, 25)))
-    steps = jnp.where((space.vague & ~space.warped)[:, None], far, constant(z))
-    return space.centre[:, None] + space.spread[:, None] * steps
 
 
 class _Retry(NamedTuple):
@@ -46,7 +42,8 @@ def from_one_start(density: Density, persist: Any) -> Modes:
 
     A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. Such
     probes leave the search unsure or, with `persist`, are climbed from. One program does both, and is compiled once.
-    A second mode, however light, leaves it unsure too, since where there are two there are often more.
+    A second mode, however light, leaves it unsure too, since where there are two there are often more. So does a
+    valley in a scan through the mode.
     """
     space, evaluate = density.space, jax.vmap(density, 1)
     z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
@@ -61,9 +58,11 @@ def from_one_start(density: Density, persist: Any) -> Modes:
 
         toward = spot.position[:, None] - probes
         outside = jnp.sum(linalg.solve_lower(spot.frame, toward) ** 2, axis=0) > 4
-        waiting = state.waiting & outside & (evaluate(probes + 0.05 * toward) < heights)
+        scan = Scan.across(space, spot.position, *_QUICK_SCAN)
+        nearer, scanned = jnp.split(evaluate(jnp.hstack([probes + 0.05 * toward, scan.points])), [_QUICK_PROBES])
+        waiting = state.waiting & outside & (nearer < heights)
         waiting &= np.arange(_QUICK_PROBES) != chosen
-        unsure = state.unsure | another | ~climb.converged
+        unsure = state.unsure | another | (scan.valleys(scanned) > 0) | ~climb.converged
         return _Retry(choose(first, spot, state.mode), waiting, unsure, state.climbs + 1, state.steps + climb.steps)
 
     size, count = space.dimension, jnp.asarray(0)
@@ -71,13 +70,19 @@ def from_one_start(density: Density, persist: Any) -> Modes:
     state = _Retry(blank, jnp.ones(_QUICK_PROBES, bool), jnp.asarray(False), count, count)
     state = loops.while_loop(lambda s: (s.climbs == 0) | (persist & s.waiting.any() & ~s.unsure), climb_next, state)
     modes = take(state.mode, np.newaxis)
-    evaluations = (1 + state.climbs) * _QUICK_PROBES + state.steps * newton.stencil_size(size)
+    checks = _QUICK_PROBES + size * _QUICK_SCAN[0]
+    evaluations = _QUICK_PROBES + state.climbs * checks + state.steps * newton.stencil_size(size)
     return Modes(modes, state.unsure | state.waiting.any() | bool(space.components), jnp.asarray(False), evaluations)
 
 
 def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
     starts, probes = choose_starts(density, count)
+    scan = Scan.across(density.space, starts[0], *(_FINE_SCAN if count == MOST_STARTS else _SCAN))
+    scanned = jax.vmap(density, 1)(scan.points)
     starts, spreads = _on_components(density, starts)
+    if count == MOST_STARTS:
+        peaks, widths = scan.peaks(scanned, _PEAK_STARTS, density.space.spread)
+        starts, spreads = jnp.concatenate([starts, peaks]), jnp.concatenate([spreads, widths])
     climbs = jax.vmap(lambda start, spread: _climb(density, start, spread, max_steps))(starts, spreads)
     spots = jax.vmap(_resting_place)(climbs)
     # A climb that is out of steps while its mass still grows may be on its way to anything.
@@ -89,14 +94,31 @@ def from_many_starts(density: Density, count: int, max_steps: Any) -> Modes:
 
     apart = jax.vmap(jax.vmap(_separation, (None, 0)), (0, None))(spots, spots)
     ahead = (spots.log_mass[:, None] > spots.log_mass) | (
-        (spots.log_mass[:, None] == spots.log_mass) & np.tri(count, k=-1, dtype=bool)
+        (spots.log_mass[:, None] == spots.log_mass) & np.tri(len(starts), k=-1, dtype=bool)
     )
     spots = spots._replace(log_mass=jnp.where(jnp.any((apart < 1) & ahead, axis=0), -jnp.inf, spots.log_mass))
     # Where many climbs end at peaks of their own, there are peaks that none has found.
     rugged = jnp.sum(climbs.converged & jnp.isfinite(spots.log_mass)) > max(3, count // 4)
-    order = jnp.argsort(-spots.log_mass)[:_KEPT_MODES]
-    evaluations = probes + climbs.steps.sum() * newton.stencil_size(density.space.dimension)
+    rugged |= scan.valleys(scanned) > 1
+    order = jnp.argsort(-importance(density.space, spots))[:_KEPT_MODES]
+    evaluations = probes + scanned.size + climbs.steps.sum() * newton.stencil_size(density.space.dimension)
     return Modes(take(spots, order), jnp.any(running | funnel), rugged, evaluations)
+
+
+def importance(space: Space, spots: Spot) -> Array:
+    """The log of each mode's mass plus its part in a variance, over the heaviest one's, which gets infinity."""
+    heaviest = jnp.argmax(spots.log_mass)
+    best = take(spots, heaviest)
+    values = jax.vmap(space.free_values)(jnp.vstack([best.position, best.position + best.frame.T]))
+    far = remoteness(space, spots, values[0], jnp.linalg.norm(values[1:] - values[0], axis=0))
+    found = jnp.where(jnp.isfinite(spots.log_mass), spots.log_mass - best.log_mass + jnp.log1p(far), -jnp.inf)
+    return jnp.where(np.arange(len(found)) == heaviest, jnp.inf, found)
+
+
+def remoteness(space: Space, spots: Spot, mean: Array, sd: Array) -> Array:
+    """Each mode's squared distance from the mean, in sds of the element for which that is most."""
+    squares = ((jax.vmap(space.free_values)(spots.position) - mean) / sd) ** 2
+    return jnp.where(jnp.isfinite(squares), squares, 0).max(axis=1)
 
 
 def choose_starts(density: Density, count: int) -> tuple[Array, int]:

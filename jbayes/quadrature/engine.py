@@ -11,7 +11,8 @@ from jax import Array
 from jbayes.density import Density
 from jbayes.density.space import elements
 from jbayes.exploration import Findings, explore
-from jbayes.exploration.findings import MOST_STARTS, unexplored
+from jbayes.exploration.findings import unexplored
+from jbayes.exploration.modes import MOST_STARTS
 from jbayes.model import Model
 from jbayes.numerics import loops
 from jbayes.priors.dependent import resolve

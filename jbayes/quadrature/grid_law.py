@@ -118,7 +118,8 @@ def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool
     error = worst_error(
         report, (moments.sd * moments.mean_error, moments.sd * moments.sd_error, quantile_errors), density.space.fixed
     )
-    error += findings.missed(~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame), *outline)
+    unseen = ~jax.vmap(grid.resolves)(findings.modes.position, findings.modes.frame)
+    error += findings.missed(unseen, density.space, outline, mean, sd)
     error = jnp.where(
         moments.unbounded & ~findings.tails_known, jnp.inf, error + grid_error.rounding(found.log_evidence, grid)
     )

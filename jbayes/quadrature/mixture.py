@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings
+from jbayes.exploration.modes import importance
 from jbayes.numerics import lanes, linalg, loops, sobol
 from jbayes.numerics.backend import on_cpu
 from jbayes.numerics.fusion import constant, flatten, stack
@@ -118,10 +119,9 @@ def reinforce(mixture: Mixture, findings: Findings, count: int) -> Mixture:
 def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
     """A component on each mode that might matter, the rest around the best one, and the last like the prior."""
     space, modes = density.space, findings.modes
-    order = jnp.argsort(-modes.log_mass)[np.arange(count) % len(modes.log_mass)]
-    own = (modes.log_mass[order] > modes.log_mass.max() - 12) & (
-        np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
-    )
+    order = np.arange(count) % len(modes.log_mass)
+    own = (modes.log_mass[order] > modes.log_mass.max() - 12) | (importance(space, modes)[order] > -5)
+    own &= np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
     source = jnp.where(own, order, 0)
     scatter = jax.vmap(linalg.product)(modes.frame[source], constant(sobol.scattered(count, space.dimension).T))
     centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _FIRST_WIDTH * scatter)

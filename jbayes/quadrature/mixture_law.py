@@ -83,7 +83,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, mar
 
     def summarise(count: Array, ruler: _Ruler, sums: _Sums) -> tuple[Tally, Report]:
         tally, report = _summarise(density, findings, ruler, sums, count * BATCH, margin)
-        unseen = findings.missed(count * BATCH * shares_of_points < 10, *outline)
+        unseen = findings.missed(count * BATCH * shares_of_points < 10, space, outline, report.mean, report.sd)
         unseen += findings.beyond(count * float(BATCH), report.sd, report.quantiles)
         return tally, report._replace(error=lax.stop_gradient(findings.error(report.error + unseen)))
 

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from jbayes.density import Density
 from jbayes.exploration import Findings, explore
-from jbayes.exploration.findings import MOST_STARTS, unexplored
-from jbayes.exploration.modes import choose_starts
+from jbayes.exploration.findings import unexplored
+from jbayes.exploration.modes import MOST_STARTS, choose_starts
 from jbayes.model import Model
 from jbayes.numerics import linalg
 from jbayes.numerics.histogram import Histogram
@@ -175,7 +175,8 @@ class NUTS(Engine):
         error = report.error + 20 * divergences / (count * self.chains)
         error += findings.beyond(ess.min(), report.sd, report.quantiles)
         if searched:
-            error += findings.missed(_visits(findings, u, count) == 0, centre, frame)
+            unseen = _visits(findings, u, count) == 0
+            error += findings.missed(unseen, density.space, (centre, frame), report.mean, report.sd)
         report = report._replace(
             error=findings.error(error),
             evaluations=findings.evaluations + run.evaluations.sum(),
