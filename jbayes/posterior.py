@@ -17,7 +17,7 @@ from jbayes.density.space import Parameters, assemble
 from jbayes.family import AGE, as_age
 from jbayes.model import Model
 from jbayes.numerics import loops
-from jbayes.numerics.gradients import may_jump, with_gradient_of
+from jbayes.numerics.gradients import first_order, may_jump, with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.quadrature.grid_law import GridLaw
 from jbayes.section import Section
@@ -53,7 +53,7 @@ class Posterior:
     @property
     def mode(self) -> Parameters:
         """The joint mode, on the parameters' own scales."""
-        return self._each(_mode)
+        return jax.tree.map(first_order, self._each(_mode))
 
     @property
     def log_evidence(self) -> Array:
@@ -98,7 +98,7 @@ class Posterior:
                 found = _quantiles_of(post, of, level.ravel())
             return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0).reshape(level.shape + x.shape[:-1]), found)
 
-        return self._each(of_one)
+        return jax.tree.map(first_order, self._each(of_one))
 
     def density(self, name: str, x: Any) -> Array:
         """The marginal density of a parameter at x. For a vector parameter, that of each element."""
@@ -147,7 +147,7 @@ class Posterior:
             name, value = (AGE, as_age(value, 0, jnp)) if name == self.model.family.age_column else (name, value)
             (shared if value.shape == shape else own)[name] = value
         found = self._each(lambda post, own: _predict(post, shared | own, jnp.asarray(quantiles, float)), own)
-        return {"mean": found[..., 0], "sd": found[..., 1], "quantiles": found[..., 2:]}
+        return {"mean": found[..., 0], "sd": found[..., 1], "quantiles": first_order(found[..., 2:])}
 
     @property
     def closed_form(self) -> dict[str, Array]:

@@ -172,3 +172,18 @@ def test_a_regressions_chance_has_two_derivatives(float64):
     low, middle, high = map(exact, [-0.01, 0, 0.01])
     found = jax.jit(lambda x: jax.jvp(jax.grad(chance), (x,), (1.0,)))(0.0)
     np.testing.assert_allclose(found, [(high - low) / 0.02, (high - 2 * middle + low) / 1e-4], atol=2e-3)
+
+
+def test_second_derivatives_are_right_or_nan(float64):
+    """Under a flat prior the posterior of mu is normal, and moves one for one with the logs of the lives."""
+    model = jb.models.lognormal("life", sigma=0.2, prior={"mu": dist.Uniform(-9, 9)})
+
+    def slopes(read, x):
+        def found(x):
+            return read(jb.infer(model, {"life": IRI * jnp.exp(x**2)}))["mu"]
+
+        return jax.jvp(jax.grad(found), (x,), (1.0,))
+
+    readers = (lambda post: post.mean), (lambda post: post.quantile(0.95)), (lambda post: post.mode)
+    found = jax.jit(lambda x: [slopes(read, x) for read in readers])(0.5)
+    np.testing.assert_allclose(found, [[1, 2], [1, np.nan], [1, np.nan]], atol=0.01)

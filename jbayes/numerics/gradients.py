@@ -54,3 +54,18 @@ def tangent_of(x: Array) -> Array:
 
 
 tangent_of.defjvp(lambda primals, tangents: (tangent_of(*primals), tangents[0]))
+
+
+@jax.custom_jvp
+def first_order(x: Array) -> Array:
+    """x, with NaN for its second derivatives. An implicit gradient holds its slope still, so its own would be wrong."""
+    return x
+
+
+@jax.custom_jvp
+def _one_with_no_slope(x: Array) -> Array:
+    return jnp.ones_like(x)
+
+
+first_order.defjvp(lambda primals, tangents: (first_order(*primals), tangents[0] * _one_with_no_slope(*primals)))
+_one_with_no_slope.defjvp(lambda primals, tangents: (_one_with_no_slope(*primals), tangents[0] * jnp.nan))
