@@ -16,7 +16,7 @@ from jbayes.density import Density
 from jbayes.density.space import Parameters, assemble
 from jbayes.family import AGE, as_age
 from jbayes.model import Model
-from jbayes.numerics import loops
+from jbayes.numerics import lanes, loops
 from jbayes.numerics.gradients import first_order, may_jump, with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.quadrature.grid_law import GridLaw
@@ -247,8 +247,11 @@ def _lattice(post: Posterior) -> Any:
 def _nodes_or_points(by_nodes: Callable[[], Array], by_points: Callable[[], Array], tol: Array) -> Array:
     """A branch, not `where`, so that no NaN from the way that is not taken reaches a gradient."""
     found = lax.stop_gradient(by_nodes())
+    vouched = lattice.vouches(found, tol).all()
     return loops.cond(
-        lattice.vouches(found, tol).all(), lambda: with_gradient_of(by_nodes(), found)[..., :-1], by_points
+        vouched,
+        lambda: with_gradient_of(by_nodes(), found)[..., :-1],
+        lambda: lanes.unless_none(~vouched, by_points, found[..., :-1]),
     )
 
 

@@ -1,6 +1,6 @@
-"""Work under `vmap` whose cost differs from lane to lane. None of it has a gradient.
+"""Work under `vmap` whose cost differs from lane to lane.
 
-`vmap` makes every lane do as much as the dearest. These gather a few lanes at a time instead.
+`vmap` makes every lane do as much as the dearest. The loops here gather a few lanes at a time, and have no gradient.
 """
 
 from collections.abc import Callable
@@ -91,6 +91,22 @@ def uneven_while(unfinished: Callable[[Any], Array], step: Callable[[Any], Any],
         return found, jax.tree.map(lambda _: True, found)
 
     return loop(test_constants, step_constants, start)
+
+
+def unless_none(needed: Array, function: Callable[[], Array], blank: Array) -> Array:
+    """function(), with its gradient, in all lanes if any has need of it. Else `blank`."""
+    if loops.under_shard_map():
+        return function()
+    # Without the checkpoint, the way not taken would still fill all that the gradient keeps with zeros.
+    return lax.cond(_in_any_lane(needed), jax.checkpoint(function), lambda: blank)
+
+
+@custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
 
 
 def _few_of(size: int) -> int:
