@@ -104,7 +104,9 @@ def test_summaries(name, method, float64):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    slow_except(product(("battery", "line"), ENGINES), ("battery", "conjugate"), *product(["line"], ENGINES)),
+    slow_except(
+        product(("battery", "line"), ENGINES), ("battery", "conjugate"), ("line", "conjugate"), ("line", "quadrature")
+    ),
 )
 def test_functions_of_the_parameters(name, method, float64):
     case, post = solved(name, method)

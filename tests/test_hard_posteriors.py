@@ -14,7 +14,7 @@ from tests.hard_cases import CASES
 from tests.marks import slow_except
 from tests.truth import SHARED, SUMMARIES, needs_shared, worst_miss
 
-QUICK = "rare_design", "lost_sign", "cauchy_tails", "two_cliffs", "five_lane_funnel", "tied_readings"
+QUICK = "rare_design", "lost_sign", "tied_readings"
 
 
 @pytest.mark.parametrize("name", slow_except(CASES, *QUICK))
@@ -58,6 +58,7 @@ def test_workloads_against_reference_answers(name):
     np.testing.assert_allclose(fit.diagnostics().log_evidence, truth.log_evidence.groupby("section").first(), atol=0.04)
 
 
+@pytest.mark.slow
 def test_far_light_modes_are_counted_or_flagged():
     """A frequency seen at a few times has dozens of aliases. One with a millionth of the mass can double the sd."""
     rng = np.random.default_rng(1)

@@ -34,7 +34,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_except(MODELS, "closed form", "grid with linear"))
+@pytest.mark.parametrize("name", slow_except(MODELS, "grid with linear"))
 def test_gradients_match_differences_and_a_failed_section_adds_none(name, float64):
     def outputs(x, iri):
         post = jb.infer(MODELS[name](x[0]), {"age": AGE, "iri": iri + x[1] * AGE})

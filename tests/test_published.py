@@ -179,7 +179,7 @@ POSTERIORS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_except(POSTERIORS, "garch-garch11", "sblri-blr"))
+@pytest.mark.parametrize("name", slow_except(POSTERIORS, "sblri-blr"))
 def test_posteriordb(name):
     entry = json.loads((SHARED / "data" / "posteriordb" / f"{name}.json").read_text())
 

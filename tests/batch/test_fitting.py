@@ -14,12 +14,13 @@ import jbayes as jb
 from benchmarks.calibration import uniformity
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import scheduling
+from tests.marks import slow_except
 from tests.truth import SUMMARIES, dense_grid, worst_miss
 
 LINE, WEIBULL, POWER = (WORKLOADS[name] for name in ("linear", "weibull", "power"))
 
 
-@pytest.mark.parametrize("name", ["linear", "weibull", "power"])
+@pytest.mark.parametrize("name", slow_except(["linear", "weibull", "power"], "linear", "weibull"))
 def test_padding_chunks_and_order_change_no_answer(name, monkeypatch):
     workload = WORKLOADS[name]
     table, _ = workload.simulate(60, seed=3)

@@ -117,9 +117,8 @@ def test_the_other_engines_agree(name, method):
     assert worst_miss(summary, {summary.parameter[0]: of_distribution(case.posterior)}) < allowed
 
 
-@pytest.mark.parametrize(
-    ("model", "x"), [pytest.param(models.normal, T, marks=pytest.mark.slow), (models.lognormal, LOGS)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "x"), [(models.normal, T), (models.lognormal, LOGS)])
 def test_mean_and_scatter_both_unknown(model, x):
     model = model("t", prior=priors.NormalInverseGamma(2, 0.5, 3, 5))
     mean, squares = (1 + x.sum()) / 6.5, 3 + 6 * x.var() + 3 / 6.5 * (x.mean() - 2) ** 2
@@ -167,6 +166,7 @@ def test_a_mixture_stays_closed(float64):
     assert first.log_evidence + second.log_evidence == pytest.approx(post.log_evidence)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_regression_priors():
     experts = [priors.NormalInverseGamma([0.5], [4], 6, 5), priors.NormalInverseGamma([0.9], [30], 20, 8)]
     model = models.linear("y", "n", priors.mixture(experts, [0.3, 0.7]), intercept=False)

@@ -10,6 +10,7 @@ from tests.truth import SHARED, needs_shared
 BEST_PEER = {"ltpp-1997": 0.0505, "ltpp-2003": 0.0371, "mndot-2009": 3.717}
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.filterwarnings("ignore:Series.dt.dayofyear")  # in the scoring script
 def test_defaults_beat_every_peer():

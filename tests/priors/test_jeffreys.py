@@ -75,6 +75,7 @@ def test_a_log_likelihood_is_refused():
         jb.infer(jb.Model(log_likelihood=lambda p, row: -p["a"] * row["y"], prior={"a": Jeffreys(positive)}), {"y": X})
 
 
+@pytest.mark.slow
 def test_it_is_invariant_and_the_uniform_prior_is_not(float64):
     table, rule = pd.DataFrame({"y": [1, 0, 0, 0, 0]}), jb.Quadrature("quick", nodes=64)
     truth = stats.beta(1.5, 4.5)
