@@ -29,7 +29,7 @@ def gradients(references, figures) -> pd.DataFrame:
 
             def total(inputs, data=data, mask=mask, method=method, response=response):
                 def one(rows, mask):
-                    post = jb.infer(inputs[0], rows, mask=mask, method=method, tol=1e9)
+                    post = jb.infer(inputs[0], rows, mask=mask, method=method)
                     found = post.log_evidence, post.mean, post.quantile(0.9), post.predict({"age": 15.0})["quantiles"]
                     return sum(jnp.sum(x) for x in jax.tree.leaves(found))
 
