@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jbayes._jax import host
 from jbayes.batch import programs
 from jbayes.batch.workload import Workload
-from jbayes.density.space import labels
+from jbayes.engines.contract import LEVELS, Engine, Hint, Report
+from jbayes.model.space import labels
+from jbayes.model.status import Status
 from jbayes.numerics.trees import assign, take
-from jbayes.solution import LEVELS, Engine, Hint, Report
-from jbayes.status import Status
 
 METHODS = ("conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
@@ -100,6 +101,7 @@ def climb(workload: Workload) -> Climb:
     rungs: list[Rung] = []
     answered_by, waiting, outlines = np.zeros(len(network), np.int8), np.arange(len(network)), None
     shared = np.int64(settings.seed), np.float64(settings.tol)
+    purchases = host.Purchases()
     for engine in workload.engines:
         sections = waiting
         if rungs:
@@ -110,11 +112,13 @@ def climb(workload: Workload) -> Climb:
             last = rungs[-1]
             position = np.minimum(np.searchsorted(last.sections, sections), len(last.sections) - 1)
             hints = Hint(hints.again, *take((outlines, last.placements.findings), position))
-            chosen = (last.sections[position] == sections) & engine.accepts(hints)
+            chosen = last.sections[position] == sections
             sections, hints = sections[chosen], take(hints, chosen)
         if not len(sections):
             continue
-        found, placements, outlines = workload.run(programs.solve, engine, sections, partial(take, hints), shared)
+        own = partial(take, hints)
+        found, placements, outlines = workload.run(programs.solve, engine, sections, own, shared, purchases=purchases)
+        purchases.settle()
         if rungs:
             evaluations = report.evaluations[sections] + found.evaluations
             better = (found.status != Status.INACCURATE) | (found.error < report.error[sections])

@@ -7,15 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes import lattice
-from jbayes.batch import keys, queries
+from jbayes.batch import queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, typed
-from jbayes.batch.tables import Table
-from jbayes.family import AGE
-from jbayes.model import CANNOT_PREDICT
+from jbayes.model.beliefs import CANNOT_PREDICT
+from jbayes.model.family import AGE
+from jbayes.model.status import Status
 from jbayes.numerics.trees import assign
-from jbayes.status import Status
+from jbayes.posterior import lattice
+from jbayes.tables import keys
+from jbayes.tables.frames import Table
 
 _POINTS = 4096
 _NODES = 256

@@ -7,15 +7,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbayes.batch import keys
 from jbayes.batch.climbing import Climb
 from jbayes.batch.workload import Workload
-from jbayes.conjugate import Conjugate
-from jbayes.density import Density, checks
-from jbayes.model import Model
-from jbayes.section import Section
-from jbayes.solution import Engine
-from jbayes.status import FitWarning, Status
+from jbayes.engines.conjugate import Conjugate
+from jbayes.engines.contract import Engine
+from jbayes.model import checks
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.section import Section
+from jbayes.model.status import FitWarning, Status
+from jbayes.tables import keys
 
 _ONE_AT_A_TIME = 2**15  # nodes of work that fill a chunk
 

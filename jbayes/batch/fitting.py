@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-import jax
+import numpy as np
 
-from jbayes import ladder
-from jbayes.batch import storage, tables
+from jbayes._jax import settings as jax_settings
+from jbayes.batch import storage
 from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
-from jbayes.batch.network import Network
+from jbayes.batch.network import Network, typed
 from jbayes.batch.parts import climb_in_parts
 from jbayes.batch.results import RESULT_COLUMNS, Fit
-from jbayes.batch.tables import Table, check_free
-from jbayes.batch.workload import Settings, Workload
-from jbayes.inspection import Source, inspect
-from jbayes.model import Model
-from jbayes.status import DEFAULT_TOL
+from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.engines import ladder
+from jbayes.model.beliefs import Model
+from jbayes.model.family import Family
+from jbayes.model.inspection import Source
+from jbayes.model.status import DEFAULT_TOL
+from jbayes.tables import frames
+from jbayes.tables.frames import Table, check_free
 
 
 def fit(
@@ -53,8 +56,8 @@ def fit(
     >>> fit(model, surveys, by="section").summary()
     """
     ladder.check_tol(tol)
-    network = read(model, table, by, sections)
-    workload = Workload(model, network, Settings(method, float(tol), int(seed), progress, tuple(devices or ()) or None))
+    settings = Settings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
+    workload = read(model, table, by, sections, settings)
     climbed = (
         climb(workload) if executor is None and checkpoint is None else climb_in_parts(workload, executor, checkpoint)
     )
@@ -72,13 +75,21 @@ def _check_model(model: Any, place: str) -> None:
         raise TypeError(f"The {place} argument must be a jbayes.Model, not a {type(model).__name__}.")
 
 
-def read(model: Model, table: Any, by: Any, sections: Any) -> Network:
-    """Check the tables against the model, and take from them what it reads."""
+def read(model: Model, table: Any, by: Any, sections: Any, settings: Settings) -> Workload:
+    """Trace the model against the tables, and take from them what it reads."""
     _check_model(model, "first")
-    names = tables.as_names(by)
+    names = frames.as_names(by)
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
     check_free(names, RESULT_COLUMNS, "the table")
-    attributes = Source("sections=, which was not given", {}, lambda _: None) if listed is None else listed.source()
-    with jax.enable_x64(True):
-        plan = inspect(model, rows.source(), attributes)
-    return Network.read(rows, names, listed, plan, model)
+    attributes = Source.of("sections=, which was not given", {}) if listed is None else Source.of_table(listed)
+    model, plan = traced(model, Source.of_table(rows), attributes)
+    network = Network.read(rows, names, listed, plan, model)
+    workload = Workload(model, network, settings)
+    if model.form.log_joint_likelihood:
+        workload = Workload.of(model, network, settings)
+    if type(model.family).verify is not Family.verify and len(network):
+        for place in np.unique(np.argsort(network.rows.counts)[[0, len(network) // 2, -1]]):
+            own = network.take(np.array([place])).compact().rows
+            with jax_settings.for_tables():
+                model.family.verify(workload.model, typed(own.columns, network.plan.columns)[0])
+    return workload

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch import keys as keying
-from jbayes.batch.keys import Groups
-from jbayes.batch.tables import Frame, Table
-from jbayes.inspection import Plan
-from jbayes.model import Model
+from jbayes.model.beliefs import Model
+from jbayes.model.inspection import Plan
+from jbayes.tables import keys as keying
+from jbayes.tables.frames import Frame, Table
+from jbayes.tables.keys import Groups
 
 MAX_ROWS = 2**24  # in one section
 
@@ -152,6 +152,11 @@ class Network:
         for name, values in network.attributes.items():
             values[positions] = sections.numbers(name)[listed.starts]
         return network
+
+    def for_plan(self, plan: Plan) -> "Network":
+        """For another model, which reads no other columns."""
+        rows = replace(self.rows, columns={name: self.rows.columns[name] for name in plan.columns})
+        return replace(self, rows=rows, attributes={name: self.attributes[name] for name in plan.attributes}, plan=plan)
 
     def compact(self) -> "Network":
         return replace(self, rows=self.rows.compact())

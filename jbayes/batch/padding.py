@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch import keys, tables
 from jbayes.batch.network import Ragged
-from jbayes.batch.tables import Table
+from jbayes.tables import frames, keys
+from jbayes.tables.frames import Table
 
 _MOST_CELLS = 2**30
 
@@ -28,10 +28,10 @@ def pad(table: Any, by: str | Sequence[str], columns: Sequence[str] | None = Non
 
     >>> data, mask, keys = pad(surveys, by="section")
     """
-    rows, by = Table(table, "the table"), tables.as_names(by)
+    rows, by = Table(table, "the table"), frames.as_names(by)
     groups, schema = keys.group(rows, by), rows.frame.schema
     numeric = [name for name, dtype in schema.items() if name not in by and (dtype.is_numeric() or dtype == nw.Boolean)]
-    names, most = numeric if columns is None else tables.as_names(columns), int(groups.counts.max(initial=0))
+    names, most = numeric if columns is None else frames.as_names(columns), int(groups.counts.max(initial=0))
     length = max(most, 1) if length is None else length
     if length < most:
         longest = keys.describe(groups.keys, int(groups.counts.argmax()))

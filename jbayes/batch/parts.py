@@ -1,28 +1,24 @@
 """A fit in parts, which an executor can share out and a folder can keep."""
 
 import hashlib
-import os
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jbayes import archive
 from jbayes.batch import scheduling, storage
 from jbayes.batch.climbing import Answers, Climb, climb
 from jbayes.batch.network import Network
 from jbayes.batch.workload import Settings, Workload
-from jbayes.density.space import labels
-from jbayes.model import Model
+from jbayes.model.space import labels
 from jbayes.numerics.trees import assign
+from jbayes.tables import archive
 
 _KIND, _VERSION = "part of a fit", 1
 _NODES_A_PART = 2**25
 _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
-_IMPORTED_BY = os.getpid()
 
 
 def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Climb:
@@ -94,16 +90,6 @@ def _kept(path: Path, part: Workload) -> Answers | None:
 
 
 def _climb_elsewhere(model: bytes, settings: Settings, network: Network) -> Answers:
-    if os.getpid() != _IMPORTED_BY:
-        raise RuntimeError(
-            'JAX hangs in a forked process. Use ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        )
-    return climb(Workload(_unpickled(model), network, settings)).answers
-
-
-@lru_cache(maxsize=8)
-def _unpickled(model: bytes) -> Model:
-    """The same function objects for every part, so that a worker compiles once."""
     import cloudpickle
 
-    return cloudpickle.loads(model)
+    return climb(Workload.of(cloudpickle.loads(model), network, settings)).answers

@@ -1,75 +1,94 @@
-"""The one compiled program, which does a task for every section of a chunk, and the tasks that fit and query."""
+"""The programs that do a task for every section of a chunk, and the tasks that fit and query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache, partial
+from threading import Event
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jbayes._jax import host, settings
+from jbayes._jax.backend import on_cpu
 from jbayes.batch.network import Chunk, pad_rows
-from jbayes.density import Density
-from jbayes.model import Model
-from jbayes.numerics.backend import on_cpu
-from jbayes.section import Section
-from jbayes.solution import Engine, Hint, Outline, Report, conclude
+from jbayes.engines.contract import Engine, Hint, Outline, Report, conclude
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.section import Section
 
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # where the CPU has such vectors, exp and log take half as long
-    "xla_cpu_experimental_ynn_fusion_type": "",  # that library's short sums take five times as long as XLA's own
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the cores are already busy with other chunks
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_backend_optimization_level": 1,  # compiles sooner, and runs no slower
-}
-_ACCELERATOR_OPTIONS = {"xla_gpu_autotune_level": 0}  # tuning takes seconds, and its choice could vary between runs
+_HOST_PROGRAMS_KEPT = 128
+_COMPILED_PROGRAMS_KEPT = 16  # each takes tens of megabytes, and a thousand of the 65,530 memory maps that Linux allows
 
 Task = Callable[[Engine, Model, Section, Any, Any], Any]  # the last two are the section's own input and a shared one
 Query = Callable[[Density, Any, Any, Any], Any]  # (density, law, own input, shared input)
 
 
-@cache
-def compiled(for_cpu: bool) -> Callable[..., Any]:
-    """XLA renames its options between releases, and they only add speed."""
-    options: dict[str, Any] = dict(_CPU_OPTIONS if for_cpu else _ACCELERATOR_OPTIONS)
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        options = {}
-    return jax.jit(_each, static_argnums=(0, 1, 2, 3), compiler_options=options)
-
-
-def _each(
-    task: Task, engine: Engine, lockstep: bool, capacity: int, model: Model, chunk: Chunk, own: Any, shared: Any
-) -> Any:
-    """Sections lie along the last axis, where XLA vectorises."""
-    places = chunk.starts, chunk.counts, jnp.arange(capacity, dtype=jnp.int32)[:, None], jnp
+def _sections(chunk: Chunk, capacity: int, xp: Any) -> Section:
+    """Padded, along the last axis, where both NumPy and XLA vectorise."""
+    places = chunk.starts, chunk.counts, xp.arange(capacity, dtype=xp.int32)[:, None], xp
     valid = chunk.valid if chunk.whole is None else chunk.valid & pad_rows({"": chunk.whole}, *places)[""].all(axis=0)
-    sections = Section(
-        pad_rows(chunk.rows, *places), places[2] < chunk.counts, chunk.attributes, valid, chunk.counts, chunk.counts
-    )
+    rows, mask = pad_rows(chunk.rows, *places), places[2] < chunk.counts
+    return Section(rows, mask, chunk.attributes, valid, chunk.counts, chunk.counts, differentiable=False)
 
-    def one(section: Section, own: Any) -> Any:
-        return task(engine, model, section.checked(model.family.optional), own, shared)
 
-    if len(valid) > 1 and (lockstep or not on_cpu()):
-        longest = chunk.counts.max()
-        return jax.vmap(lambda section, own: one(section._replace(extent=longest), own), (-1, 0))(sections, own)
-    return lax.map(lambda arguments: one(*arguments), (jax.tree.map(lambda x: x.T, sections), own))
+def _one(task: Task, engine: Engine, shared: tuple[Model, Any], own: tuple[Section, Any]) -> Any:
+    model, section = shared[0], own[0]
+    return task(engine, model, section.checked(model.family.optional), own[1], shared[1])
+
+
+def on_host(
+    task: Task, engine: Engine, capacity: int, model: Model, chunk: Chunk, own: Any, shared: Any
+) -> Callable[[float, host.Purchases, Event], Any] | None:
+    """The work for one chunk, as a function of `HostProgram`'s last arguments. None if it must be compiled whole."""
+    each = _sections(chunk, capacity, np), jax.tree.map(lambda x: np.moveaxis(x, 0, -1), own)
+    leaves, structure = jax.tree.flatten(((model, shared), jax.tree.map(lambda x: x[..., 0], each)))
+    program = _host_program(task, engine, structure, tuple((np.shape(x), np.result_type(x)) for x in leaves))
+    return program and partial(program, (model, shared), each, len(chunk.counts))
+
+
+@lru_cache(maxsize=_HOST_PROGRAMS_KEPT)
+def _host_program(task: Task, engine: Engine, structure: Any, types: tuple[Any, ...]) -> host.HostProgram | None:
+    examples = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*kind) for kind in types])
+    try:
+        return host.HostProgram(partial(_one, task, engine), *examples)
+    except host.Unsupported:
+        return None
+
+
+@lru_cache(maxsize=_COMPILED_PROGRAMS_KEPT)
+def compiled(
+    task: Task, engine: Engine, lockstep: bool, capacity: int, structure: Hashable, for_cpu: bool
+) -> Callable[[Model, Chunk, Any, Any], Any]:
+    """The whole task as one program, for models of this `structure`."""
+
+    def each(model: Model, chunk: Chunk, own: Any, shared: Any) -> Any:
+        sections, one = _sections(chunk, capacity, jnp), partial(_one, task, engine, (model, shared))
+        if len(chunk.counts) > 1 and (lockstep or not on_cpu()):
+            return jax.vmap(one, ((-1, 0),))((sections, own))
+        return lax.map(one, (jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), sections), own))
+
+    return jax.jit(each, compiler_options=settings.compiler_options(for_cpu))
 
 
 def random_key(section: Section, seed: Array) -> Array:
-    """It goes by the section's own numbers, so an answer does not depend on what else is in the table."""
+    """A key's raw words. They go by the section's own numbers, so that no answer depends on the rest of the table."""
 
     def digest(numbers: Array) -> Array:
         bits = lax.bitcast_convert_type(numbers.astype(jnp.float32), jnp.uint32).ravel()
         return jnp.sum(bits * (2 * jnp.arange(len(bits), dtype=jnp.uint32) + 1), dtype=jnp.uint32)
 
-    key = jax.random.key(seed)
-    for numbers in [*(jnp.where(section.mask, x, 0) for x in section.rows.values()), *section.attributes.values()]:
-        key = jax.random.fold_in(key, digest(numbers))
-    return key
+    def fold_in() -> Array:
+        key = jax.random.PRNGKey(seed)
+        for word in digests:
+            key = jax.random.fold_in(key, word)
+        return key
+
+    real = (jnp.where(section.mask, x.T, 0).T for x in section.rows.values())
+    digests = [digest(numbers) for numbers in [*real, *section.attributes.values()]]
+    return host.kernel(fold_in)
 
 
 def solve(
@@ -84,7 +103,7 @@ def solve(
 
 @dataclass(frozen=True)
 class Ask:
-    """Build the section's law again from its placement, and put a query to it. XLA drops what that does not read."""
+    """Build the section's law again from its placement, and put a query to it. What that does not read is not run."""
 
     query: Query
 

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes import functionals, lattice, prediction
-from jbayes.density import Density
-from jbayes.density.space import Parameters, elements
-from jbayes.section import Row
+from jbayes._jax import settings
+from jbayes._jax.traces import Traced
+from jbayes.model import tracing
+from jbayes.model.density import Density
+from jbayes.model.section import Row
+from jbayes.model.space import Parameters, Shapes, elements
+from jbayes.posterior import functionals, lattice, prediction
 
 
 def quantiles(density: Density, law: Any, own: None, levels: Array) -> Array:
@@ -56,6 +59,17 @@ class Derive:
     transform: Callable[[Array], Array] | None = None
     least_sd: float = 0.0  # the unit of the moments' error is no smaller; infinity says that they are not wanted
     by_points: bool = False
+
+    @classmethod
+    def of(cls, function: Callable[[Parameters], Any], shapes: Shapes) -> "Derive":
+        """For a function of the user's, which is traced now."""
+
+        def as_arrays(found: Any) -> Any:
+            named = found if isinstance(found, dict) else {"": found}
+            return {name: jnp.asarray(value, float) for name, value in named.items()}
+
+        with settings.for_tables():
+            return cls(Traced.of(function, tracing.Parameters.of(shapes), finish=as_arrays))
 
     def __call__(self, density: Density, law: Any, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
         levels, arguments = shared

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from jbayes import export
-from jbayes.batch import deriving, keys, queries, storage, tables, updating
+from jbayes.batch import deriving, queries, storage, updating
 from jbayes.batch.climbing import METHODS, Climb
 from jbayes.batch.failures import report_failures
-from jbayes.batch.tables import Table
-from jbayes.density.space import labels
-from jbayes.family import as_age
-from jbayes.model import Model
+from jbayes.engines.contract import LEVELS
+from jbayes.model.beliefs import Model
+from jbayes.model.family import as_age
+from jbayes.model.space import labels
+from jbayes.model.status import Status
 from jbayes.numerics.trees import take
-from jbayes.posterior import check_levels, check_parameter, default_places
-from jbayes.solution import LEVELS
-from jbayes.status import Status
+from jbayes.posterior import export
+from jbayes.posterior.result import check_levels, check_parameter, default_places
+from jbayes.tables import frames, keys
+from jbayes.tables.frames import Table
 
 _MEASURES = ("error", "log_evidence", "evaluations", "ess", "r_hat", "divergences")
 RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method", "status", *_MEASURES, "dropped")
@@ -68,39 +69,41 @@ class Fit:
             **{name: getattr(climb.report, name).copy() for name in _MEASURES},
             "dropped": self._network.dropped.copy(),
         }
-        return tables.build(self._keys, 1, columns)
+        return frames.build(self._keys, 1, columns)
 
     def mode(self) -> Any:
         """A row a section and parameter: the joint mode, on the parameters' own scales."""
-        tables.check_free(self._keys.columns, ["mode"], "the table")
+        frames.check_free(self._keys.columns, ["mode"], "the table")
         found = self.climb.ask(queries.mode, 1024) if len(self) else self.climb.report.mean
         return self._by_label(self._labels, ["mode"], [found])
 
     def closed_form(self) -> Any:
         """A row a section: the numbers of its exact posterior, and the weights on prior and data."""
         names, values = _columns(self.climb.ask(queries.closed_form, 1) or [], 0)
-        tables.check_free(self._keys.columns, names, "the table")
-        return tables.build(self._keys, 1, {name: values[:, k].copy() for k, name in enumerate(names)})
+        frames.check_free(self._keys.columns, names, "the table")
+        return frames.build(self._keys, 1, {name: values[:, k].copy() for k, name in enumerate(names)})
 
     def derive(self, f: Callable[[dict[str, Any]], Any], quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section: the mean, sd and quantiles of f(p). An array or a dict gives a row for each `parameter`."""
         levels = read_levels(quantiles)
-        found = deriving.derive(self.climb, queries.Derive(f), levels) or [{"": np.empty((0, 2 + len(levels)))}]
+        found = deriving.derive(self.climb, queries.Derive.of(f, self._network.plan.shapes), levels) or [
+            {"": np.empty((0, 2 + len(levels)))}
+        ]
         names, values = _columns(found, 1)
         return self._by_label(None if names == [""] else names, summary_names(levels), list(np.moveaxis(values, -1, 0)))
 
     def predict(self, new: Any, quantiles: Sequence[float] = LEVELS) -> Any:
         """The rows of `new`, with the mean, sd and quantiles of the response. A missing covariate gives NaN."""
         levels, table, age = read_levels(quantiles), Table(new, "the new table"), self.model.family.age_column
-        tables.check_free(table.frame.columns, summary_names(levels), table.name)
+        frames.check_free(table.frame.columns, summary_names(levels), table.name)
         ages = as_age(table.numbers(str(age)), 0, np) if age in table.frame.columns else np.zeros(0)
         found = deriving.predict_table(self.climb, table, levels, ages if ages.any() else None)
-        return tables.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
+        return frames.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
 
     def density(self, parameter: str, x: Any) -> Any:
         """A row a section, element of the parameter and value: the marginal `density` at `x`."""
         check_parameter(parameter, self._network.plan.shapes)
-        tables.check_free(self._keys.columns, ["x", "density"], "the table")
+        frames.check_free(self._keys.columns, ["x", "density"], "the table")
         x, names = np.ravel(np.asarray(x, float)), labels({parameter: self._network.plan.shapes[parameter]})
         found = self.climb.ask(queries.MarginalPdf(parameter), 16 * len(x), x) if len(self) else np.empty((0, 0, 0))
         columns = {
@@ -108,7 +111,7 @@ class Fit:
             "x": np.tile(x, len(self) * len(names)),
             "density": found.swapaxes(1, 2).ravel(),
         }
-        return tables.build(self._keys, len(names) * len(x), columns)
+        return frames.build(self._keys, len(names) * len(x), columns)
 
     def select(self, sections: Any) -> "Fit":
         """The fit of some sections: those in a table with the `by` columns, or the one with this key."""
@@ -140,7 +143,7 @@ class Fit:
             {} if names is None else {"parameter": (names, np.tile(np.arange(len(names), dtype=np.int32), len(self)))}
         )
         numbers = {column: value.flatten() for column, value in zip(columns, values, strict=True)}
-        return tables.build(self._keys, len(names or [0]), label | numbers)
+        return frames.build(self._keys, len(names or [0]), label | numbers)
 
 
 def read_levels(quantiles: Any) -> np.ndarray:
@@ -150,7 +153,7 @@ def read_levels(quantiles: Any) -> np.ndarray:
 
 
 def summary_names(levels: np.ndarray) -> list[str]:
-    return ["mean", "sd", *map(tables.quantile_name, levels)]
+    return ["mean", "sd", *map(frames.quantile_name, levels)]
 
 
 def _columns(found: list[dict[str, np.ndarray]], trailing: int) -> tuple[list[str], np.ndarray]:

@@ -1,26 +1,33 @@
-"""Cut sections into chunks of a few fixed shapes, and run them on all cores and devices."""
+"""Cut sections into chunks, and run them on all cores and devices."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from threading import Semaphore
+from threading import Event, Semaphore
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from jbayes.batch.keys import stable_order
-from jbayes.numerics.backend import default_device
+from jbayes._jax import settings
+from jbayes._jax.backend import default_device
+from jbayes.tables.keys import stable_order
 
 _NODES_IN_CACHE = 2**15
 _ROWS_IN_CACHE = 2**18
-_SHORT = 32
+_SHORT, _LONGEST_SHORT = 32, 128  # rows
 _WINDOW = 2**16
 _WORTH_SORTING = 32  # nodes a section
-_HIDES_PADDING = 1024  # nodes a section, beside which copying 256 rows is nothing
-_SPARE_THREADS = 4  # so that a chunk is ready whenever a core falls idle
+_SPARE_THREADS = 4  # so that a compiled chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
+
+# NumPy takes microseconds to start each step, so the host's chunks are wide. They hold some tens of megabytes.
+_NODES_ON_HOST, _ROWS_ON_HOST, _SECTIONS_ON_HOST = 2**21, 2**21, 2**13
+_WORTH_A_THREAD = 2**17  # nodes
+# Threads take turns at NumPy's small steps, and a compiled program needs no turns. It repays its seconds of compiling
+# on so many sections, or on more of a closed form.
+_WORTH_COMPILING_WHOLE = 2**14, 2**16
 
 _WORTH_A_DEVICE = 2**24  # nodes. Fewer take a CPU about a second, and an accelerator ten to compile for.
 _NODES_ON_DEVICE = 2**25
@@ -29,46 +36,72 @@ _BYTES_A_NODE = 400  # twice the most that was measured
 _CHUNKS_ON_DEVICE = 3
 
 
+class Demand(NamedTuple):
+    """What a task asks of the machine."""
+
+    nodes: int  # that a section holds at once
+    padding_is_free: bool
+    suits_accelerator: bool
+    in_lockstep: bool  # all sections take the same time, so that `vmap` keeps none waiting
+
+
 class Job(NamedTuple):
-    members: np.ndarray  # positions in the list that was cut up, with the last repeated to fill the chunk
+    members: np.ndarray  # positions in the list that was cut up. A compiled program's repeat the last to fill it.
     used: int
     capacity: int
     device: Any
+    on_host: bool
 
 
-def capacities(counts: np.ndarray, work: int, padding_is_free: bool) -> np.ndarray:
-    """The padded length for each count of rows. Every distinct one is a program to compile."""
-    factor = 8 if padding_is_free else 2
-    steps = _SHORT * factor ** np.arange(26 // int(np.log2(factor)))
-    steps = steps[1:] if padding_is_free and work >= _HIDES_PADDING else steps
+def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
+    """The padded length for each count of rows. Every distinct one is a program to trace, so there are few."""
+    if not padding_is_free:
+        steps = _SHORT * 2 ** np.arange(26)
+    else:
+        longest = counts.max(initial=0, where=counts <= _LONGEST_SHORT)
+        first = next(step for step in _SHORT * 2 ** np.arange(26) if step >= longest)
+        steps = np.append(first, _LONGEST_SHORT * 8 ** np.arange(1, 9))
     return steps[np.searchsorted(steps, counts)]
 
 
-def cut(
-    counts: np.ndarray, work: int, padding_is_free: bool, devices: Sequence[Any] | None, wide: bool
-) -> Iterator[Job]:
-    """Chunks of sections of like length. With no `devices`, only much work that is `wide` leaves the first CPU."""
-    for alike in _by_capacity(counts, work, padding_is_free):
-        capacity = int(capacities(counts[alike[0]], work, padding_is_free))
-        chosen = devices or _default_devices(wide and len(alike) * work >= _WORTH_A_DEVICE)
-        width = _width(chosen[0], work, capacity if padding_is_free else 32 * capacity, len(alike))
+def cut(counts: np.ndarray, capacity_of: np.ndarray, demand: Demand, devices: Sequence[Any] | None) -> Iterator[Job]:
+    """Chunks of sections of like length, the longest first. With no `devices`, only much work leaves the first CPU."""
+    for alike in reversed(_by_capacity(counts, capacity_of, demand.nodes)):
+        capacity, nodes = int(capacity_of[alike[0]]), len(alike) * demand.nodes
+        chosen = devices or _default_devices(demand.suits_accelerator and nodes >= _WORTH_A_DEVICE)
+        is_plain_cpu = not devices and default_device() is None and len(chosen) == 1 and chosen[0].platform == "cpu"
+        is_large = len(alike) >= _WORTH_COMPILING_WHOLE[demand.nodes < _WORTH_SORTING]
+        if is_plain_cpu and not is_large:
+            widest = max(min(_NODES_ON_HOST // demand.nodes, _ROWS_ON_HOST // capacity, _SECTIONS_ON_HOST), 1)
+            threads = min(cores(), -(-nodes // _WORTH_A_THREAD), len(alike))
+            count = min(-(-len(alike) // (widest * threads)) * threads, len(alike))
+            for members in reversed(np.array_split(alike, count)):
+                yield Job(members, len(members), capacity, chosen[0], on_host=True)
+            continue
+        width = _width(chosen[0], demand.nodes, capacity if demand.padding_is_free else 32 * capacity, len(alike))
         for turn, start in enumerate(range(0, len(alike), width)):
             members = alike[start : start + width]
             full = members if len(members) == width else np.pad(members, (0, width - len(members)), "edge")
-            yield Job(full, len(members), capacity, chosen[turn % len(chosen)])
+            yield Job(full, len(members), capacity, chosen[turn % len(chosen)], on_host=False)
 
 
-def _by_capacity(counts: np.ndarray, work: int, padding_is_free: bool) -> list[np.ndarray]:
+def one_by_one(count: int) -> list[Job]:
+    """A job for each of so many chunks that the caller has cut itself."""
+    return [Job(np.array([place]), 1, 0, _default_devices(False)[0], on_host=False) for place in range(count)]
+
+
+def _by_capacity(counts: np.ndarray, capacity_of: np.ndarray, nodes: int) -> list[np.ndarray]:
     """A chunk takes as long as its longest section, so those are sorted, unless that would cost more than it saves."""
-    if work < _WORTH_SORTING and counts.max(initial=0) <= _SHORT:
+    if nodes < _WORTH_SORTING and np.all(capacity_of == _SHORT):
         return [np.arange(len(counts))] if len(counts) else []
     # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
     window = np.arange(len(counts)) // _WINDOW
     order = stable_order(
         np.where(counts <= _SHORT, window * 2 * _SHORT, (len(counts) // _WINDOW + 1) * 2 * _SHORT) + counts
     )
-    breaks = np.diff(capacities(counts[order], work, padding_is_free))
-    return np.split(order, np.flatnonzero(breaks) + 1) if len(order) else []
+    if np.any(np.diff(capacity_of[order]) < 0):
+        order = order[stable_order(capacity_of[order])]
+    return np.split(order, np.flatnonzero(np.diff(capacity_of[order])) + 1) if len(order) else []
 
 
 def _default_devices(much_work: bool) -> Sequence[Any]:
@@ -99,20 +132,22 @@ def progress_bar(total: int, label: str, progress: bool | None) -> tqdm:
     return tqdm(total=total, desc=label, unit=" sections", disable=hidden, delay=delay, leave=False)
 
 
-def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[], Any]], size: int, bar: tqdm) -> Any:
-    """Gather prepare(job)(), a pytree with a row a member, into NumPy arrays with `size` rows. None with no job.
+def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[Event], Any]], size: int, bar: tqdm) -> Any:
+    """Gather prepare(job)(stop), a pytree with a row a member, into NumPy arrays with `size` rows. None with no job.
 
-    XLA runs a chunk this small on one core and lets go of the GIL, so threads keep all of them busy.
+    XLA runs a chunk this small on one core. It lets go of the GIL, as NumPy does, so threads keep all cores busy.
+    After an error or Ctrl-C, `stop` is set, and nothing waits for the chunks that are running.
     """
     gathered: dict[str, Any] = {}
-    threads = cores() + _SPARE_THREADS
+    threads, stop = cores() + _SPARE_THREADS * (not all(job.on_host for job in jobs)), Event()
     room = {job.device: Semaphore(threads if job.device.platform == "cpu" else _CHUNKS_ON_DEVICE) for job in jobs}
 
     def work(job: Job) -> int:
-        compute = prepare(job)
-        with room[job.device], jax.enable_x64(True), jax.default_device(job.device):  # threads inherit no setting
-            leaves, structure = jax.tree.flatten(compute())
-            leaves = list(map(np.asarray, leaves)) if job.device.platform == "cpu" else jax.device_get(leaves)
+        with settings.for_tables(), jax.default_device(job.device):
+            compute = prepare(job)
+            with room[job.device]:
+                leaves, structure = jax.tree.flatten(compute(stop))
+                leaves = list(map(np.asarray, leaves)) if job.device.platform == "cpu" else jax.device_get(leaves)
         if "result" not in gathered:
             gathered.setdefault("result", ([np.empty((size, *x.shape[1:]), x.dtype) for x in leaves], structure))
         members: Any = job.members[: job.used]
@@ -123,14 +158,15 @@ def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[], Any]], size: 
         return job.used
 
     # One job of each shape goes first, so that their programs compile side by side.
-    leaders = {id(job) for job in {(job.capacity, job.device): job for job in jobs}.values()}
+    leaders = {id(job) for job in {(job.capacity, job.device): job for job in reversed(jobs)}.values()}
     pool = ThreadPoolExecutor(threads)
     try:
         with bar:
             for done in pool.map(work, sorted(jobs, key=lambda job: id(job) not in leaders)):
                 bar.update(done)
     finally:
-        pool.shutdown(cancel_futures=True)
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
     if not gathered:
         return None
     leaves, structure = gathered["result"]

@@ -10,22 +10,22 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
-from jbayes import archive
 from jbayes.batch.climbing import Answers, Climb
 from jbayes.batch.network import Network, Ragged
-from jbayes.batch.workload import Settings, Workload
-from jbayes.conjugate import Conjugate
-from jbayes.density import Density
-from jbayes.density.space import assemble, labels
-from jbayes.inspection import Source, inspect
-from jbayes.model import Model
+from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.engines.conjugate import Conjugate
+from jbayes.engines.contract import Engine, Report
+from jbayes.engines.quadrature import Quadrature
+from jbayes.engines.sampling import NUTS
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.inspection import Source
+from jbayes.model.section import Section
+from jbayes.model.space import assemble, labels
 from jbayes.numerics.trees import take
 from jbayes.priors.dependent import resolve
 from jbayes.priors.spread import elementwise
-from jbayes.quadrature import Quadrature
-from jbayes.sampling import NUTS
-from jbayes.section import Section
-from jbayes.solution import Engine, Report
+from jbayes.tables import archive
 
 _KIND, _VERSION = "fit", 1
 _ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
@@ -74,8 +74,7 @@ def load(path: Any, model: Model) -> Climb:
         dtypes = {name: {"i": int, "b": bool}.get(kind, float) for name, kind in kinds.items()}
         return Source.of(f"{path}, which was saved with a different model", dtypes)
 
-    with jax.enable_x64(True):
-        plan = inspect(model, source(header["columns"]), source(header["attributes"]))
+    model, plan = traced(model, source(header["columns"]), source(header["attributes"]), rows.counts)
     keys = nw.from_arrow(tables["keys"], backend=backend) if tables else nw.from_dict({}, backend=backend)
     workload = Workload(model, Network(keys, rows, attributes, dropped, plan), settings)
     if (

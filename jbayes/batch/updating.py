@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.batch import keys
 from jbayes.batch.climbing import Answers, Climb, climb
 from jbayes.batch.network import Network, Ragged
-from jbayes.batch.tables import Table
+from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
+from jbayes.tables import keys
+from jbayes.tables.frames import Table
 
 
 def update(old: Climb, table: Any, sections: Any) -> Climb:
@@ -32,7 +33,7 @@ def update(old: Climb, table: Any, sections: Any) -> Climb:
     for name, values in before.attributes.items():
         changed[: len(before)] |= ~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, equal_nan=True)
     order = _as_fit_would(joined)
-    workload, changed = replace(old.workload, network=joined.take(order)), changed[order]
+    workload, changed = Workload.of(old.workload.model, joined.take(order), old.workload.settings), changed[order]
     if changed.all():
         return climb(workload)
     answers = Answers.empty(len(workload), old.report.mean.shape[1])

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from threading import Event, Lock
 from typing import Any
 
 import jax
 import numpy as np
 
-from jbayes import ladder
+from jbayes._jax import host
+from jbayes._jax import settings as jax_settings
 from jbayes.batch import programs, scheduling
 from jbayes.batch.network import Network
-from jbayes.inspection import Source, inspect
-from jbayes.model import Model
-from jbayes.solution import Engine
+from jbayes.engines import ladder
+from jbayes.engines.contract import Engine
+from jbayes.model.beliefs import Model
+from jbayes.model.inspection import Plan, Source, inspect
 
+_SOME_ROWS = 16
 _VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
 
 
@@ -26,11 +31,35 @@ class Settings:
     devices: tuple[Any, ...] | None = None
 
 
+def traced(model: Model, rows: Source, attributes: Source, counts: np.ndarray | None = None) -> tuple[Model, Plan]:
+    """The model's trace and plan, for sections of these numbers of rows and for their first few rows."""
+    longest = 0 if counts is None else int(counts.max(initial=0))
+    if not model.family.is_unpadded:
+        counts = np.append(2 ** np.arange(longest.bit_length()), longest)
+    elif counts is None or not longest:
+        counts = np.array([_SOME_ROWS])
+    with jax_settings.for_tables():
+        return inspect(model, rows, attributes, np.unique(_capacities(model, counts, False))[::-1].tolist())
+
+
+def _capacities(model: Model, counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
+    if model.family.is_unpadded:  # a section with no rows has the shape of some other, and is masked
+        return np.where(counts > 0, counts, counts.max(initial=0) or _SOME_ROWS)
+    return scheduling.capacities(counts, padding_is_free)
+
+
 @dataclass(frozen=True)
 class Workload:
-    model: Model
+    model: Model  # as it was traced
     network: Network
     settings: Settings
+
+    @classmethod
+    def of(cls, model: Model, network: Network, settings: Settings, source: str = "the fit") -> "Workload":
+        """With a model of the columns that the network has, traced for sections as long as its own."""
+        rows, attributes = Source.of(source, network.plan.columns), Source.of(source, network.plan.attributes)
+        model, plan = traced(model, rows, attributes, network.rows.counts)
+        return cls(model, network.for_plan(plan), settings)
 
     def __len__(self) -> int:
         return len(self.network)
@@ -45,14 +74,6 @@ class Workload:
     def first_rows(self, counts: np.ndarray) -> "Workload":
         return replace(self, network=replace(self.network, rows=replace(self.network.rows, counts=counts)))
 
-    def with_model(self, model: Model) -> "Workload":
-        """Another model of the same columns."""
-        network, old = self.network, self.network.plan
-        with jax.enable_x64(True):
-            plan = inspect(model, Source.of("the fit", old.columns), Source.of("the fit's sections=", old.attributes))
-        attributes = {name: network.attributes[name] for name in plan.attributes}
-        return Workload(model, replace(network, plan=plan, attributes=attributes), self.settings)
-
     def run(
         self,
         task: programs.Task,
@@ -61,33 +82,35 @@ class Workload:
         own: Callable[[np.ndarray], Any] | None = None,
         shared: Any = None,
         work: int = 1,
+        purchases: host.Purchases | None = None,
     ) -> Any:
         """The task's result for each of `sections`, or None if there are none.
 
         own(positions in `sections`) gives their own inputs. `work` is the least number of points that the task holds.
+        Tasks of one job share their `purchases`.
         """
-        network, dimension = self.network, self.network.plan.dimension
-        padding_is_free = engine.loops_over_rows() and not self.model.form.log_joint_likelihood
-        lockstep, work = engine.in_lockstep(dimension) and work < _VECTOR, max(engine.work(dimension), work)
-        jobs = list(
-            scheduling.cut(
-                network.rows.counts[sections], work, padding_is_free, self.settings.devices, engine.suits_accelerator
-            )
+        model, network, dimension = self.model, self.network, self.network.plan.dimension
+        demand = scheduling.Demand(
+            nodes=max(engine.work(dimension), work),
+            padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
+            suits_accelerator=engine.suits_accelerator,
+            in_lockstep=engine.in_lockstep(dimension) and work < _VECTOR,
         )
-        with jax.enable_x64(True):
-            placed = {device: jax.device_put((self.model, shared), device) for device in {job.device for job in jobs}}
+        # Capacities go by the whole table, so that every rung and query shares the kernels.
+        capacities = _capacities(model, network.rows.counts, demand.padding_is_free)[sections]
+        jobs = list(scheduling.cut(network.rows.counts[sections], capacities, demand, self.settings.devices))
+        placed, tracing = dict[Any, tuple[Model, Any]](), Lock()
 
-        def prepare(job: scheduling.Job) -> Callable[[], Any]:
-            (model, shared), chunk = placed[job.device], network.chunk(sections[job.members], job.capacity)
-            inputs = (
-                lockstep,
-                job.capacity,
-                model,
-                chunk,
-                own(job.members) if own else None,
-                shared,
-            )
-            return lambda: programs.compiled(job.device.platform == "cpu")(task, engine, *inputs)
+        def prepare(job: scheduling.Job) -> Callable[[Event], Any]:
+            chunk, inputs = network.chunk(sections[job.members], job.capacity), own(job.members) if own else None
+            with tracing:
+                if job.on_host and (run := programs.on_host(task, engine, job.capacity, model, chunk, inputs, shared)):
+                    return partial(run, len(sections) / job.used, purchases or host.Purchases())
+                if job.device not in placed:
+                    placed[job.device] = jax.device_put((model, shared), job.device)
+                shape = demand.in_lockstep, job.capacity, jax.tree.structure(model)
+                program = programs.compiled(task, engine, *shape, job.device.platform == "cpu")
+            return lambda stop: program(placed[job.device][0], chunk, inputs, placed[job.device][1])
 
         bar = scheduling.progress_bar(len(sections), engine.name, self.settings.progress)
         return scheduling.run(jobs, prepare, len(sections), bar)

@@ -16,7 +16,7 @@ from jbayes.files.folder import Folder
 from jbayes.files.reading import read
 from jbayes.files.records import IGNORED, Column, Kind
 from jbayes.files.writing import file_names, plain
-from jbayes.id_order import id_order
+from jbayes.tables.id_order import id_order
 
 _SHOWN_ROWS = 12
 

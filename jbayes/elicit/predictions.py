@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from jbayes.batch import keys
-from jbayes.batch.tables import Table
 from jbayes.elicit.parameters import Quantiles, from_quantiles, read_scatter, sigma_quantiles
 from jbayes.elicit.result import Answer, Elicited, answers, pool
 from jbayes.priors import NormalInverseGamma
+from jbayes.tables import keys
+from jbayes.tables.frames import Table
 
 
 def from_predictions(

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from jbayes.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
 from jbayes.files.cells import folded
 from jbayes.files.numbers import Numbers
+from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
 
 _YEARS = range(1901, 2200)  # 1900 is what a spreadsheet makes of an empty date, and 9999 what a database does
 _SERIAL_ZERO, _SERIALS = date(1899, 12, 30), (10_000, 80_000)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from jbayes.archive import replacing
+from jbayes.tables.archive import replacing
 
 _LEDGER = ".jbayes-files.json"  # for each command, the digest of each file that it last wrote here
 

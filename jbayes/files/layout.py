@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jbayes.files.cells import folded, text
 from jbayes.files.grids import HEAD_ROWS, Grid
-from jbayes.naming import missing_column
+from jbayes.tables.naming import missing_column
 
 _YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")

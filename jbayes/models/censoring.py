@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from jbayes.family import AGE, Family
-from jbayes.model import Model
+from jbayes.model.beliefs import Model
+from jbayes.model.family import AGE, Family
+from jbayes.model.section import Row
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.incomplete import log1mexp
 from jbayes.numerics.roots import increasing_root
 from jbayes.priors.spread import centre_and_spread
-from jbayes.section import Row
 
 Parameters = Mapping[str, Any]
 

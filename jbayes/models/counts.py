@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from jbayes.conjugate.forecasts import Count
-from jbayes.model import Model
+from jbayes.engines.conjugate.forecasts import Count
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Row
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
-from jbayes.section import Row
 
 
 @dataclass(frozen=True)

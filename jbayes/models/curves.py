@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from jbayes.family import Family
-from jbayes.model import Model
+from jbayes.model.beliefs import Model
+from jbayes.model.family import Family
+from jbayes.model.section import Row
 from jbayes.models.regression import integrable
-from jbayes.section import Row
 
 
 class Curve(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jbayes.section import Row
+from jbayes.model.section import Row
 
 Known = str | float
 

@@ -10,16 +10,16 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import log_ndtr, ndtri
 
-from jbayes.conjugate.forecasts import Continuous
-from jbayes.conjugate.law import Update
-from jbayes.conjugate.marginals import LogitBeta, Marginal, StandardNormal
-from jbayes.model import Model
+from jbayes.engines.conjugate.forecasts import Continuous
+from jbayes.engines.conjugate.law import Update
+from jbayes.engines.conjugate.marginals import LogitBeta, Marginal, StandardNormal
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Row, Section
 from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.readings import NormalFamily, check_knowns
 from jbayes.numerics import incomplete, special
-from jbayes.section import Row, Section
 
 
 def _tails_of_exposure(log_exposure: Array) -> tuple[Array, Array]:

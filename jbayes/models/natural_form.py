@@ -5,7 +5,7 @@ So does a beta, gamma or normal prior whose own two terms span b and d, which is
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,14 +15,15 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from jbayes.conjugate import scalars
-from jbayes.conjugate.law import Update
-from jbayes.family import Family
-from jbayes.model import Model
+from jbayes._jax import host
+from jbayes.engines.conjugate import scalars
+from jbayes.engines.conjugate.law import Update
+from jbayes.model.beliefs import Model
+from jbayes.model.family import Family
+from jbayes.model.section import Row, Section
+from jbayes.model.status import Status
 from jbayes.priors import Flat, Jeffreys, NaturalConjugate
 from jbayes.priors.natural import ByKernel
-from jbayes.section import Row, Section
-from jbayes.status import Status
 
 _PROBES = np.linspace(-7, 7.1, 48)  # on the logit, log or plain scale
 
@@ -138,8 +139,8 @@ def _coefficients(family: ExponentialFamily, name: str, kind: Any) -> Any:
     def terms(u: Array) -> list[Array]:
         return [term(name, law.values(u)) for term in (family.b, family.d, family.log_root_information)]
 
-    with jax.core.eval_context(), jax.enable_x64(True):
-        found = [np.asarray(values, float) for values in jax.jit(jax.vmap(terms))(_PROBES.copy())]
+    with jax.enable_x64(True):
+        found = [np.asarray(values, float) for values in host.each(terms, _PROBES)]
     basis = np.column_stack([*law.basis(_PROBES), np.ones(len(_PROBES))])
     size = np.abs(basis).sum(axis=1)
 
@@ -164,6 +165,11 @@ class _Stated(ExponentialFamily):
         ((name, theta),) = p.items()
         a, n = self.statistics(name, row)
         return a * self.b(name, theta) + n * self.d(name, theta) + self.functions[2](row[self.response])
+
+    def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "_Stated":
+        theta = jax.ShapeDtypeStruct((), jnp.result_type(float))
+        distribution = self.distribution and of_a_row(self.distribution, theta, row)
+        return replace(self, functions=tuple(map(of_a_number, self.functions)), distribution=distribution)
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
         if not isinstance(stated, Mapping) or len(stated) != 1:

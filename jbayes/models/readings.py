@@ -9,17 +9,17 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from jbayes.conjugate import regression, scalars
-from jbayes.conjugate.forecasts import Continuous
-from jbayes.conjugate.law import Update
-from jbayes.conjugate.marginals import Marginal, StandardNormal, Student
-from jbayes.model import Model
+from jbayes.engines.conjugate import regression, scalars
+from jbayes.engines.conjugate.forecasts import Continuous
+from jbayes.engines.conjugate.law import Update
+from jbayes.engines.conjugate.marginals import Marginal, StandardNormal, Student
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Row, Section
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.regression import conjugate_regression, integrable, is_joint
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.normal_inverse_gamma import factors
-from jbayes.section import Row, Section
 
 _POWERS = {"sigma": 1.0, "variance": 0.5, "precision": -0.5}  # that give the sd
 

@@ -7,17 +7,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from jbayes.conjugate import regression
-from jbayes.conjugate.forecasts import Continuous
-from jbayes.conjugate.law import Update
-from jbayes.family import Family
-from jbayes.model import Model
+from jbayes.engines.conjugate import regression
+from jbayes.engines.conjugate.forecasts import Continuous
+from jbayes.engines.conjugate.law import Update
+from jbayes.model.beliefs import Model
+from jbayes.model.family import Family
+from jbayes.model.section import Row, Section
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
 from jbayes.priors.mixtures import RegressionMixture
 from jbayes.priors.normal_inverse_gamma import factors
 from jbayes.priors.spread import is_normal_or_flat
-from jbayes.section import Row, Section
 
 
 def is_joint(stated: Any) -> bool:

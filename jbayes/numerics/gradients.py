@@ -1,6 +1,5 @@
 """Steer gradients: around NaN, and along another way than the value took."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes._jax.graph import is_traced
+
 
 def only_where(condition: Array, tree: Any) -> Any:
     """The same values, with a gradient of exactly zero unless the condition holds."""
 
     def gate(leaf: Any) -> Any:
-        if isinstance(leaf, jax.core.Tracer) and jnp.issubdtype(leaf.dtype, jnp.floating):
+        if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating):
             return jnp.where(condition, leaf, lax.stop_gradient(leaf))
         return leaf
 
@@ -30,12 +31,6 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
     live = log_density > log_density.max() - 0.7 * jnp.log(jnp.finfo(nodes.dtype).max)
     again = evaluate(jnp.where(live, nodes, nodes[:, jnp.argmax(log_density), None]))
     return jax.tree.map(lambda value, other: value + jnp.where(live, tangent_of(other), 0), result, again)
-
-
-def may_jump(function: Callable[[Any], Any], example: Any) -> bool:
-    """Whether it compares or rounds anything. Differentiation sees no slope in a jump."""
-    program = str(jax.make_jaxpr(function)(example))
-    return bool(re.search(r"= (gt|ge|lt|le|sign|floor|ceil|round|rem|argmax|argmin)\b", program))
 
 
 def with_gradient_of(again: Any, found: Any) -> Any:

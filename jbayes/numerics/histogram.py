@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics import loops
-from jbayes.numerics.backend import on_cpu
+from jbayes._jax import loops
+from jbayes._jax.backend import on_cpu
 from jbayes.numerics.gradients import tangent_of
 
 _ZOOMS = 4
-BINS = 1024
-_PER_OCTAVE = 40.0  # bins to each doubling of the distance from the centre, so ±7,000 cores in all
+BINS = 512
+_FINE = 16
+_PER_OCTAVE = 20.0  # bins to each doubling of the distance from the centre, so ±7,000 cores in all
 
 
 class Bins(NamedTuple):
@@ -89,7 +90,10 @@ class Histogram(NamedTuple):
     def find(self, levels: Array) -> tuple[Array, Array]:
         """The bin of each quantile, and the fraction of its weight that lies below."""
         levels = jnp.clip(levels, 1e-12, 1 - jnp.finfo(self.below.dtype).eps)
-        index = jnp.clip(jnp.searchsorted(lax.stop_gradient(self.below), levels, method="compare_all") - 1, 0, BINS - 1)
+        # First among a few coarse edges, and then among the edges between two of those.
+        edges = lax.stop_gradient(self.below)[:-1].reshape(-1, _FINE)
+        coarse = jnp.sum(edges[1:, 0] < levels[..., None], axis=-1)
+        index = coarse * _FINE + jnp.sum(edges[coarse][..., 1:] < levels[..., None], axis=-1)
         low, high = self.below[index], self.below[index + 1]
         return index, (levels - low) / (high - low)
 

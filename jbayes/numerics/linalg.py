@@ -1,7 +1,6 @@
 """Linear algebra on matrices of a few rows, as elementwise work that XLA can fuse. LAPACK is 20 times as slow here."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,6 +8,17 @@ from jax import Array, lax
 UNROLL_LIMIT = 12
 
 
+def at(rows: Array, index: Array | int) -> Array:
+    """rows[index], without the steps that would wrap a negative one."""
+    return lax.dynamic_index_in_dim(rows, index, keepdims=False, allow_negative_indices=False)
+
+
+def diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+# These are jitted so that JAX traces each once for a shape.
+@jax.jit
 def product(left: Array, right: Array) -> Array:
     """left @ right, for a matrix times a matrix or a vector."""
     if left.shape[1] > UNROLL_LIMIT:
@@ -17,34 +27,40 @@ def product(left: Array, right: Array) -> Array:
     return sum((columns[:, k] * right[k] for k in range(1, left.shape[1])), columns[:, 0] * right[0])
 
 
+@jax.jit
 def solve_lower(lower: Array, right: Array) -> Array:
     """lower⁻¹ right, where `right` may have further axes."""
     if len(lower) > UNROLL_LIMIT:
-        return lax.linalg.triangular_solve(lower, right.reshape(len(lower), -1), left_side=True, lower=True).reshape(
-            right.shape
-        )
+        columns = right.reshape(len(lower), -1)
+        return lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True).reshape(right.shape)
     solved: list[Array] = []
     for i in range(len(lower)):
-        solved.append((right[i] - sum(lower[i, k] * solved[k] for k in range(i))) / lower[i, i])
+        rest = right[i]
+        for k, earlier in enumerate(solved):
+            rest -= lower[i, k] * earlier
+        solved.append(rest / lower[i, i])
     return jnp.stack(solved)
 
 
+@jax.jit
 def cholesky(matrix: Array) -> Array:
     """The lower root of a positive semidefinite matrix. A pivot lost to rounding gives a zero column."""
     size = len(matrix)
-    floor = 4 * size * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
+    floor = 4 * size * jnp.finfo(matrix.dtype).eps * diagonal(matrix)
     index = np.arange(size)
 
-    def eliminate(rest: Array, k: Any) -> tuple[Array, Array]:
-        positive = ~(rest[k, k] <= floor[k])
-        column = jnp.where(positive & (index >= k), rest[k] * lax.rsqrt(jnp.where(positive, rest[k, k], 1)), 0)
+    def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
+        row = at(rest, k)
+        pivot = at(row, k)
+        positive = ~(pivot <= at(floor, k))
+        column = jnp.where(positive & (index >= k), row * lax.rsqrt(jnp.where(positive, pivot, 1)), 0)
         return rest - column[:, None] * column[None, :], column
 
     return lax.scan(eliminate, matrix, index, unroll=size <= 2)[1].T
 
 
 def log_determinant(triangle: Array) -> Array:
-    return sum((jnp.log(jnp.abs(triangle[k, k])) for k in range(1, len(triangle))), jnp.log(jnp.abs(triangle[0, 0])))
+    return jnp.sum(jnp.log(jnp.abs(diagonal(triangle))))
 
 
 def row_norms(matrix: Array) -> Array:

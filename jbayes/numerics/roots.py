@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics import loops
+from jbayes._jax import loops
 
 _MAX_STEPS = 60
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jbayes.numerics.fusion import constant
+from jbayes._jax.fusion import constant
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.scipy import special
 
-from jbayes.numerics import loops
-from jbayes.numerics.backend import on_cpu
+from jbayes._jax import lanes, settings
 from jbayes.numerics.incomplete import beta_tails, gamma_tails
 from jbayes.numerics.roots import increasing_root
-
-_AT_ONCE = 8
-_SCRAMBLE = 2654435761, 2246822519
 
 
 def log_gamma_quantile(shape: Array, level: Array) -> Array:
@@ -123,40 +118,13 @@ _STUDENT = _Student()
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
-    """In a `vmap` on a CPU it solves once for each distinct set of shapes.
-
-    A solve takes microseconds, longer than the rest of a closed form.
-    """
+    """A solve takes microseconds, longer than the rest of a closed form, so sections of equal shapes share it."""
     valid = jnp.all((shapes > 0) & jnp.isfinite(shapes))
-    shapes = jnp.where(valid, shapes, 1)
-    if not on_cpu():
-        return jnp.where(valid, kind.solve(shapes, level), jnp.nan)
-    solve = custom_vmap(kind.solve)
-
-    @solve.def_vmap
-    def solve_distinct(size: int, batched: list[bool], shapes: Array, level: Array) -> tuple[Array, bool]:
-        if batched[1]:
-            return jax.vmap(kind.solve, (0 if batched[0] else None, 0))(shapes, level), True
-        # Each takes a slot by a hash of its shapes. One holder of each slot is solved, with any that differ from it.
-        index = jnp.arange(size, dtype=jnp.int32)
-        bits = lax.bitcast_convert_type(shapes.astype(jnp.float32), jnp.uint32)
-        slot = jnp.sum((bits ^ (bits >> 15)) * jnp.array(_SCRAMBLE[: shapes.shape[1]], jnp.uint32), 1, jnp.uint32) >> 19
-        holder = jnp.zeros(2**13, index.dtype).at[slot].max(index)[slot]
-        source = jnp.where(jnp.all(shapes[holder] == shapes, axis=1), holder, index)
-        place = jnp.cumsum(source == index, dtype=jnp.int32)
-        queue = jnp.zeros(size + _AT_ONCE, jnp.int32).at[place[source] - 1].set(source)
-
-        def solve_next(step: Array, quantiles: Array) -> Array:
-            chosen = lax.dynamic_slice_in_dim(queue, step * _AT_ONCE, _AT_ONCE)
-            return quantiles.at[chosen].set(jax.vmap(kind.solve, (0, None))(shapes[chosen], level))
-
-        blank = jnp.zeros((size, len(level)), level.dtype)
-        return loops.fori_loop(0, -(-place[-1] // _AT_ONCE), solve_next, blank)[source], True
-
-    return jnp.where(valid, solve(shapes, level), jnp.nan)
+    return jnp.where(valid, lanes.once_for_each_kind(kind.solve, jnp.where(valid, shapes, 1), level), jnp.nan)
 
 
 @_quantile.defjvp
+@settings.standard()
 def _quantile_jvp(kind: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The implicit derivative."""
     root = _quantile(kind, *primals)

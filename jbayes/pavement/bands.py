@@ -7,9 +7,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch.tables import Table, check_free
 from jbayes.pavement.records import label
 from jbayes.pavement.settings import number
+from jbayes.tables.frames import Table, check_free
 
 GOOD_FAIR_POOR = ("Good", "Fair", "Poor")
 _INCHES = {"in": 1.0, "mm": 1 / 25.4}

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch.tables import Table
-from jbayes.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
+from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
+from jbayes.tables.frames import Table
 
 _LAST_AGE, _LAST_YEAR = 1000, 9999
 _REAL_YEARS = 1901, 3000  # outside them are 0, −1, 1900 and 9999, which databases hold in place of an unknown date

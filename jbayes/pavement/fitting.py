@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jbayes import FitWarning
-from jbayes.batch.tables import check_free
 from jbayes.pavement import pipeline, records
 from jbayes.pavement.network import Network
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.settings import Settings, limits, listed, ranges
+from jbayes.tables.frames import check_free
 
 # Columns of the results that stand beside the user's date and value.
 _RESERVED = (

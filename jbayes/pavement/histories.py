@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from jbayes.batch.tables import Frame
 from jbayes.pavement import positions, repairs
 from jbayes.pavement.measure import Measure
 from jbayes.pavement.positions import changes
@@ -13,6 +12,7 @@ from jbayes.pavement.reasons import Reason
 from jbayes.pavement.records import Records, Rows
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.works import Works
+from jbayes.tables.frames import Frame
 
 UNKNOWN_FAMILY, ONE_FAMILY = "unknown", "all"
 _MOST_VISITS = 2**15

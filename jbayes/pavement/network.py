@@ -8,7 +8,6 @@ import narwhals as nw
 import numpy as np
 from scipy.special import ndtr
 
-from jbayes.batch import keys, tables
 from jbayes.pavement import (
     backtesting,
     curve_tables,
@@ -24,6 +23,7 @@ from jbayes.pavement import (
 from jbayes.pavement.positions import locate
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
 from jbayes.pavement.state import State
+from jbayes.tables import frames, keys
 
 _BANDS = (0.05, 0.5, 0.95)
 
@@ -75,7 +75,7 @@ class Network:
                 x.ravel() for x in state.yearly(state.start(start), np.arange(whole_years(years, "years")) + 1)
             )
         else:
-            table = tables.Table(when, "when")
+            table = frames.Table(when, "when")
             origin, time = self._asked(table)
         known = np.where(np.isnan(time), state.forecaster.time[origin], time)
         columns = state.quantiles(origin, known, named)
@@ -85,10 +85,10 @@ class Network:
             ahead = np.tile(np.arange(int(years)) + 1, len(self))
             dated = {self.settings.date: state.dates(time), "years_ahead": ahead}
             return state.table(state.forecaster.section[origin], dated | columns)
-        tables.check_free(table.frame.columns, list(columns), table.name)
-        return tables.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
+        frames.check_free(table.frame.columns, list(columns), table.name)
+        return frames.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
 
-    def _asked(self, table: tables.Table) -> tuple[np.ndarray, np.ndarray]:
+    def _asked(self, table: frames.Table) -> tuple[np.ndarray, np.ndarray]:
         state, wanted = self._state, records.read_keys(table, self.settings.section)
         time = state.records.times(table, self.settings.date, self.settings)
         section = locate(state.histories.keys, wanted, table.name)

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from jbayes.batch import keys
-from jbayes.batch.tables import Frame, Table
-from jbayes.id_order import id_order
+from jbayes.tables import keys
+from jbayes.tables.frames import Frame, Table
+from jbayes.tables.id_order import id_order
 
 
 def named(table: pa.Table) -> np.ndarray:

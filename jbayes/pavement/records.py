@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbayes.batch.tables import Table
 from jbayes.pavement import dates
 from jbayes.pavement.settings import Settings
+from jbayes.tables.frames import Table
 
 _STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
 

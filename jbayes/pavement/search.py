@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import Event
 from typing import Any
 
 import jax
@@ -9,8 +10,6 @@ import numpy as np
 
 from jbayes.batch import scheduling
 from jbayes.numerics.optimise import minimise
-
-_NODES = 2**15  # about the work in a chunk
 
 
 def most_probable(
@@ -33,8 +32,8 @@ def most_probable(
 def over_chunks(program: Callable[..., Any], chunks: Sequence[Any]) -> Any:
     """program(*chunk) for each chunk, stacked. It runs in float64, on all cores or on JAX's stated default device."""
 
-    def compute(job: scheduling.Job) -> Any:
+    def compute(job: scheduling.Job, stop: Event) -> Any:
         return jax.tree.map(lambda *parts: np.stack(parts), *(program(*chunks[k]) for k in job.members[: job.used]))
 
-    jobs = list(scheduling.cut(np.ones(len(chunks), int), _NODES, True, None, False))
+    jobs = scheduling.one_by_one(len(chunks))
     return scheduling.run(jobs, lambda job: partial(compute, job), len(chunks), scheduling.progress_bar(0, "", False))

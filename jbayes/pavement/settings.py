@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from jbayes.batch.tables import quantile_name
 from jbayes.models.curves import CURVES
+from jbayes.tables.frames import quantile_name
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MOST_YEARS = 200

@@ -7,12 +7,12 @@ import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from jbayes.batch.tables import check_free
 from jbayes.pavement import dates
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import Histories
 from jbayes.pavement.records import Records
 from jbayes.pavement.settings import Settings
+from jbayes.tables.frames import check_free
 
 _STRAY_SHARE, _STRAY_YEARS = 0.01, 5
 

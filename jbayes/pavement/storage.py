@@ -6,7 +6,6 @@ from importlib.util import find_spec
 
 import narwhals as nw
 
-from jbayes import archive
 from jbayes.pavement import positions
 from jbayes.pavement.forecaster import Forecaster
 from jbayes.pavement.histories import assemble
@@ -14,6 +13,7 @@ from jbayes.pavement.measure import Measure
 from jbayes.pavement.records import Records, Rows
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.state import State
+from jbayes.tables import archive
 
 _KIND, _VERSION = "road network", 2
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbayes.batch.tables import Frame
 from jbayes.pavement import positions
 from jbayes.pavement.positions import changes
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.records import Rows
+from jbayes.tables.frames import Frame
 
 
 class Works(NamedTuple):

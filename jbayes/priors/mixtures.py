@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
+from jbayes._jax.graph import is_traced
 from jbayes.numerics.trees import take
 from jbayes.priors.improper import is_proper
 from jbayes.priors.normal_inverse_gamma import InverseChi, NormalInverseGamma
@@ -24,7 +25,7 @@ def mixture(priors: Sequence[Any], weights: Any = None) -> Any:
     >>> mixture([dist.Beta(2, 20), dist.Beta(5, 5)], weights=[0.8, 0.2])
     """
     priors = list(priors)
-    if not isinstance(weights, jax.core.Tracer):
+    if not is_traced(weights):
         weights = np.ones(len(priors)) if weights is None else np.asarray(weights, float)
         if weights.shape != (len(priors),) or not np.all((weights >= 0) & (weights < np.inf)) or not weights.sum() > 0:
             raise ValueError(f"A mixture of {len(priors)} priors needs as many weights, none negative, not {weights}.")
@@ -40,7 +41,7 @@ def mixture(priors: Sequence[Any], weights: Any = None) -> Any:
 
 
 def _check_proper(verdicts: Any) -> None:
-    if not all(isinstance(proper, jax.core.Tracer) or proper for proper in verdicts):
+    if not all(is_traced(proper) or proper for proper in verdicts):
         raise ValueError("Every prior in a mixture must be proper, since the weights rest on each one's evidence.")
 
 
@@ -64,7 +65,7 @@ class RegressionMixture:
 
     @classmethod
     def of(cls, weights: Any, priors: list[NormalInverseGamma]) -> "RegressionMixture":
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(priors))
+        traced = is_traced(priors)
         _check_proper(
             p.mean is not None and (traced or min(p.sum_squares, p.df, *np.linalg.eigvalsh(p.relative_precision)) > 0)
             for p in priors

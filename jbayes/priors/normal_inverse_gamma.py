@@ -11,6 +11,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
+from jbayes._jax.graph import is_traced
 from jbayes.numerics import linalg
 from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Unnormalised
@@ -49,7 +50,7 @@ class NormalInverseGamma:
 
     def __init__(self, mean: Any, relative_precision: Any, sum_squares: Any, df: Any) -> None:
         numbers = mean, relative_precision, sum_squares, df
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(numbers))
+        traced = is_traced(numbers)
         xp: Any = jnp if traced else np
         mean, precision, self.sum_squares, self.df = (as_float(xp.asarray(number)) for number in numbers)
         self.mean = xp.atleast_1d(mean)
@@ -68,7 +69,7 @@ class NormalInverseGamma:
     def from_cshrp(cls, b0: Any, m: Any, M: Any, k: Any) -> "NormalInverseGamma":
         """The Canadian SHRP form, for one coefficient: Var(b) = M/(m(k − 4)) where k > 4."""
         for name, value, valid in (("m", m, m >= 0), ("M", M, M >= 0), ("k", k, k > 1)):
-            if not isinstance(valid, jax.core.Tracer) and not valid:
+            if not is_traced(valid) and not valid:
                 raise ValueError(f"The Canadian SHRP prior needs m ≥ 0, M ≥ 0 and k > 1, but {name} is {value}.")
         return cls([b0], [[m]], M, k - 2)
 

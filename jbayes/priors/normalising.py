@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics import loops
+from jbayes._jax import loops
 
 _NODES = 512
 _ZOOMS = 5

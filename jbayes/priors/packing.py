@@ -5,12 +5,15 @@ ones, which then get no gradient. A packed distribution is rebuilt from its name
 """
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
+
+from jbayes._jax.graph import is_traced
 
 
 @jax.tree_util.register_dataclass
@@ -36,19 +39,33 @@ class _Flattened:
         return distribution
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pinned:
+    """A packed distribution of the user's own class, with the trace of its density: log_prob(value, *its numbers)."""
+
+    packed: Any
+    log_prob: Callable[..., Any] = field(metadata={"static": True})
+
+    def build(self) -> Any:
+        distribution, numbers = unpack(self.packed), jax.tree.leaves(self.packed)
+        distribution.log_prob = lambda value: self.log_prob(value, *numbers)
+        return distribution
+
+
 def pack(tree: Any) -> Any:
     return jax.tree.map(_pack_leaf, tree, is_leaf=lambda node: isinstance(node, Distribution))
 
 
 def unpack(tree: Any) -> Any:
     def is_packed(node: Any) -> bool:
-        return isinstance(node, Named | _Flattened)
+        return isinstance(node, Named | _Flattened | Pinned)
 
     return jax.tree.map(lambda node: node.build() if is_packed(node) else node, tree, is_leaf=is_packed)
 
 
 def as_float(value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer):
+    if is_traced(value):
         return value * 1.0
     array = np.asarray(value)
     return array if array.dtype == bool else array.astype(np.float64)

@@ -75,6 +75,8 @@ def from_uniform(distribution: Any, u: Any) -> Array | None:
 
 def moments_of(distribution: Any) -> tuple[Array, Array] | None:
     """The mean and variance of a distribution of one number, where NumPyro has them."""
+    if hasattr(distribution, "traced_moments"):
+        return distribution.traced_moments
     if isinstance(distribution, dist.CategoricalProbs | dist.CategoricalLogits):  # it gives NaN for theirs
         return None
     try:

@@ -17,8 +17,8 @@ from jax import lax
 
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
+from jbayes._jax import backend, lanes
 from jbayes.batch import parts, programs, scheduling
-from jbayes.numerics import backend, lanes
 from tests.marks import slow_except
 
 LINE = WORKLOADS["linear"]
@@ -26,7 +26,8 @@ TABLE = LINE.simulate(2000, seed=2)[0]
 ON_DEVICES = """
 import jax, pandas, jbayes as jb
 from benchmarks.workloads import WORKLOADS
-from jbayes.batch import programs, scheduling
+from jbayes.batch import programs
+from jbayes.batch import scheduling
 
 used, compiled = set(), programs.compiled
 

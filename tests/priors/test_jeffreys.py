@@ -10,9 +10,9 @@ from numpyro.distributions.constraints import positive, real, unit_interval
 from scipy import special, stats
 
 import jbayes as jb
-from jbayes.density import Density
+from jbayes.model.density import Density
+from jbayes.model.section import Section
 from jbayes.priors import Flat, Jeffreys
-from jbayes.section import Section
 from tests.truth import LEVELS
 
 X = np.array([0.5, 2.0, 3.0])

@@ -1,0 +1,23 @@
+"""Run a traced function of one section on many sections with NumPy, and compile only its kernels.
+
+XLA takes some 15 ms to compile each fused loop, and a search with its summaries has hundreds, nearly all on a few
+numbers a section. NumPy does those for thousands of sections at once, and starts at once. The few stretches that touch
+every node are marked as kernels, and are compiled where the job is large enough to repay that.
+"""
+
+from jbayes._jax.host.interpreter import HostProgram, Purchases, Stopped, Unsupported, each
+from jbayes._jax.host.marks import by_distinct_values, is_tracing, kernel, longest, sweep, vmap
+
+__all__ = [
+    "HostProgram",
+    "Purchases",
+    "Stopped",
+    "Unsupported",
+    "by_distinct_values",
+    "each",
+    "is_tracing",
+    "kernel",
+    "longest",
+    "sweep",
+    "vmap",
+]

@@ -1,0 +1,150 @@
+"""Split a function of one row into the part that rows share and the part that they do not.
+
+Users write one plain function of parameters and a row, and XLA on the CPU makes a poor loop of it: it moves nothing
+out, its `pow` is five times as slow as `exp` and `log` together, and one `exp` fused behind another stalls the
+processor. This runs the shared part once, rewrites `pow`, and stores a slow result before the next one needs it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax.backend import on_cpu
+from jbayes._jax.graph import Graph
+from jbayes._jax.host.rules import ELEMENTWISE
+
+_SLOW = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh"})
+
+_PLAIN = frozenset(ELEMENTWISE) - {"lgamma", "nextafter"} | {
+    "broadcast_in_dim", "concatenate", "convert_element_type", "dynamic_slice", "integer_pow", "reduce_and",
+    "reduce_max", "reduce_or", "reduce_sum", "reshape", "slice", "squeeze", "stack", "stop_gradient",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Later:
+    """A value that needs the row: its place on the tape."""
+
+    slot: int
+    slow: frozenset[int] = frozenset()  # the latest slow operations on the way to it
+
+
+class Staged:
+    """`function`, with everything that does not depend on its argument already computed.
+
+    With `saturate`, exp stops short of zero and infinity. A likelihood that levels off then stays level for ever,
+    where overflow would end it with a cliff and make an improper posterior look proper.
+
+    With `single`, the part that needs the argument is in float32, if it is plain arithmetic. That is some three times
+    as fast, and has no gradient.
+    """
+
+    def __init__(
+        self, function: Callable[[Any], Any], example: Any, saturate: bool = False, single: bool = False
+    ) -> None:
+        self._saturate = saturate
+        graph, self._structure = Graph.trace(function, example, without_rules=single)
+        self._tape: list[tuple[Callable[..., Any], Sequence[Any]]] = []
+        self._stored: set[int] = set()
+        self._inputs = len(graph.inputs)
+        self._single = single and all(operation.name in _PLAIN for operation in graph.downstream(graph.inputs))
+        self._outputs = self._run(graph)
+
+    def __call__(self, argument: Any) -> Any:
+        values = [self._narrowed(x) for x in jax.tree.leaves(argument)]
+
+        def read(item: Any) -> Any:
+            return values[item.slot] if isinstance(item, _Later) else item
+
+        for operation, operands in self._tape:
+            value = operation(*map(read, operands))
+            values.append(jax.lax.optimization_barrier(value) if len(values) in self._stored else value)
+        return jax.tree.unflatten(self._structure, map(read, self._outputs))
+
+    @property
+    def shared(self) -> Any:
+        """The function's result, with None for each leaf that depends on the argument."""
+        return jax.tree.unflatten(self._structure, [None if isinstance(o, _Later) else o for o in self._outputs])
+
+    @property
+    def is_constant(self) -> bool:
+        return not any(isinstance(output, _Later) for output in self._outputs)
+
+    def _narrowed(self, value: Any) -> Any:
+        def narrowed(x: Any) -> Any:
+            return lax.convert_element_type(x, jnp.float32) if jnp.result_type(x) == jnp.float64 else x
+
+        return jax.tree.map(narrowed, value) if self._single else value
+
+    def _apply(self, operation: Callable[..., Any], *operands: Any, slow: bool = False) -> Any:
+        later = [operand for operand in operands if isinstance(operand, _Later)]
+        if not later:
+            return operation(*operands)
+        slot, earlier = self._inputs + len(self._tape), frozenset().union(*(operand.slow for operand in later))
+        self._tape.append((operation, [x if isinstance(x, _Later) else self._narrowed(x) for x in operands]))
+        if slow and on_cpu():
+            self._stored |= earlier
+        return _Later(slot, frozenset([slot]) if slow else earlier)
+
+    def _run(self, graph: Graph) -> list[Any]:
+        known = graph.constants | {slot: _Later(place) for place, slot in enumerate(graph.inputs)}
+        for operation in graph.operations:
+            operands = [known[slot] for slot in operation.inputs]
+            if operation.name == "exp" and self._saturate:
+                results = [self._apply(_saturated_exp, *operands, slow=True)]
+            elif operation.name == "pow" and _is_real_power(graph, *operation.inputs):
+                base, exponent = operands
+                log_size, edges = self._apply(_log_size, base, slow=True), self._apply(_edges, exponent)
+                results = [self._apply(_power, base, log_size, exponent, edges, slow=True)]
+            else:
+                if self._single and operation.params.get("new_dtype") == np.float64 and _is_later(operands):
+                    operation = operation._replace(params=operation.params | {"new_dtype": np.dtype(np.float32)})
+                found = self._apply(operation.bind, *operands, slow=operation.name in _SLOW)
+                results = [self._apply(partial(_item, place), found) for place in range(len(operation.outputs))]
+            known.update(zip(operation.outputs, results, strict=True))
+        return [known[slot] for slot in graph.outputs]
+
+
+def _is_later(operands: Sequence[Any]) -> bool:
+    return any(isinstance(operand, _Later) for operand in operands)
+
+
+def _item(index: int, results: Sequence[Any]) -> Any:
+    return results[index]
+
+
+def _saturated_exp(x: Array) -> Array:
+    limit = 0.9 * jnp.log(jnp.finfo(jnp.result_type(x)).max)
+    return jnp.exp(jnp.where(jnp.isinf(x), x, jnp.clip(x, -limit, limit)))
+
+
+def _is_real_power(graph: Graph, base: int, exponent: int) -> bool:
+    if (
+        isinstance(power := graph.constants.get(exponent), float | int | np.ndarray)
+        and np.isin(power, (-1, 1, 2, 3)).all()
+    ):
+        return False  # XLA multiplies these out
+    dtype = graph.types[base].dtype
+    return dtype == graph.types[exponent].dtype and jnp.issubdtype(dtype, jnp.floating)
+
+
+def _log_size(base: Array) -> Array:
+    return jnp.log(jnp.where(base == 0, 1, jnp.abs(base)))
+
+
+def _edges(exponent: Array) -> tuple[Array, Array]:
+    """The powers of minus one and of zero."""
+    half = exponent / 2
+    sign = jnp.where(half == jnp.floor(half), 1, jnp.where(exponent == jnp.floor(exponent), -1, jnp.nan))
+    return sign, jnp.where(exponent > 0, 0, jnp.where(exponent == 0, 1, jnp.inf))
+
+
+def _power(base: Array, log_size: Array, exponent: Array, edges: tuple[Array, Array]) -> Array:
+    size = jnp.exp(exponent * log_size)
+    return jnp.where(base == 0, edges[1], size * jnp.where(base < 0, edges[0], 1)).astype(size.dtype)

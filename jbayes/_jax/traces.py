@@ -1,0 +1,172 @@
+"""A user's function, traced once and replayed ever after, so that later changes to what it reads cannot reach it."""
+
+import io
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import ShapeDtypeStruct, lax
+
+from jbayes._jax import loops
+from jbayes._jax.graph import Graph
+
+Offer = Mapping[str, ShapeDtypeStruct]  # a dict argument, of which the function may read any part
+Example = ShapeDtypeStruct | Offer
+
+
+class _Outline(NamedTuple):
+    """An object without its arrays. NumPyro's own flattening would drop a distribution's checks and derived numbers."""
+
+    pickled: bytes
+    references: tuple[Any, ...]  # classes, functions and nested traces, which are kept as they are
+
+    @classmethod
+    def of(cls, thing: object) -> tuple["_Outline", list[jax.Array]]:
+        arrays: list[jax.Array] = []
+        references: list[Any] = []
+
+        class Packer(pickle.Pickler):
+            def persistent_id(self, part: object) -> tuple[bool, int] | None:
+                if not isinstance(part, jax.Array | type | FunctionType | _Recording):
+                    return None
+                kept = arrays if isinstance(part, jax.Array) else references
+                kept.append(part)  # type: ignore[arg-type]
+                return kept is arrays, len(kept) - 1
+
+            def reducer_override(self, part: object) -> Any:
+                return (Traced, (None, part.recordings)) if isinstance(part, Traced) else NotImplemented
+
+        file = io.BytesIO()
+        Packer(file).dump(thing)
+        return cls(file.getvalue(), tuple(references)), arrays
+
+    def fill(self, arrays: list[Any]) -> Any:
+        references = self.references
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, place: tuple[bool, int]) -> Any:
+                return jnp.asarray(arrays[place[1]]) if place[0] else references[place[1]]
+
+        return Unpacker(io.BytesIO(self.pickled)).load()
+
+
+class _Recording(NamedTuple):
+    graph: Graph  # from the captured tracers, and then what was read
+    read: tuple[tuple[int, str | None], ...]  # the argument of each input, and its name where that is a dict
+    result: _Outline
+    float_type: Any
+
+
+class _Reader(Mapping[str, jax.Array]):
+    def __init__(self, offer: Offer, provide: Callable[[str, ShapeDtypeStruct], jax.Array]) -> None:
+        self._offer, self._provide = offer, provide
+
+    def __getitem__(self, name: str) -> jax.Array:
+        return self._provide(name, self._offer[name])
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offer)
+
+    def __len__(self) -> int:
+        return len(self._offer)
+
+
+class Traced:
+    """Equal to another where the two computed the same. It may return any object that holds arrays."""
+
+    def __init__(self, function: Callable[..., Any] | None, recordings: list[tuple[_Recording, list[Any]]]) -> None:
+        self.function, self.recordings = function, recordings
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], *examples: Example, finish: Callable[[Any], Any] = lambda found: found
+    ) -> "Traced":
+        """Trace finish(function(*examples)). A function that is traced already gains these shapes, if it lacks them."""
+        if not isinstance(function, Traced):
+            return cls(function, [_record(lambda *arguments: finish(function(*arguments)), examples)])
+        if function._recording_for(examples) is not None or function.function is None:
+            return function
+        return cls(
+            function.function, function.recordings + cls.of(function.function, *examples, finish=finish).recordings
+        )
+
+    def _recording_for(self, arguments: Any) -> tuple[_Recording, list[Any], list[Any]] | None:
+        for recording, captured in self.recordings:
+            inputs = [arguments[place] if name is None else arguments[place][name] for place, name in recording.read]
+            types = [recording.graph.types[slot] for slot in recording.graph.inputs[len(captured) :]]
+            shapes_agree = all(getattr(x, "shape", ()) == kind.shape for x, kind in zip(inputs, types, strict=True))
+            if shapes_agree and recording.float_type == jnp.result_type(float):
+                return recording, captured, list(zip(inputs, types, strict=True))
+        return None
+
+    def __call__(self, *arguments: Any) -> Any:
+        found = self._recording_for(arguments)
+        # Under `shard_map` every value has a type for the mesh, which a recording cannot know.
+        if self.function is not None and (found is None or loops.under_shard_map()):
+            return self.function(*arguments)
+        assert found is not None
+        recording, captured, inputs = found
+        return recording.result.fill(recording.graph(*captured, *(jnp.asarray(x, kind.dtype) for x, kind in inputs)))
+
+    @property
+    def graph(self) -> Graph:
+        return self.recordings[0][0].graph
+
+    def _identity(self) -> tuple[Any, ...]:
+        return tuple((recording, tuple(map(id, captured))) for recording, captured in self.recordings)
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._identity() == other._identity()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A trace cannot leave its process, so the function goes in its place."""
+        return _itself, (self.function,)
+
+
+def _itself(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tuple[_Recording, list[Any]]:
+    """What the function reads is not known beforehand. It gets placeholders, at which the graph is then cut."""
+    placeholders: dict[tuple[int, str | None], jax.Array] = {}
+    outlines: list[_Outline] = []
+
+    def provide(place: int, name: str | None, kind: ShapeDtypeStruct) -> jax.Array:
+        if (place, name) not in placeholders:
+            placeholders[place, name] = lax.optimization_barrier(jnp.ones(kind.shape, kind.dtype))
+        return placeholders[place, name]
+
+    def argument(place: int, example: Example) -> Any:
+        if isinstance(example, Mapping):
+            return _Reader(example, lambda name, kind: provide(place, name, kind))
+        return provide(place, None, example)
+
+    def run() -> list[jax.Array]:
+        outline, arrays = _Outline.of(function(*(argument(place, x) for place, x in enumerate(examples))))
+        outlines.append(outline)
+        return [*placeholders.values(), *arrays]
+
+    graph, count = Graph.trace(run)[0], len(placeholders)
+    graph, captured = replace(graph, inputs=graph.outputs[:count], outputs=graph.outputs[count:]).pruned().lifted()
+    return _Recording(graph.with_own_constants(), tuple(placeholders), outlines[0], jnp.result_type(float)), captured
+
+
+def holds_code_from_outside(thing: object, packages: tuple[str, ...]) -> bool:
+    """Whether an object has, at any depth, a function or an instance of a class that is from none of these packages."""
+    references = _Outline.of(thing)[0].references
+    known = (*packages, "builtins", "copyreg", "functools", "jax", "numpy")
+    return any(getattr(part, "__module__", "jax").partition(".")[0] not in known for part in references)

@@ -1,0 +1,1 @@
+"""What is built on fits: comparison, sensitivity, survival, plots and learned priors."""

@@ -1,0 +1,135 @@
+"""Pictures of one section of a fit. They need the `plot` extra, and each gives its matplotlib axes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
+from jax import Array
+
+from jbayes.analysis import sensitivity, survival
+from jbayes.batch import Fit, deriving, queries
+from jbayes.batch.climbing import Climb, climb
+from jbayes.batch.network import Ragged
+from jbayes.model.beliefs import CANNOT_PREDICT, Model
+from jbayes.model.space import labels
+from jbayes.model.status import Status
+from jbayes.posterior.result import check_parameter
+from jbayes.tables import keys
+
+__all__ = ["curve", "posterior", "reliability"]
+
+
+def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any = None, axes: Any = None) -> Any:
+    """The prior, the likelihood and the posterior of one parameter, each with unit area.
+
+    The likelihood is the posterior under `reference`, as in `reference_fit`. A curve with no finite area is left out.
+    """
+    fit, axes = _one(fit, section, axes)
+    workload, shapes = fit.climb.workload, fit.climb.workload.network.plan.shapes
+    names, owner = labels(shapes), parameter.partition("[")[0]
+    check_parameter(parameter, dict.fromkeys(names))
+    element, within = names.index(parameter), labels({owner: shapes[owner]}).index(parameter)
+    found: dict[str, Climb] = {
+        "Prior": climb(sensitivity.without_rows(workload)),
+        "Likelihood": climb(sensitivity.under_reference(workload, reference)),
+        "Posterior": fit.climb,
+    }
+    found = {label: x for label, x in found.items() if x.report.status[0] <= Status.INACCURATE}
+    # Each curve has its own points, so that a narrow one is smooth beside a wide one.
+    spans = {
+        label: x.ask(queries.quantiles, 1, np.array([0.001, 0.05, 0.95, 0.999]))[0, element]
+        for label, x in found.items()
+    }
+    for (label, (low, *middle, high)), style in zip(spans.items(), ["--", ":", "-"][-len(found) :], strict=True):
+        x = np.linspace(max(low, middle[0] - np.ptp(middle)), min(high, middle[1] + np.ptp(middle)), 201)
+        axes.plot(x, found[label].ask(queries.MarginalPdf(owner), len(x), x)[0, :, within], style, label=label)
+    axes.set_ylim(bottom=0)
+    return _finish(axes, parameter, "Density")
+
+
+def curve(
+    fit: Fit,
+    x: str,
+    section: Any = None,
+    *,
+    at: Any = None,
+    others: Mapping[str, float] | None = None,
+    level: float = 0.9,
+    axes: Any = None,
+) -> Any:
+    """The readings against the column `x`, with the fitted mean, its credible band, and the band of a new reading.
+
+    Args:
+        at: the values of x; by default from its least to half its range past its greatest.
+        others: values for the other columns that the model reads; by default their means in the section.
+    """
+    fit, axes = _one(fit, section, axes)
+    network, response = fit.climb.workload.network.compact(), str(fit.model.response)
+    if (predictors := network.plan.predictors) is None:
+        raise ValueError(CANNOT_PREDICT)
+    if x not in predictors:
+        raise ValueError(f"The model does not read {x!r}; it reads {list(predictors)}.")
+    seen, levels = network.rows.columns, np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
+    if at is None and not len(seen[x]):
+        raise ValueError("The section has no rows, so give at=.")
+    at = (
+        np.linspace(seen[x].min(), seen[x].max() + (np.ptp(seen[x]) or 2) / 2, 48)
+        if at is None
+        else np.asarray(at, float)
+    )
+    fixed = {
+        name: (others or {})[name] if name in (others or {}) else seen[name].mean() for name in predictors if name != x
+    }
+    rows = {x: at, **{name: np.full(len(at), value, float) for name, value in fixed.items()}}
+    new = deriving.predict(fit.climb, Ragged(rows, np.zeros(1, int), np.array([len(at)])), np.zeros(1, int), levels)
+    typed = {name: column.astype(network.plan.columns[name]) for name, column in rows.items()}
+    mean = deriving.derive(fit.climb, queries.Derive(_mean_response), levels, (fit.model, typed))[0][""][0]
+    axes.fill_between(at, new[:, 2], new[:, 4], color="C0", alpha=0.15, lw=0, label=f"{level:.0%} of new readings")
+    _band(axes, at, mean[:, 2:], level)
+    axes.plot(seen[x], seen[response], "ko", markersize=4, label="Readings")
+    return _finish(axes, x, response)
+
+
+def reliability(fit: Fit, times: Any, section: Any = None, *, level: float = 0.9, axes: Any = None) -> Any:
+    """A lifetime model's chance of lasting to each time, with its credible band."""
+    fit, axes = _one(fit, section, axes)
+    table = nw.from_native(survival.reliability(fit, times, [(1 - level) / 2, 0.5, (1 + level) / 2]))
+    _band(axes, table["time"].to_numpy(), table.select(table.columns[-3:]).to_numpy(), level)
+    axes.set_ylim(0, 1.02)
+    return _finish(axes, str(fit.model.response), "Reliability")
+
+
+def _mean_response(p: Any, model: Model, rows: dict[str, Array]) -> Array:
+    return jax.vmap(lambda row: jnp.reshape(model.observation(p, row).mean, ()))(rows)
+
+
+def _one(fit: Fit, section: Any, axes: Any) -> tuple[Fit, Any]:
+    import matplotlib.pyplot as plt
+
+    fit = fit if section is None else fit.select(section)
+    if len(fit) != 1:
+        raise ValueError(f"A plot is of one section, and there are {len(fit):,}. Name one with section=.")
+    sections, status = fit.climb.workload.network.keys, Status(fit.climb.report.status[0])
+    if status > Status.INACCURATE:
+        raise ValueError(f"There is no posterior for {keys.describe(sections, 0)}: {status.advice}.")
+    axes = axes or plt.subplots(layout="constrained")[1]
+    if sections.columns:
+        axes.set_title(keys.describe(sections, 0), parse_math=False)
+    return fit, axes
+
+
+def _band(axes: Any, x: np.ndarray, quantiles: np.ndarray, level: float) -> None:
+    axes.fill_between(
+        x, quantiles[:, 0], quantiles[:, 2], color="C0", alpha=0.35, lw=0, label=f"{level:.0%} credible band"
+    )
+    axes.plot(x, quantiles[:, 1], color="C0", label="Median")
+
+
+def _finish(axes: Any, x: str, y: str) -> Any:
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
+    axes.legend()
+    return axes

@@ -1,0 +1,143 @@
+"""How much of a posterior is the prior's, and whether the data dispute it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+
+from jbayes._jax import settings
+from jbayes.batch import Fit
+from jbayes.batch.climbing import climb
+from jbayes.batch.failures import report_failures
+from jbayes.batch.workload import Workload
+from jbayes.engines.conjugate.law import Exact
+from jbayes.engines.quadrature import MAX_DIMENSION, Quadrature
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.space import Space, assemble, elements, labels
+from jbayes.model.status import Status
+from jbayes.numerics.trees import take
+from jbayes.priors import Flat, InverseChi, Jeffreys
+from jbayes.priors.dependent import parents, resolve
+from jbayes.tables import frames
+
+_LEVELS = np.array([0.005, 0.5, 0.995, 0.05, 0.95])
+_LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
+
+
+def reference_fit(fit: Fit, prior: Any = None) -> Fit:
+    """The same rows under a prior that lets the data speak alone, as a benchmark.
+
+    Args:
+        prior: "jeffreys", "uniform", or any prior. By default, least squares for a regression, the uniform prior for a
+            one-parameter family, and otherwise uniform on each parameter or, for a positive one, on its logarithm.
+    """
+    return Fit(report_failures(climb(under_reference(fit.climb.workload, prior, "quadrature"))))
+
+
+def under_reference(workload: Workload, prior: Any, quadrature: Any = None) -> Workload:
+    """By default it takes one careful rung: more would spend most of their time on sections with barely a posterior."""
+    model = workload.model
+    if prior is None or isinstance(prior, str):
+        with settings.for_tables():
+            prior = _reference(
+                model,
+                {
+                    name: np.nan_to_num(x[:1].sum()).astype(workload.network.plan.attributes[name])
+                    for name, x in workload.network.attributes.items()
+                },
+                prior,
+            )
+    workload = Workload.of(model.with_prior(prior), workload.network, workload.settings)
+    plan = workload.network.plan
+    method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else quadrature or Quadrature()
+    return replace(workload, settings=replace(workload.settings, method=method))
+
+
+def _reference(model: Model, attributes: Mapping[str, Any], kind: str | None) -> Any:
+    if kind not in (None, "jeffreys", "uniform"):
+        raise ValueError(f'A reference prior is "jeffreys", "uniform" or a prior, not {kind!r}.')
+    priors = model.priors(attributes)
+    if kind is None and (own := model.family.reference(priors)) is not None:
+        return own
+    typical = Space(priors).typical if any(map(parents, priors.values())) else {}
+
+    def vague(prior: Any) -> Any:
+        if kind == "jeffreys":
+            if prior.shape():
+                raise ValueError("A Jeffreys prior is derived for scalar parameters only.")
+            return Jeffreys(prior.support)
+        if kind is None and isinstance(prior.support, type(constraints.positive)):
+            return InverseChi(np.zeros(prior.shape()), 0.0)
+        return Flat(prior.support, prior.shape())
+
+    return {name: vague(resolve(prior, typical)) for name, prior in priors.items()}
+
+
+def without_rows(workload: Workload) -> Workload:
+    """Its posteriors are the priors: one in all, unless the prior is by section."""
+    workload = workload if workload.network.attributes else workload.take(np.arange(min(len(workload), 1)))
+    return workload.first_rows(np.zeros(len(workload), int))
+
+
+def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = None) -> Any:
+    """A row a section and parameter: the prior, the data alone and the posterior, their weights, and any conflict.
+
+    Args:
+        after: numbers of rows, such as range(1, 11), to follow each section as its rows come in, in table order.
+        reference: the prior for "the data alone", as in `reference_fit`. False leaves that fit out.
+    """
+    posterior, workload = fit.climb, fit.climb.workload
+    prior, source = climb(without_rows(workload)), np.arange(len(workload))
+    if after is not None:
+        steps = np.unique(np.asarray(after))
+        if steps.dtype.kind not in "iu" or steps[0] < 0:
+            raise ValueError(f"after must hold whole numbers of rows, such as range(1, 11), not {after!r}.")
+        source, step = np.nonzero(steps <= workload.network.rows.counts[:, None])
+        workload = workload.take(source).first_rows(steps[step])
+        posterior = climb(workload)
+    if not len(workload):
+        raise ValueError("There is no section to report on.")
+    own = np.minimum(source, len(prior.workload) - 1)
+    alone = {} if reference is False else {"data_": climb(under_reference(workload, reference)).report}
+    before, (found, width, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
+    expected, prior_width, _ = take(prior.ask(_quantiles_and_weight, 1, _LEVELS), own)
+
+    with np.errstate(all="ignore"):
+        narrowing = np.where(np.isnan(prior_width), 0 * width, width / prior_width) ** 2
+        weight = np.where(np.isnan(weight), np.minimum(narrowing, 1), weight)
+        # Before the data, the move of the posterior's centre has the prior's variance less the posterior's.
+        move = found[..., 1] - expected[..., 1]
+        old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
+        conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
+
+    names = labels(workload.network.plan.shapes)
+    columns: dict[str, Any] = {"n": np.repeat(workload.network.rows.counts, len(names))}
+    columns["parameter"] = names, np.tile(np.arange(len(names)), len(workload))
+    for prefix, report in {"prior_": before, **alone, "": posterior.report}.items():
+        columns |= {f"{prefix}mean": report.mean.flatten(), f"{prefix}sd": report.sd.flatten()}
+        columns[f"{prefix}q50"] = report.quantiles[..., 1].flatten()
+    columns |= {"prior_weight": weight.ravel(), "data_weight": 1 - weight.ravel(), "conflict": conflict.ravel()}
+    for prefix, report in {**alone, "": posterior.report}.items():
+        columns[f"{prefix}status"] = [status.label for status in Status], np.repeat(report.status, len(names))
+    frames.check_free(workload.network.keys.columns, list(columns), "the table")
+    return frames.build(workload.network.keys, len(names), columns)
+
+
+def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array, Array]:
+    """Quantiles, the gap between the last two on the marginal scale, and the prior's weight in a closed form."""
+    weight = jnp.full(density.space.size, jnp.nan)
+    if isinstance(law, Exact) and len(law.weights) == 1:
+        prior = density.model.family.conjugate(density.model.stated_prior(density.section.attributes))[1]
+        weight = law.part(0).weight_of(prior)
+    space, found = density.space, law.quantiles(density, levels)
+
+    def scaled(values: Array) -> Array:
+        p = {name: space.to_marginal_scale(name, x) for name, x in assemble(values, space.shapes).items()}
+        return jnp.stack(elements(p, space.shapes))
+
+    return found, jnp.abs(scaled(found[:, -1]) - scaled(found[:, -2])), weight

@@ -1,0 +1,124 @@
+"""Reliability, hazard and life with credible bands, from the fit of a lifetime model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.batch import Fit, deriving
+from jbayes.batch.queries import Derive
+from jbayes.batch.results import read_levels, summary_names
+from jbayes.engines.contract import LEVELS
+from jbayes.model.family import as_age
+from jbayes.model.status import Status
+from jbayes.models.censoring import Lifetime, Parameters
+from jbayes.tables import frames
+
+__all__ = ["hazard", "life", "reliability", "remaining_life"]
+
+_LEAST_SD = 0.002  # a chance that is surer than this is wanted only to a share of it
+
+
+def reliability(
+    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None
+) -> Any:
+    """A row a section and time: the chance that a new unit outlasts it. The `mean` is the predictive chance.
+
+    `known` gives values for columns such as a known shape.
+    """
+    times, levels = _read(times, "times", np.inf), read_levels(quantiles)
+    query = Derive(_Curve(_family(fit), "reliability"), _from_score, _LEAST_SD)
+    found = _summaries(fit, query, times, levels, known)
+    found[:, times == 0] = np.where(fit.climb.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
+        np.arange(2 + len(levels)) != 1
+    )
+    return _table(fit, "time", times, summary_names(levels), found)
+
+
+def hazard(fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None) -> Any:
+    """A row a section and time: quantiles of the failure rate among units that have lasted so long. NaN at time 0."""
+    return _on_log_scale(fit, "hazard", "time", _read(times, "times", np.inf), read_levels(quantiles), known)
+
+
+def life(
+    fit: Fit, shares: Any = 0.5, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None
+) -> Any:
+    """A row a section and share: quantiles of the time by which that share has failed. 0.1 gives the B10 life."""
+    return _on_log_scale(fit, "life", "share", _read(shares, "shares", 1), read_levels(quantiles), known)
+
+
+def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequence[float] = LEVELS) -> Any:
+    """The rows of `units`, which still work, with quantiles of the further time that each will last.
+
+    `age` names their column of ages; by default the model's column of times or, where that is empty, its `after`.
+    """
+    family, levels, table = _family(fit), read_levels(quantiles), frames.Table(units, "the units")
+    names, ages = summary_names(levels)[2:], table.numbers(age or family.time)
+    frames.check_free(table.frame.columns, names, table.name)
+    if age is None and family.after in table.frame.columns:
+        ages = np.where(np.isnan(ages), table.numbers(str(family.after)), ages)
+    found = deriving.predict_table(fit.climb, table, levels, as_age(ages, np.nan, np), moments=False)[:, 2:]
+    return frames.extend(table, {name: found[:, k] - ages for k, name in enumerate(names)})
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """Each is on a scale where it is nearly straight in the parameters, so that few nodes resolve it."""
+
+    family: Lifetime
+    kind: str
+
+    def __call__(self, p: Parameters, points: Array, row: Mapping[str, Any]) -> Array:
+        def at(x: Array) -> Array:
+            if self.kind == "life":
+                return self.family.log_life(p, row, x)
+            if self.kind == "hazard":
+                return self.family.log_hazard(p, row, jnp.log(x))
+            return -self.family.log_exposure(p, row, jnp.log(x))
+
+        return jax.vmap(at)(points)
+
+
+def _from_score(score: Array) -> Array:
+    return jnp.exp(-jnp.exp(-score))
+
+
+def _family(fit: Fit) -> Lifetime:
+    if not isinstance(fit.model.family, Lifetime):
+        raise TypeError("This takes the fit of models.weibull, lognormal, gamma or exponential.")
+    return fit.model.family
+
+
+def _read(points: Any, name: str, high: float) -> np.ndarray:
+    found = np.ravel(np.asarray(points, float))
+    if not len(found) or not np.all((found >= 0) & (found < high)):
+        raise ValueError(f"{name} must be from 0 to below {high:g}, not {points!r}.")
+    return found
+
+
+def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, known: Any) -> np.ndarray:
+    """By section, point and summary. NaN at zero."""
+    found, row = np.full((len(fit), len(points), 2 + len(levels)), np.nan), jax.tree.map(float, dict(known or {}))
+    if missing := [name for name in fit.climb.workload.network.plan.predictors or () if name not in row]:
+        raise ValueError(f"The lifetime depends on {missing}. Give their values as known=.")
+    if len(fit) and points.any():
+        arguments = points[points > 0], row
+        found[:, points > 0] = deriving.derive(fit.climb, query, levels, arguments, len(points))[0][""]
+    return found
+
+
+def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, known: Any) -> Any:
+    found = _summaries(fit, Derive(_Curve(_family(fit), kind), least_sd=np.inf), points, levels, known)
+    with np.errstate(over="ignore"):
+        return _table(fit, label, points, summary_names(levels)[2:], np.exp(found[..., 2:]))
+
+
+def _table(fit: Fit, label: str, points: np.ndarray, names: list[str], found: np.ndarray) -> Any:
+    sections = fit.climb.workload.network.keys
+    frames.check_free(sections.columns, [label, *names], "the table")
+    columns = {label: np.tile(points, len(fit)), **{name: found[..., k].ravel() for k, name in enumerate(names)}}
+    return frames.build(sections, len(points), columns)

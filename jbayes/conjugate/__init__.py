@@ -1,5 +1,0 @@
-"""Posteriors in closed form."""
-
-from jbayes.conjugate.engine import Conjugate
-
-__all__ = ["Conjugate"]

@@ -1,0 +1,1 @@
+"""The ways to solve for a posterior, their common contract, and the ladder that orders them."""

@@ -1,0 +1,5 @@
+"""Posteriors in closed form."""
+
+from jbayes.engines.conjugate.engine import Conjugate
+
+__all__ = ["Conjugate"]

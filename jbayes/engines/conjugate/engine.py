@@ -1,0 +1,54 @@
+"""The engine that asks a ready model for its closed form."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.engines.conjugate.law import Exact
+from jbayes.engines.contract import LEVELS, Engine, Hint, Report, Solution
+from jbayes.model import checks
+from jbayes.model.density import Density
+from jbayes.model.status import Status
+
+
+@dataclass(frozen=True)
+class Conjugate(Engine):
+    """The exact posterior of a ready model under its conjugate prior. The error is that of rounding alone."""
+
+    name: ClassVar[str] = "conjugate"
+
+    def work(self, dimension: int) -> int:
+        return 4
+
+    def place(self, density: Density, key: Any, hint: Hint) -> None:
+        if not density.model.has_closed_form(density.section.attributes):
+            raise ValueError(
+                "This model has no closed form: that takes a model from jbayes.models with its conjugate prior. "
+                'Use method="auto".'
+            )
+
+    def is_sound(self, density: Density, placement: None) -> Array:
+        return _update(density)[-1] == Status.OK
+
+    def build(self, density: Density, placement: None, tol: Any) -> Solution:
+        law, log_evidence, error, status = _update(density)
+        quantiles = law.quantiles(None, jnp.array(LEVELS))
+        return Solution(law, Report(*law.moments(), quantiles, log_evidence, error, status, jnp.asarray(0)))
+
+
+def _update(density: Density) -> tuple[Exact, Array, Array, Array]:
+    """Each component of the prior is updated alone, and its weight is multiplied by its evidence."""
+    model, section = density.model, density.section
+    weights, priors = model.family.conjugate(model.stated_prior(section.attributes))
+    if weights is None:
+        posterior, log_evidence, error, status = model.family.update(model, priors, section)
+        law = Exact(jnp.ones(1), jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior))
+    else:
+        posteriors, each, errors, statuses = jax.vmap(lambda prior: model.family.update(model, prior, section))(priors)
+        each += jnp.log(weights)
+        law, log_evidence = Exact(jax.nn.softmax(each), posteriors), jax.nn.logsumexp(each)
+        error, status = errors.max() + 4 * jnp.finfo(each.dtype).eps * jnp.abs(log_evidence), statuses.max()
+    return law, log_evidence, error, jnp.where(checks.is_possible(density), status, Status.INVALID_DATA)

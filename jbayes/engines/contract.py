@@ -1,0 +1,156 @@
+"""What every engine returns, and the one definition of its error."""
+
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.section import Section
+from jbayes.model.space import Space, elements
+from jbayes.model.status import Status
+from jbayes.numerics.sobol import Noise
+
+LEVELS = (0.05, 0.5, 0.95)
+
+
+class Law(Protocol):
+    """A computed posterior, as a pytree. Elements are in the order of the model's parameters."""
+
+    @property
+    def point_count(self) -> int:
+        """How many points give a function of the parameters to the default accuracy."""
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        """A row an element and a column a level."""
+
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        """The density of one element, on its marginal scale."""
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        """Points that are spread like the posterior, along the first axis, and their log weights.
+
+        They use one dimension of the noise for each coordinate and each linear element.
+        """
+
+
+class Report(NamedTuple):
+    """JAX arrays for one section or, in a fit, NumPy arrays with a row a section."""
+
+    mean: Any
+    sd: Any
+    quantiles: Any  # at LEVELS
+    log_evidence: Any
+    error: Any
+    status: Any
+    evaluations: Any
+    ess: Any = jnp.nan
+    r_hat: Any = jnp.nan
+    divergences: Any = jnp.nan
+
+
+class Outline(NamedTuple):
+    """Where the posterior lies in the coordinates, for the next engine on the ladder. NaN where unknown."""
+
+    centre: Array
+    cholesky: Array
+
+
+class Hint(NamedTuple):
+    """What the ladder knows of a section when it comes to an engine."""
+
+    again: Any = True  # this engine has already failed on it
+    outline: Outline | None = None  # these two from the last engine, for one that takes hints
+    findings: Any = None
+
+
+class Solution(NamedTuple):
+    law: Any
+    report: Report
+    outline: Outline | None = None
+
+
+class Engine:
+    """Two pure steps. The first is small enough to keep for every section, and the second can be run again from it."""
+
+    name: ClassVar[str]
+    takes_hints: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False
+    suits_accelerator: ClassVar[bool] = False  # whether a large table is faster on one
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(model, section)
+
+    def place(self, density: Density, key: Any, hint: Hint) -> Any:
+        """Decide where to look. No gradient flows through this."""
+        raise NotImplementedError
+
+    def build(self, density: Density, placement: Any, tol: Any) -> Solution:
+        raise NotImplementedError
+
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Any, Solution | None]:
+        """For `infer`: the placement and, where that is faster without a gradient, the solution too."""
+        return self.place(density, key, Hint()), None
+
+    def exhausts(self, placements: Any) -> Any:
+        """Which sections no later engine could do better on, given its own placements as NumPy arrays."""
+        return False
+
+    def is_sound(self, density: Density, placement: Any) -> Array:
+        """Whether there is a posterior to build, and so to differentiate."""
+        return placement.findings.status <= Status.INACCURATE
+
+    def work(self, dimension: int) -> int:
+        """Roughly how many evaluations a section holds at once, which sizes chunks."""
+        raise NotImplementedError
+
+    def in_lockstep(self, dimension: int) -> bool:
+        """Whether all sections take the same time to build, so that `vmap` keeps none waiting."""
+        return True
+
+    def loops_over_rows(self) -> bool:
+        """Whether padding is free."""
+        return True
+
+
+def worst_error(report: Report, errors: tuple[Any, ...], fixed: Any, xp: Any = jnp) -> Any:
+    """The largest of the errors in the means, sds and quantiles, in posterior sds. With NumPy, of a batch of reports.
+
+    For quantiles the unit is (q95 − q05)/3.29 where the sd does not exist or is over three times that.
+    Elements that are `fixed` have no error.
+    """
+    of_mean, of_sd, of_quantiles = errors
+    spread = (report.quantiles[..., -1] - report.quantiles[..., 0]) / 3.29
+    unit = xp.where(xp.isfinite(report.sd), report.sd, spread)
+    of_moments = xp.maximum(xp.where(xp.isfinite(report.mean), of_mean, 0), xp.where(report.sd == xp.inf, 0, of_sd))
+    worst = xp.maximum(of_moments / unit, of_quantiles.max(axis=-1) / xp.where(unit > 3 * spread, spread, unit))
+    return xp.where(fixed, 0, xp.where(worst >= 0, worst, xp.inf)).max(axis=-1)
+
+
+def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Array]:
+    """`moments` counts those that exist. An sd that merely overflowed is NaN, and so fails the error test."""
+    return jnp.where(moments >= 1, mean, jnp.nan), jnp.where(moments < 2, jnp.inf, jnp.where(sd < jnp.inf, sd, jnp.nan))
+
+
+def quantiles_from_marginal_scale(space: Space, solve: Any, levels: Array) -> tuple[Array, Array]:
+    """Quantiles and their errors, from solve(levels) on the marginal scales. There, `levels` has a row an element."""
+    centre, miss = solve(jnp.where(space.reversed[:, None], 1 - levels, levels))
+    points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
+    values, low, high = jnp.split(points, 3, axis=1)
+    if space.fixed is not False:
+        values = jnp.where(space.fixed[:, None], jnp.stack(elements(space.typical, space.shapes))[:, None], values)
+    return values, jnp.abs(high - low) / 2
+
+
+def conclude(report: Report, tol: Any) -> Report:
+    """Settle the status: a fault that an engine found stands and blanks the numbers, and else the error decides."""
+    failed = report.status > Status.INACCURATE
+    error = jnp.where(failed | jnp.isnan(report.error), jnp.inf, report.error)
+    status = jnp.where(failed, report.status, jnp.where(error <= tol, Status.OK, Status.INACCURATE))
+    blank = {name: jnp.where(failed, jnp.nan, getattr(report, name)) for name in Report._fields[:4]}
+    return report._replace(**blank, error=error, status=status.astype(jnp.int32))

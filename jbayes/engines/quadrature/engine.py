@@ -1,0 +1,245 @@
+"""The settings of quadrature, and the choice of rule."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes._jax import host, loops
+from jbayes.engines.contract import Engine, Hint, Outline, Solution
+from jbayes.engines.quadrature import grid_law, grid_placement, mixture, mixture_law
+from jbayes.engines.quadrature.grid import Grid
+from jbayes.engines.search import Findings, explore
+from jbayes.engines.search.findings import glance, unexplored
+from jbayes.engines.search.modes import MOST_STARTS
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.section import Section
+from jbayes.model.space import elements
+from jbayes.model.status import Status
+from jbayes.numerics import linalg
+from jbayes.numerics.trees import choose
+from jbayes.priors.dependent import resolve
+from jbayes.priors.spread import elementwise
+
+MAX_GRID_DIMENSION = 3
+MAX_DIMENSION = 8
+_MAX_NODES = 2**21
+
+
+class _Effort(NamedTuple):
+    starts: tuple[int, int]  # for a grid, and for Sobol points
+    axis: tuple[int, int, int]  # nodes on an axis in one, two and three dimensions
+    components: int
+    pilot: int  # points for each component in a round
+    rounds: int
+    points: int
+    standard_errors: float  # of independent points, in the error; Sobol points do better on a smooth posterior
+
+
+_EFFORTS = {
+    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
+    "standard": _Effort((16, 16), (256, 48, 32), 12, 256, 5, 2**15, 1.8),
+    "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
+}
+_REFINED_AXIS = (256, 48, 40)
+_PILOT_AXIS = (96, 32, 20)
+_SCREEN_REACH = 20.0  # sds
+
+
+class Placement(NamedTuple):
+    rule: Grid | mixture.Mixture
+    findings: Findings
+
+
+@dataclass(frozen=True)
+class Quadrature(Engine):
+    """Quadrature at a fixed effort.
+
+    Args:
+        effort: "quick" trusts one search and reports any doubt as inaccurate. "standard" and "thorough" search from
+            many starts, follow the tails and fit the rule to the mass.
+        rule: "grid" or "sobol". By default, a grid up to three dimensions.
+        nodes: on each axis of a grid, or Sobol points in all.
+        ranges: `{name: (low, high)}` for every parameter not in `linear=`, to have an even grid on exactly that box.
+
+    >>> Quadrature(ranges={"p": (0, 1)}, nodes=200)
+    """
+
+    name: ClassVar[str] = "quadrature"
+    suits_accelerator: ClassVar[bool] = True
+
+    effort: Literal["quick", "standard", "thorough"] = "standard"
+    _: KW_ONLY
+    rule: Literal["auto", "grid", "sobol"] = "auto"
+    nodes: int | None = None
+    ranges: Any = None
+
+    def __post_init__(self) -> None:
+        if self.effort not in _EFFORTS or self.rule not in ("auto", "grid", "sobol"):
+            raise ValueError(f'effort is one of {list(_EFFORTS)}, and rule is "auto", "grid" or "sobol".')
+        if self.nodes is not None and not 4 <= self.nodes <= _MAX_NODES:
+            raise ValueError(f"nodes must be from 4 to {_MAX_NODES:,}, not {self.nodes}.")
+        if isinstance(self.ranges, Mapping):
+            ranges = tuple((name, (float(low), float(high))) for name, (low, high) in self.ranges.items())
+            for name, (low, high) in ranges:
+                if not -np.inf < low < high < np.inf:
+                    raise ValueError(f"The range of {name!r} must be finite and rising, not {(low, high)}.")
+            object.__setattr__(self, "ranges", ranges)
+
+    def _uses_grid(self, dimension: int) -> bool:
+        return bool(self.ranges) or self.rule == "grid" or (self.rule == "auto" and dimension <= MAX_GRID_DIMENSION)
+
+    def _axis(self, dimension: int) -> int:
+        size = self.nodes or (_EFFORTS[self.effort].axis[dimension - 1] if dimension <= MAX_GRID_DIMENSION else 16)
+        if size**dimension > _MAX_NODES:
+            raise ValueError(f"A grid of {size}^{dimension} nodes is over the limit of {_MAX_NODES:,}.")
+        return size
+
+    def work(self, dimension: int) -> int:
+        effort = _EFFORTS[self.effort]
+        if self._uses_grid(dimension):
+            return self._axis(dimension) ** dimension
+        return 4 * effort.components * effort.pilot
+
+    def in_lockstep(self, dimension: int) -> bool:
+        """The careful search takes ten times as long for some sections as for others."""
+        return self._uses_grid(dimension) and (dimension == 1 or (dimension == 2 and self.effort == "quick"))
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(model, section, plain=bool(self.ranges))
+
+    def exhausts(self, placements: Placement) -> Any:
+        """Sampling does worse than the finest grid on a tail that runs past the floats, and takes 50 times as long."""
+        return self.effort == "thorough" and isinstance(placements.rule, Grid) and placements.findings.sluggish
+
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+        """A table's Sobol points stop once they are enough, which would make `infer` jump as its data move."""
+        dimension = density.space.dimension
+
+        def solve(density: Density) -> tuple[Placement, Solution | None]:
+            placement = self.place(density, key, Hint())
+            return placement, self.build(density, placement, tol) if self._uses_grid(dimension) else None
+
+        return density.frozen(solve, self.work(dimension))
+
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+        dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
+        if dimension > MAX_DIMENSION:
+            raise ValueError(
+                f"Quadrature takes up to {MAX_DIMENSION} dimensions, and this model has {dimension}. "
+                "Integrate some out with linear=, or use NUTS."
+            )
+        if self.ranges:
+            low, high = self._box(density)
+            ends = jnp.ones(dimension)
+            grid = Grid(
+                (low + high) / 2, jnp.diag((high - low) / 2), -ends, ends, self._axis(dimension), stretched=False
+            )
+            findings = unexplored(density, grid.centre, grid.cholesky)
+            return Placement(
+                grid, findings._replace(tail_exponent=jnp.full((), jnp.inf))
+            )  # the user has ruled out tails
+        if not self._uses_grid(dimension):
+            findings = explore(density, effort.starts[1], thorough, hint.again)
+            least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
+            fitted, pilots = mixture.fit(
+                density if thorough else density.rough, findings, effort.components, effort.pilot, least
+            )
+            fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3) if thorough else fitted
+            return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilots))
+        size = self._axis(dimension)
+        if not thorough:
+            # Where there are two modes there are often more. A large grid is too dear to waste on a first doubt.
+            findings = explore(density, 1, False) if dimension <= 2 else glance(density, effort.starts[1], most_peaks=1)
+            return Placement(_grid_around(findings.best.position, findings.best.cholesky, size), findings)
+        findings = explore(density, effort.starts[0], thorough)
+        grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
+        return Placement(
+            replace(grid, size=size), findings._replace(ridge=None, evaluations=findings.evaluations + pilots)
+        )
+
+    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+        rule, findings = placement
+        if isinstance(rule, Grid):
+            closed = self._on_bounds(density) if self.ranges else False
+            law, report, outline = host.sweep(lambda: grid_law.solve(density, rule, findings, closed))
+        else:
+            most = self.nodes or _EFFORTS[self.effort].points
+            law, report, outline = mixture_law.solve(
+                density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol, self.effort == "quick"
+            )
+        log_evidence = report.log_evidence - density.space.log_prior_mass()
+        return Solution(law, report._replace(log_evidence=log_evidence), outline)
+
+    def _box(self, density: Density) -> Array:
+        ranges, shapes = dict(self.ranges), density.space.free_shapes
+        if set(ranges) != set(shapes):
+            raise ValueError(f"ranges must name exactly the parameters {list(shapes)}, not {list(ranges)}.")
+        return jnp.array(
+            [elements({n: np.full(s, ranges[n][end]) for n, s in shapes.items()}, shapes) for end in (0, 1)]
+        )
+
+    def _on_bounds(self, density: Density) -> Array:
+        space = density.space
+        supports = {n: elementwise(resolve(space.priors[n], space.typical).support) for n in space.free_shapes}
+        lower, upper = (
+            jnp.array(
+                elements(
+                    {n: jnp.full(space.shapes[n], getattr(s, bound, jnp.nan), float) for n, s in supports.items()},
+                    supports,
+                )
+            )
+            for bound in ("lower_bound", "upper_bound")
+        )
+        low, high = self._box(density)
+        return jnp.stack([low <= lower, high >= upper])
+
+
+@dataclass(frozen=True)
+class Refinement(Quadrature):
+    """A search from several starts, and a finer grid on the outline that a quick one found."""
+
+    takes_hints: ClassVar[bool] = True
+
+    effort: Literal["quick", "standard", "thorough"] = "quick"
+
+    def _axis(self, dimension: int) -> int:
+        return _REFINED_AXIS[dimension - 1]
+
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+        assert hint.outline is not None
+        findings = explore(density, _EFFORTS[self.effort].starts[1], False, persist=False, most_peaks=1)
+        best = Outline(findings.best.position, findings.best.cholesky)
+        same_mode = jnp.sum(linalg.solve_lower(best.cholesky, hint.findings.best.position - best.centre) ** 2) < 1
+        outline = choose(same_mode & jnp.isfinite(hint.outline.cholesky.sum()), hint.outline, best)
+        return Placement(_grid_around(*outline, self._axis(density.space.dimension)), findings)
+
+
+@dataclass(frozen=True)
+class Screened(Quadrature):
+    """The standard grid, with the standard search only where a quick one falls short: a ladder for use inside JAX."""
+
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+        dimension = density.space.dimension
+
+        def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
+            def quick() -> Placement:
+                findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
+                grid = Grid.around(findings.best.position, findings.best.cholesky, _SCREEN_REACH, self._axis(dimension))
+                return Placement(grid, findings)
+
+            placement = loops.cond(attempt == 0, quick, lambda: self.place(density, key, Hint()))
+            found = self.build(density, placement, tol)
+            good = (found.report.error <= tol / 2) | (found.report.status > Status.INACCURATE)
+            return (placement, found), good
+
+        return density.attempt(solve, self.work(dimension), 2)
+
+
+def _grid_around(centre: Array, cholesky: Array, size: int) -> Grid:
+    """More nodes go partly to a finer spacing and partly to a longer reach."""
+    return Grid.around(centre, cholesky, min(9.0 * size / 16, 60.0), size)

@@ -1,0 +1,128 @@
+"""Summaries of a posterior on a grid, and how far they may be off."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax.fusion import flatten, stack
+from jbayes.engines.contract import (
+    LEVELS,
+    Report,
+    Solution,
+    existing_moments,
+    quantiles_from_marginal_scale,
+    worst_error,
+)
+from jbayes.engines.quadrature import grid_error
+from jbayes.engines.quadrature.grid import Grid
+from jbayes.engines.search import Findings
+from jbayes.model.density import Density
+from jbayes.numerics import kernels, linalg
+from jbayes.numerics.kernels import Kernels
+from jbayes.numerics.sobol import Noise
+
+# Kernel widths, in steps between nodes. A density shows ripples that a CDF integrates away, so it needs more.
+_QUANTILE_WIDTH = 0.9
+_DENSITY_WIDTH = 1.15
+
+
+def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, width: float = _QUANTILE_WIDTH) -> Kernels:
+    """For quantities that are smooth on the grid, with a row each."""
+    cube = centre.reshape(-1, *grid.shape)
+    step = reduce(jnp.maximum, [jnp.abs(jnp.asarray(jnp.gradient(cube, axis=k))) for k in range(1, cube.ndim)])
+    return Kernels.at_least(flatten(width * step).reshape(centre.shape), weight, centre, variance)
+
+
+class GridLaw(NamedTuple):
+    grid: Grid
+    weight: Array
+    marginal: Array
+    variance: Array
+
+    @property
+    def point_count(self) -> int:
+        return 4096 if self.marginal.shape[-2] <= 2 else 8192
+
+    def _kernels(self, density: Density, rows: list[int], width: float) -> Kernels:
+        """For elements of one kind: a coordinate, with the axes that it does not vary along summed out, or others."""
+        grid, axis = self.grid, density.space.axes[rows[0]]
+        if axis is not None:
+            weight = self.weight.reshape(grid.size ** (axis + 1), -1).sum(axis=1)
+            return Kernels.at_least(
+                flatten(width * grid.step(axis))[None], weight, flatten(grid.coordinate(axis))[None], None
+            )
+        centre, variance = (stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
+        return node_kernels(grid, self.weight, centre, variance, width)
+
+    def _quantiles_and_errors(
+        self, density: Density, levels: Array, cdf_error: Array | float = 0.0, central: bool = False
+    ) -> tuple[Array, Array]:
+        axes = density.space.axes
+        others = [row for row, axis in enumerate(axes) if axis is None]
+        groups = [[row] for row, axis in enumerate(axes) if axis is not None] + [others] * bool(others)
+        order = np.concatenate(groups)
+
+        def solve(levels: Array) -> tuple[Array, Array]:
+            found = kernels.quantiles(
+                [self._kernels(density, rows, _QUANTILE_WIDTH) for rows in groups], levels[order], central
+            )
+            quantiles, misses, pdf = (x[np.argsort(order)] for x in found)
+            return quantiles, misses + cdf_error / pdf
+
+        return quantiles_from_marginal_scale(density.space, solve, levels)
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        return self._quantiles_and_errors(density, levels)[0]
+
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        smooth = self._kernels(density, [element], _DENSITY_WIDTH)
+        return jnp.maximum(lax.map(lambda at: smooth.pdf(at[None, None])[0, 0], x, batch_size=16), 0)
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        """Pick a place along each axis in turn by its conditional CDF, then weight by the true density."""
+        grid, dimension = self.grid, len(self.grid.shape)
+        # Flattened and spread to the neighbours, since a cell may hold mass that its midpoint does not show.
+        cube = lax.stop_gradient(self.weight).reshape(grid.shape) ** 0.8
+        cube += 0.03 * lax.reduce_window(cube, -jnp.inf, lax.max, (3,) * dimension, (1,) * dimension, "SAME")
+        uniform = noise.uniform()
+        cell, places, chances = jnp.zeros(noise.count, jnp.int32), [], []
+        for axis in range(dimension):
+            below = jnp.cumsum(cube.reshape(grid.size**axis, grid.size, -1).sum(axis=-1), axis=1)
+            below = jnp.pad(below / below[:, -1:], ((0, 0), (1, 0))).ravel()
+            first, index = cell * (grid.size + 1), jnp.zeros_like(cell)
+            for bit in reversed(range((grid.size - 1).bit_length())):
+                trial = jnp.minimum(index + 2**bit, grid.size - 1)
+                index = jnp.where(below[first + trial] <= uniform[axis], trial, index)
+            low, high = below[first + index], below[first + index + 1]
+            places.append(index + (uniform[axis] - low) / (high - low))
+            chances.append(high - low)
+            cell = cell * grid.size + index
+        z, slope = grid.stretch(grid.at(stack(places)))
+        u = grid.centre[:, None] + linalg.product(grid.cholesky, z)
+        parameters, log_density = density.draws(u, noise.normal()[dimension:])
+        return parameters, lax.optimization_barrier(log_density) + jnp.log(
+            lax.optimization_barrier(slope / stack(chances))
+        ).sum(axis=0)
+
+
+def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool) -> Solution:
+    found = grid.evaluate(density)
+    moments = grid_error.moments(grid, found, findings.moments, closed)
+    law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
+    quantiles, quantile_errors = law._quantiles_and_errors(density, jnp.array(LEVELS), moments.cdf_error, central=True)
+    outline = grid.outline(*grid.spread(found.weight))
+
+    mean, sd = existing_moments(moments.mean, moments.sd, findings.moments)
+    evaluations = findings.evaluations + found.weight.size
+    report = Report(mean, sd, quantiles, found.log_evidence, mean, findings.status, evaluations)
+    error = worst_error(
+        report, (moments.sd * moments.mean_error, moments.sd * moments.sd_error, quantile_errors), density.space.fixed
+    )
+    error += findings.missed(grid.misses, density.space, outline, mean, sd)
+    error = jnp.where(
+        moments.unbounded & ~findings.tails_known, jnp.inf, error + grid_error.rounding(found.log_evidence, grid)
+    )
+    return Solution(law, report._replace(error=lax.stop_gradient(findings.error(error))), outline)

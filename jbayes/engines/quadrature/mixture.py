@@ -1,0 +1,240 @@
+"""A mixture of Student t distributions that is fitted to the posterior, to carry Sobol points onto it.
+
+Several components bend along a curved ridge, narrow down a funnel or sit on separate modes, all by one rule: weighted
+EM on pilot points. The components have equal shares of the points. The last is kept wide, as a defence.
+"""
+
+import math
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax import host, lanes, loops
+from jbayes._jax.backend import on_cpu
+from jbayes._jax.fusion import constant, flatten, stack
+from jbayes.engines.search import Findings
+from jbayes.engines.search.modes import importance
+from jbayes.model.density import Density
+from jbayes.model.space import Space
+from jbayes.numerics import linalg, sobol
+from jbayes.numerics.sobol import Noise
+from jbayes.numerics.trees import choose, take
+
+DF = 6
+_POWERS = np.array([1.0, 0.6, 0.3, 0.1, 0.01])
+_DEFENCE = 1.5  # the last component's width, over the posterior's
+_SLACK = 1.05  # the same for the others
+_FIRST_WIDTH = 2.2  # EM narrows a component faster than it widens one
+_GOOD_SHARE = 0.87  # of effective points, for each dimension, at which a fit is done
+_MOST_ROUNDS = 32
+_TABLE_ROUNDS = 4
+
+
+class Components(NamedTuple):
+    """What a mixture's density needs, worked out once for all its points."""
+
+    centres: Array
+    inverses: Array  # of the Cholesky factors
+    peaks: Array  # of the components' densities, over exp(log_scale)
+    log_scale: Array
+
+    def whiten(self, u: Array) -> list[Array]:
+        """For each coordinate, the points in each component's basis."""
+        offsets = [u[k] - self.centres[:, k, None] for k in range(len(u))]
+        return [reduce(add, (self.inverses[:, i, k, None] * offsets[k] for k in range(i + 1))) for i in range(len(u))]
+
+    def densities(self, whitened: list[Array]) -> tuple[Array, Array]:
+        """Each component's density over exp(log_scale), and 1/(1 + r²/df)."""
+        dimension = len(whitened)
+        closeness = DF / sum((r * r for r in whitened), DF)
+        power = closeness ** ((DF + dimension) // 2) * (jnp.sqrt(closeness) if dimension % 2 else 1)
+        return self.peaks[:, None] * power, closeness
+
+    def total(self, u: Array) -> Array:
+        return lax.optimization_barrier(self.densities(self.whiten(u))[0]).sum(axis=0)
+
+    def log_pdf(self, u: Array) -> Array:
+        return jnp.log(self.total(u)) + self.log_scale
+
+
+class Mixture(NamedTuple):
+    centres: Array
+    choleskys: Array
+
+    def carry(self, z: Array) -> Array:
+        """Send consecutive blocks of the standard points z through the components."""
+        count, dimension = self.centres.shape
+        blocks = z.reshape(dimension, count, -1)
+        rows = [
+            self.centres[:, i, None] + sum(self.choleskys[:, i, k, None] * blocks[k] for k in range(i + 1))
+            for i in range(dimension)
+        ]
+        return stack([flatten(row) for row in rows])
+
+    def prepared(self) -> "Components":
+        count, dimension = self.centres.shape
+        inverses = host.vmap(lambda cholesky: linalg.solve_lower(cholesky, jnp.eye(dimension)))(self.choleskys)
+        log_volumes = host.vmap(linalg.log_determinant)(self.choleskys)
+        reference = log_volumes.mean()
+        constant = math.lgamma((DF + dimension) / 2) - math.lgamma(DF / 2) - dimension / 2 * math.log(DF * math.pi)
+        return Components(
+            self.centres, inverses, jnp.exp(reference - log_volumes), constant - reference - math.log(count)
+        )
+
+    @property
+    def outline(self) -> tuple[Array, Array]:
+        return self.centres[-1], self.choleskys[-1] / _DEFENCE
+
+
+def fit(density: Density, findings: Findings, components: int, points: int, least: Any) -> tuple[Mixture, Array]:
+    """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations."""
+    dimension, total = density.space.dimension, components * points
+    table = partial(Noise(total * _TABLE_ROUNDS, dimension).student, dimension, DF)
+    turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
+
+    def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
+        mixture, _, rounds = state
+
+        def refit() -> tuple[Mixture, Array]:
+            z = lax.dynamic_slice_in_dim(table(), rounds % _TABLE_ROUNDS * total, total, axis=1)
+            u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
+            return lax.stop_gradient(_refit(density, mixture, u, findings.moments))
+
+        improved, efficiency = host.sweep(refit)
+        usable = jnp.isfinite(improved.centres.sum() + jnp.log(host.vmap(jnp.diagonal)(improved.choleskys)).sum())
+        return choose(usable, improved, mixture), efficiency > _GOOD_SHARE**dimension, rounds + 1
+
+    def unfinished(state: tuple[Mixture, Array, Array]) -> Array:
+        _, good, rounds = state
+        hopeful = (findings.status == 0) & (rounds < jnp.minimum(3 * least + 4, _MOST_ROUNDS))
+        return hopeful & ((rounds < least) | ~good)
+
+    start = _first_guess(density, findings, components), jnp.asarray(False), jnp.asarray(0)
+    mixture, _, rounds = loop_for(density)(unfinished, improve, start)
+    return mixture, rounds * total
+
+
+def loop_for(density: Density) -> Any:
+    """An accelerator maps a table's sections in lockstep, and some need ten times the usual number of points."""
+    return loops.while_loop if on_cpu() or density.section.differentiable else lanes.uneven_while
+
+
+def reinforce(space: Space, mixture: Mixture, findings: Findings, count: int) -> Mixture:
+    """Add components on the stretches of the tails that have the fewest points for their part in a variance.
+
+    EM goes by mass, so it leaves the neck of a funnel to rare points of huge weight.
+    """
+    ridge = findings.ridge
+    assert ridge is not None
+    log_share = importance(space, jax.tree.map(lambda *x: jnp.concatenate(x), take(findings.modes, slice(1)), ridge))[
+        1:
+    ]
+    need = ridge.log_density + log_share - ridge.log_mass - mixture.prepared().log_pdf(ridge.position.T)
+    need = jnp.where((log_share > -9) & jnp.isfinite(need + log_share), need, -jnp.inf)
+    chosen = jnp.argsort(-need)[np.arange(count) % len(need)]
+    found = Mixture(ridge.position[chosen], ridge.cholesky[chosen])
+    added = host.vmap(choose)(jnp.isfinite(need[chosen]), found, jax.tree.map(lambda x: x[-count:], mixture))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), added, mixture)
+
+
+def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
+    """A component on each mode that might matter, the rest around the best one, and the last like the prior."""
+    space, modes = density.space, findings.modes
+    order = np.arange(count) % len(modes.log_mass)
+    own = (modes.log_mass[order] > modes.log_mass.max() - 12) | (importance(space, modes)[order] > -5)
+    own &= np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
+    source = jnp.where(own, order, 0)
+    scatter = host.vmap(linalg.product)(modes.cholesky[source], constant(sobol.scattered(count, space.dimension).T))
+    centres = modes.position[source] + jnp.where(own[:, None], 0, 0.8 * _FIRST_WIDTH * scatter)
+    choleskys = modes.cholesky[source] * _FIRST_WIDTH * np.resize([1.0, 1.4], count)[:, None, None]
+    wide = jnp.where(space.vague, 3 * linalg.row_norms(modes.cholesky[0]), space.spread)
+    return Mixture(
+        centres.at[-1].set(jnp.where(space.vague, modes.position[0], space.centre)),
+        choleskys.at[-1].set(jnp.diag(wide)),
+    )
+
+
+def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tuple[Mixture, Array]:
+    """A better mixture, and the effective share of the points from this one."""
+    count, dimension = mixture.centres.shape
+    nodes = density.nodes(u)
+    components = mixture.prepared()
+    whitened = components.whiten(u)
+    densities, closeness = components.densities(whitened)
+    proposal = densities.sum(axis=0)
+    log_weight = nodes.log_density - jnp.log(proposal)
+    weight, untempered = _temper(log_weight, 4.0 * count * dimension)
+    weight *= _tail_interest(nodes.values, nodes.variance, weight, moments)
+    weight /= weight.sum()
+    efficiency = jnp.where(untempered, 1 / (len(weight) * jnp.sum(weight**2)), 0)
+
+    # The defence follows the whole posterior. Its own points are shared among the others, which draws them there.
+    fitted = np.arange(count)[:, None] < count - 1
+    shares = jnp.where(fitted, densities / jnp.maximum(densities[:-1].sum(axis=0), jnp.finfo(u.dtype).tiny), 1) * weight
+    mass = shares.sum(axis=1)
+    effective = mass**2 / jnp.sum(shares**2, axis=1)
+    latent = shares * jnp.where(fitted, closeness, 1)
+    mean, covariance = _local_moments(mixture, [r[-1] for r in whitened], latent)
+    # Few effective points move a component only part of the way.
+    trust = jnp.nan_to_num(effective / (effective + dimension + 2))[:, None]
+    size = np.where(fitted, _SLACK, _DEFENCE)[:, :, None] ** 2
+    covariance = trust[:, :, None] * covariance * size + (1 - trust[:, :, None]) * np.eye(dimension)
+    centres = mixture.centres + host.vmap(linalg.product)(mixture.choleskys, mean * jnp.sqrt(trust))
+    choleskys = host.vmap(lambda cholesky, c: linalg.product(cholesky, linalg.cholesky(c)))(
+        mixture.choleskys, covariance
+    )
+
+    # The idlest component goes to where points are scarcest.
+    idlest, neediest = jnp.argmin(mass[:-1]), jnp.argmax(weight)
+    moves = (np.arange(count) == idlest) & (mass[idlest] < 0.25 / count)
+    nearest = choleskys[jnp.argmax(densities[:-1, neediest])]
+    centres, choleskys = (
+        jnp.where(moves[:, None], u[:, neediest], centres),
+        jnp.where(moves[:, None, None], nearest, choleskys),
+    )
+    return Mixture(centres, choleskys), efficiency
+
+
+def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Array, Array]:
+    """Each component's weighted mean and covariance in its own cholesky, from points z in the last one's cholesky."""
+    dimension = len(z)
+    first, second = np.triu_indices(dimension + 1)
+    terms = [jnp.ones_like(z[0]), *z]
+    products = stack([terms[i] * terms[j] for i, j in zip(first, second, strict=True)])
+    sums = jnp.sum(lax.optimization_barrier(weights)[:, None] * products, axis=-1)  # a matmul this small is slower
+    place = np.zeros((dimension + 1, dimension + 1), int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+
+    def move(centre: Array, cholesky: Array, gram: Array) -> tuple[Array, Array]:
+        change = linalg.solve_lower(cholesky, jnp.column_stack([mixture.centres[-1] - centre, mixture.choleskys[-1]]))
+        mean, turn = gram[0], change[:, 1:]
+        covariance = (gram - mean[:, None] * mean[None, :])[1:, 1:]
+        return linalg.product(change, mean), linalg.product(linalg.product(turn, covariance), turn.T)
+
+    mean, covariance = host.vmap(move)(*mixture, (sums / sums[:, :1])[:, place])
+    return jnp.nan_to_num(mean), jnp.nan_to_num(covariance)
+
+
+def _temper(log_weight: Array, wanted: float) -> tuple[Array, Array]:
+    """The weights to the highest power that leaves enough effective points to fit to, and whether that is one."""
+    relative = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf)
+    relative -= relative.max()
+    powers = jnp.asarray(_POWERS, log_weight.dtype)
+    weights = jnp.exp(powers[:, None] * relative)
+    enough = weights.sum(axis=1) ** 2 > wanted * jnp.sum(weights**2, axis=1)
+    weight = jnp.exp(powers[jnp.argmax(enough | (np.arange(len(powers)) == len(powers) - 1))] * relative)
+    return weight / weight.sum(), enough[0]
+
+
+def _tail_interest(values: Array, variance: Array, weight: Array, moments: Array) -> Array:
+    """Sds and outer quantiles rest on the tails, so those deserve more points than their mass alone would get."""
+    values = jnp.where(weight > 0, values, 0)
+    square = (values - jnp.sum(weight * values, axis=1, keepdims=True)) ** 2 + jnp.where(weight > 0, variance, 0)
+    square = jnp.nan_to_num(square / jnp.sum(weight * square, axis=1, keepdims=True))
+    square = jnp.minimum(square, jnp.where(moments[:, None] == 2, 1e4, 4))
+    return jnp.sqrt(1 + 6 * jnp.mean(square**2, axis=0))

@@ -1,0 +1,240 @@
+"""The No-U-Turn sampler as an engine: where its chains start, and what their draws say."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax import host
+from jbayes.engines.contract import LEVELS, Engine, Hint, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.engines.sampling import chains, diagnostics
+from jbayes.engines.search import Findings, explore
+from jbayes.engines.search.findings import unexplored
+from jbayes.engines.search.modes import MOST_STARTS, choose_starts
+from jbayes.engines.tally import Tally
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.section import Section
+from jbayes.model.status import Status
+from jbayes.numerics import linalg
+from jbayes.numerics.histogram import Histogram
+from jbayes.numerics.newton import Laplace
+from jbayes.numerics.sobol import Noise
+
+_SEARCH_LIMIT = 12  # a Newton step costs the square of the dimension in evaluations
+_MOST_DRAWS = 2**18
+_MOST_EVALUATIONS = 8e6
+_MOST_ROW_EVALUATIONS = 4e9
+_ROW_EVALUATIONS_AT_ONCE = 2**23  # a fraction of a second, after which Ctrl-C is heard
+_STANDARD_ERRORS = 2.5
+
+
+class Placement(NamedTuple):
+    starts: Array
+    outline: Outline
+    findings: Findings
+    key: Array
+
+
+class Draws(NamedTuple):
+    u: Array  # by chain, draw and coordinate
+    filled: Array
+    tally: Tally
+
+    @property
+    def point_count(self) -> int:
+        return max(8192, 1 << (self.u.shape[-3] * self.u.shape[-2] - 1).bit_length())
+
+    def quantiles(self, density: Density, levels: Array) -> Array:
+        return self.tally.quantiles(density, levels)[0]
+
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        return self.tally.pdf(element, x)
+
+    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
+        """Every draw about equally often, each moved a hundredth of the way to another so that none repeats."""
+        count, dimension = len(self.u) * self.filled, self.u.shape[-1]
+        index = jnp.arange(noise.count) % count if noise.key is None else (noise.uniform()[0] * count).astype(int)
+        here, there = (
+            self.u[i % len(self.u), i // len(self.u) % self.filled] for i in (index, index + 7 * len(self.u))
+        )
+        u = here + 0.003 * jnp.cos(jnp.arange(noise.count))[:, None] * (there - here)
+        parameters, log_density = density.draws(u.T, noise.normal()[dimension:])
+        copies = noise.count // count + (index < noise.count % count) if noise.key is None else 1
+        return parameters, jnp.where(jnp.isfinite(log_density), -jnp.log(copies), -jnp.inf)
+
+
+@dataclass(frozen=True)
+class NUTS(Engine):
+    """NUTS, started at the modes and scaled by their curvature.
+
+    Args:
+        draws: for each chain. By default it draws until the error is within `tol`, up to 262,144 in all.
+        chains: how many.
+        warmup: steps of tuning for each chain; by default 200, or 1,000 above twelve dimensions.
+        target_accept: raise it for smaller steps and fewer divergences.
+
+    >>> NUTS(draws=1000, chains=1)
+    """
+
+    name: ClassVar[str] = "nuts"
+    takes_hints: ClassVar[bool] = True
+    is_random: ClassVar[bool] = True
+
+    draws: int | None = None
+    chains: int = 4
+    _: KW_ONLY
+    warmup: int | None = None
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("draws", self.draws, 8), ("chains", self.chains, 1), ("warmup", self.warmup, 1)):
+            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+                raise ValueError(f"NUTS needs a whole number of at least {least} for {name}, not {value!r}.")
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
+
+    def work(self, dimension: int) -> int:
+        return max(self.draws * self.chains, 2**15) if self.draws else _MOST_DRAWS
+
+    def in_lockstep(self, dimension: int) -> bool:
+        return False
+
+    def loops_over_rows(self) -> bool:
+        return False
+
+    def density(self, model: Model, section: Section) -> Density:
+        return Density(model, section.without_gradient())
+
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+        space, key = density.space, _raw(key)
+        if space.dimension > _SEARCH_LIMIT:
+            starts = choose_starts(density, self.chains)[0]
+            outline = Outline(space.centre, jnp.diag(jnp.minimum(space.spread, 1)))
+            findings = unexplored(density, starts[0], outline.cholesky)
+            status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
+            return Placement(starts, outline, findings._replace(status=status), key)
+        thorough = not self.draws or space.proper is not True
+        findings = explore(density, 8 if self.draws else MOST_STARTS, thorough)._replace(ridge=None)
+        best = findings.best
+        outline = Outline(best.position, best.cholesky)
+        if (seen := hint.outline) is not None:
+            # An outline that spans several modes would be a poor scale for any of them.
+            usable = (
+                jnp.isfinite(seen.cholesky.sum())
+                & jnp.all(jnp.diagonal(seen.cholesky) > 0)
+                & (findings.shares[0] > 0.5)
+            )
+            outline = Outline(*(jnp.where(usable, a, b) for a, b in zip(seen, outline, strict=True)))
+        # One chain on each mode that matters shows, as disagreement, that they do not mix.
+        order = jnp.argsort(-findings.shares)[np.arange(self.chains) % len(findings.shares)]
+        source = jnp.where(findings.shares[order] > 0.01, order, 0)
+        modes, steps = findings.modes.position[source], _normal(key, 1, (self.chains, space.dimension))
+        starts = modes + host.vmap(linalg.product)(findings.modes.cholesky[source], steps)
+        starts = jnp.where(jnp.isfinite(host.vmap(density)(starts))[:, None], starts, modes)
+        return lax.stop_gradient(Placement(starts, outline, findings, key))
+
+    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+        starts, (centre, cholesky), findings, key = placement
+        space, searched = density.space, density.space.dimension <= _SEARCH_LIMIT
+        length = self.draws or max(_MOST_DRAWS // self.chains, 2048)
+        steps = _normal(key, 2, (space.linear_size, self.chains * length))
+
+        def positions(run: chains.Chain) -> Array:
+            return (centre[:, None] + linalg.product(cholesky, run.draws.reshape(-1, len(centre)).T)).T.reshape(
+                run.draws.shape
+            )
+
+        def wanted(run: chains.Chain, count: Array) -> Array:
+            if self.draws:
+                return count
+            error = _summarise(density, findings, positions(run), steps, count)[1].error
+            needed = 1.15 * count * (error / tol) ** 2
+            done = (error <= tol) | ((count >= 4000) & ~(needed < 30 * length))
+            return jnp.where(done, count, jnp.fmin(needed, 4 * count).astype(int))
+
+        settings = chains.Settings(
+            warmup=self.warmup or (200 if searched else 1000),
+            length=length,
+            forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length
+            target_accept=self.target_accept or (0.8 if self.draws else 0.9),
+            evaluations_at_once=_ROW_EVALUATIONS_AT_ONCE // (self.chains * (len(density.section.mask) + 32)) + 1,
+        )
+        budget = jnp.minimum(_MOST_EVALUATIONS, _MOST_ROW_EVALUATIONS / (1 + density.section.size)) / self.chains
+        budget = jnp.where(findings.status > Status.INACCURATE, 0, jnp.inf if self.draws else budget)
+        whitened = linalg.solve_lower(cholesky, (starts - centre).T).T
+        one_point = Density(density.model, density.section, looped=False)
+        log_density = lambda z: one_point(centre + linalg.product(cholesky, z))  # noqa: E731
+        run, count = chains.run(log_density, whitened, key, settings, self.draws or 2000, budget, wanted)
+
+        u = positions(run)
+        tally, report, marginal = _summarise(density, findings, u, steps, count)
+        ess, r_hat = lax.map(
+            lambda x: (diagnostics.effective_size(x, count), diagnostics.split_r_hat(x, count)), marginal
+        )
+        divergences = run.divergences.sum()
+        # A divergence marks a region that the chains cannot enter, and so a bias that no scatter shows.
+        error = report.error + 20 * divergences / (count * self.chains)
+        error += findings.beyond(ess.min(), report.sd, report.quantiles)
+        if searched:
+            error += findings.missed(partial(_unvisited, u, count), space, (centre, cholesky), report.mean, report.sd)
+        report = report._replace(
+            error=findings.error(error),
+            evaluations=findings.evaluations + run.evaluations.sum(),
+            ess=ess.min(),
+            r_hat=r_hat.max(),
+            divergences=divergences.astype(float),
+        )
+        return lax.stop_gradient(Solution(Draws(u, count, tally), report))
+
+
+def _raw(key: Array) -> Array:
+    """Two words, from a key of any kind. Unlike a typed key they are an array that NumPy can hold."""
+    return key if key.shape == (2,) and key.dtype == jnp.uint32 else jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _normal(key: Array, stream: int, shape: tuple[int, ...]) -> Array:
+    if not math.prod(shape):
+        return jnp.zeros(shape)
+    return host.kernel(lambda: jax.random.normal(jax.random.fold_in(key, stream), shape))
+
+
+def _unvisited(u: Array, count: Array, places: Laplace, is_mode: np.ndarray) -> Array:
+    def visits(place: Laplace) -> Array:
+        offsets = linalg.solve_lower(place.cholesky, (u - place.position).T)
+        return diagnostics.average((jnp.sum(offsets**2, axis=0) < 2 * len(offsets) + 4).T, count)
+
+    return lax.map(visits, places) == 0
+
+
+def _summarise(
+    density: Density, findings: Findings, u: Array, steps: Array, count: Array
+) -> tuple[Tally, Report, Array]:
+    nodes = density.nodes(u.reshape(-1, u.shape[-1]).T, steps)
+    values, marginal = (x.reshape(-1, *u.shape[:2]) for x in (nodes.values, nodes.marginal))
+    filled = jnp.broadcast_to(jnp.arange(u.shape[1]) < count, u.shape[:2]).ravel().astype(float)
+
+    def of_element(series: tuple[Array, Array]) -> tuple[Any, ...]:
+        value, scaled = series
+        histogram = Histogram.of(scaled.ravel(), filled)
+        mean = diagnostics.average(value, count)
+        sd = jnp.sqrt(diagnostics.average((value - mean) ** 2, count))
+        below = scaled < histogram.quantiles(jnp.array(LEVELS))[:, None, None]
+        influences = jnp.concatenate([jnp.stack([value - mean, (value - mean) ** 2 / (2 * sd)]), below])
+        return histogram, mean, sd, _STANDARD_ERRORS * diagnostics.standard_error(influences, count)
+
+    histograms, mean, sd, errors = lax.map(of_element, (values, marginal))
+    tally = Tally(histograms, filled.sum() / 2)
+    quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), errors[:, 2:])
+    mean, sd = existing_moments(mean, sd, findings.moments)
+    report = Report(mean, sd, quantiles, jnp.asarray(jnp.nan), mean, findings.status, findings.evaluations)
+    return (
+        tally,
+        report._replace(error=worst_error(report, (errors[:, 0], errors[:, 1], of_quantiles), density.space.fixed)),
+        marginal,
+    )

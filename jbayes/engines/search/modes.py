@@ -1,0 +1,233 @@
+"""Find the modes, from starts spread like the prior and from where the likelihood points.
+
+Data that contradict the prior often give two modes: one near the prior, which blames the noise, and a narrow one at the
+data, far beyond any start. So some starts are *scouts*, which first climb under a much weakened prior.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes._jax import host, loops
+from jbayes.engines.search import outposts
+from jbayes.engines.search.scans import Scan, prior_points
+from jbayes.model.density import Density
+from jbayes.model.space import Space
+from jbayes.numerics import linalg, newton, sobol
+from jbayes.numerics.newton import Ascent, Laplace
+from jbayes.numerics.trees import choose, take
+
+MOST_STARTS = 128
+_QUICK_PROBES = 32
+_PEAK_STARTS = 64
+_QUICK_SCAN, _SCAN, _FINE_SCAN = (12, 3.0), (64, 4.0), (2048, 6.0)  # points on an axis, and prior spreads
+_PROBES_A_START = 32
+_KEPT_MODES = 16
+_NECK = 5.0  # nats
+# A mode z prior sds away matters only while z² is under about 30 a row, and is cut off from the prior's once z² is over
+# 4 a row. Under this share of the log prior, every one that matters is therefore in reach.
+_SCOUTS_PRIOR_WEIGHT = 0.05
+_SCOUTS_PRECISION = 0.5  # sds
+_MOST_WIDENING = 100.0
+_STARTS_A_SCOUT = 4
+_QUICK_STEPS = 8  # of the scout, and of the climb from it
+_SHARES_OF_THE_WAY = 0.05, 0.3, 0.05, 0.55  # from a probe to the mode, at which the density must have risen
+_CONFLICT = 3.5  # prior spreads. The prior's own probes say nothing of what lies around a mode that is further out.
+
+
+class Modes(NamedTuple):
+    modes: Laplace  # in order of importance; an unused one has a log mass of -inf
+    outposts: Laplace  # see `outposts`
+    unsure: Array  # there may be mass that none of them stands for
+    rugged: Array
+    evaluations: Array
+    peaks: Array | int = 1
+
+
+class _Relay(NamedTuple):
+    earlier: Laplace
+    last: Laplace
+    converged: Array  # in every stage
+    steps: Array
+
+
+def from_one_start(density: Density) -> Modes:
+    """Scout from the best of a few probes and climb, then ask of each probe whether the way to the mode starts uphill.
+
+    A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. That
+    leaves the search unsure. So does a valley in a scan through the mode.
+    """
+    space, evaluate, climb = density.space, host.vmap(density, 1), _climber(density)
+    z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
+    probes = prior_points(space, z)
+    at_probes = evaluate(probes)
+
+    def scout_then_climb(stage: Array, state: _Relay) -> _Relay:
+        ascent = climb(state.last.position, state.last.cholesky, stage == 0, jnp.asarray(_QUICK_STEPS, int))
+        return _Relay(
+            state.last, _resting_place(ascent), state.converged & ascent.converged, state.steps + ascent.steps
+        )
+
+    best = linalg.at(probes.T, jnp.argmax(at_probes))
+    start = Laplace(best, _first_cholesky(space, best, space.spread), at_probes[0], at_probes[0])
+    first = _Relay(start, start, jnp.asarray(True), jnp.zeros((), int))
+    scout, mode, converged, steps = loops.fori_loop(0, 2, scout_then_climb, first)
+
+    toward = mode.position[:, None] - probes
+    outside = jnp.sum(linalg.solve_lower(mode.cholesky, toward) ** 2, axis=0) > 4
+    scan, shares = Scan.across(space, mode.position, *_QUICK_SCAN), np.resize(_SHARES_OF_THE_WAY, _QUICK_PROBES)
+    checks = jnp.hstack([scout.position[:, None], probes + shares * toward, scan.points])
+    (at_scout,), nearer, scanned = jnp.split(evaluate(checks), [1, 1 + _QUICK_PROBES])
+    unsure = ~converged | jnp.any(outside & (nearer < at_probes)) | (scan.valleys(scanned) > 0)
+    unsure |= (_spreads_out(space, mode.position) > _CONFLICT) | bool(space.components)
+    # The likelihood's peak may be no mode, and still a shoulder too narrow for the grid.
+    shoulder = scout._replace(log_density=at_scout, log_mass=at_scout + scout.log_mass - scout.log_density)
+    far = outposts.among(space, mode, jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned]), 1)
+    evaluations = 2 * _QUICK_PROBES + scanned.size + steps * newton.stencil_size(space.dimension)
+    return Modes(
+        jax.tree.map(lambda *both: jnp.stack(both), mode, shoulder), far, unsure, jnp.asarray(False), evaluations
+    )
+
+
+def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Modes:
+    space, climb = density.space, _climber(density)
+
+    def choleskys_at(starts: Array, spreads: Array) -> Array:
+        return host.vmap(lambda start, spread: _first_cholesky(space, start, spread))(starts, spreads)
+
+    def climb_from(starts: Array, choleskys: Array, is_scout: bool) -> tuple[Ascent, Laplace]:
+        def one(start: Array, cholesky: Array) -> tuple[Ascent, Laplace]:
+            ascent = climb(start, cholesky, jnp.asarray(is_scout), jnp.asarray(max_steps, int))
+            return ascent, _resting_place(ascent)
+
+        return host.vmap(one)(starts, choleskys)
+
+    scouts = choose_starts(density, count // _STARTS_A_SCOUT)[0]
+    scouting, scouted = climb_from(scouts, choleskys_at(scouts, space.spread + 0 * scouts), True)
+    # Where the data lie far out, so may their other modes. Some of the starts are then spread as far.
+    leader = take(scouted, jnp.argmax(scouted.log_density))
+    widening = jnp.clip(jnp.nan_to_num(_spreads_out(space, leader.position)) / 2, 1, _MOST_WIDENING)
+    widening = jnp.where(space.warped, jnp.minimum(widening, 2), widening)[:, None]
+    starts, probes, at_probes = choose_starts(density, count, widening)
+    scan = Scan.across(space, starts[0], *(_FINE_SCAN if count == MOST_STARTS else _SCAN), widening)
+    scanned = host.vmap(density, 1)(scan.points)
+    starts, spreads = _on_components(density, starts)
+    if count == MOST_STARTS:
+        peaks, widths = scan.peaks(scanned, _PEAK_STARTS, space.spread)
+        starts, spreads = jnp.concatenate([starts, peaks]), jnp.concatenate([spreads, widths])
+    choleskys = choleskys_at(starts, spreads)
+    ascents, modes = climb_from(
+        jnp.concatenate([starts, scouted.position]), jnp.concatenate([choleskys, scouted.cholesky]), False
+    )
+    # A climb that is out of steps while its mass still grows may be on its way to anything.
+    heaviest = jnp.maximum(ascents.heaviest.log_mass, modes.log_mass.max())
+    running = ~ascents.converged & (ascents.steps == max_steps) & (ascents.end.log_mass > heaviest - 3)
+    # Density that soars while mass falls is the neck of a funnel, which points fitted to the bulk never enter.
+    funnel = (ascents.end.log_density > modes.log_density + _NECK) & (modes.log_mass > modes.log_mass.max() - 5)
+
+    modes = _without_repeats(modes)
+    # Where many climbs end at peaks of their own, there are peaks that none has found.
+    peaks_found = jnp.sum(ascents.converged & jnp.isfinite(modes.log_mass))
+    in_conflict = (peaks_found > 1) & (_spreads_out(space, take(modes, modes.log_mass.argmax()).position) > _CONFLICT)
+    rugged = (peaks_found > max(3, count // 4)) | in_conflict | (scan.valleys(scanned) > 1)
+    modes = take(modes, jnp.argsort(-importance(space, modes))[:_KEPT_MODES])
+    seen = jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned])
+    far = outposts.among(space, take(modes, 0), *seen, 2 * space.dimension)
+    steps = ascents.steps.sum() + scouting.steps.sum()
+    evaluations = at_probes.size + scanned.size + steps * newton.stencil_size(space.dimension)
+    return Modes(modes, far, jnp.any(running | funnel), rugged, evaluations, peaks_found)
+
+
+def count_kept(starts: int) -> int:
+    return min(starts + starts // _STARTS_A_SCOUT, _KEPT_MODES)
+
+
+def importance(space: Space, modes: Laplace) -> Array:
+    """The log of each mode's mass plus its part in a variance, over the heaviest one's, which gets infinity."""
+    heaviest = jnp.argmax(modes.log_mass)
+    best = take(modes, heaviest)
+    far = outposts.remoteness(space, modes.position, *outposts.values_and_sds(space, best))
+    found = jnp.where(jnp.isfinite(modes.log_mass), modes.log_mass - best.log_mass + jnp.log1p(far), -jnp.inf)
+    return jnp.where(np.arange(len(found)) == heaviest, jnp.inf, found)
+
+
+def choose_starts(density: Density, count: int, widening: Array | float = 1.0) -> tuple[Array, Array, Array]:
+    """Starts, and the probes with their log densities. Each start is chosen from its own group of probes.
+
+    The first is the best of all. Half are the better of a pair, so that they stay apart, with wider probes standing in
+    where the data rule out the prior's middle. Half are the best in a slab across one axis, which finds narrow peaks.
+    """
+    size, groups = density.space.dimension, np.arange(count)
+    z = sobol.scattered(_PROBES_A_START * count, size).reshape(size, count, _PROBES_A_START).swapaxes(1, 2).copy()
+    z[:, :2, ::2] *= np.resize([1.5, 3.0, 1.0], z[0, 0, ::2].shape)
+    z[:, 2:, ::2] *= np.resize([1.0, 2.0, 0.5, 4.0, 1.0, 8.0], _PROBES_A_START - 2)[:, None]
+    for axis in range(size):
+        slabs = groups[1::2][axis::size]
+        if len(slabs):
+            z[axis][:, slabs] = np.linspace(-3.5, 3.5, _PROBES_A_START * len(slabs)).reshape(len(slabs), -1).T
+    is_wide = np.tile(groups % 4 != 2, _PROBES_A_START)
+    probes = prior_points(density.space, z.reshape(size, -1), jnp.where(is_wide, widening, 1))
+    at_probes = host.vmap(density, 1)(probes)
+    by_group = at_probes.reshape(_PROBES_A_START, count)
+    paired = jnp.isfinite(by_group[:2].max(axis=0)) & (groups % 2 == 0)
+    row = jnp.argmax(jnp.where(paired & (np.arange(_PROBES_A_START)[:, None] > 1), -jnp.inf, by_group), axis=0)
+    chosen = jnp.where(jnp.isfinite(by_group.max(axis=0)) & (groups > 0), row * count + groups, at_probes.argmax())
+    return probes[:, chosen].T, probes, at_probes
+
+
+def _on_components(density: Density, starts: Array) -> tuple[Array, Array]:
+    """Move every other start onto a combination of mixture priors' components, at their own scale, however narrow."""
+    space, count = density.space, len(starts)
+    moved, spreads = starts, jnp.tile(space.spread, (count, 1))
+    choice = np.arange(count // 2)
+    for axis, (centres, widths) in space.components.items():
+        own = choice % len(centres)
+        choice = choice // len(centres) + own * (choice.max() < len(centres))  # digits of a counter, while they last
+        moved, spreads = moved.at[1::2, axis].set(centres[own]), spreads.at[1::2, axis].set(widths[own])
+    if space.components:
+        moved = jnp.where(jnp.isfinite(host.vmap(density)(moved))[:, None], moved, starts)
+    return moved, jnp.where(jnp.isnan(spreads), space.spread, spreads)
+
+
+def _spreads_out(space: Space, position: Array) -> Array:
+    """How far it lies in the prior, along the coordinate where that is most."""
+    return jnp.max(jnp.where(space.vague, 0, jnp.abs(position - space.centre) / space.spread))
+
+
+def _first_cholesky(space: Space, start: Array, spread: Array) -> Array:
+    scale = jnp.where(space.vague & ~space.warped, jnp.maximum(jnp.abs(start), 1e-3), jnp.minimum(spread, space.widest))
+    return scale * np.eye(len(start)) / 2
+
+
+def _climber(density: Density) -> Callable[[Array, Array, Array, Array], Ascent]:
+    """climb(start, cholesky, is_scout, max_steps), which is traced once however often it is called."""
+
+    @jax.jit
+    def climb(start: Array, cholesky: Array, is_scout: Array, max_steps: Array) -> Ascent:
+        weight, precision = jnp.where(is_scout, _SCOUTS_PRIOR_WEIGHT, 1.0), jnp.where(is_scout, _SCOUTS_PRECISION, 0.1)
+        return newton.climb(lambda u: density(u, weight), start, cholesky, density.space.widest, max_steps, precision)
+
+    return climb
+
+
+def _resting_place(ascent: Ascent) -> Laplace:
+    at_mode = ascent.converged & (ascent.end.log_mass > ascent.heaviest.log_mass - 3)
+    return choose(at_mode, ascent.end, ascent.heaviest)
+
+
+def _without_repeats(modes: Laplace) -> Laplace:
+    """A mode within an sd of a heavier one, in the sds of both, gets no mass. A spike differs from a slab around it."""
+
+    def from_one(mode: Laplace) -> tuple[Array, Array]:
+        squares = jnp.sum(linalg.solve_lower(mode.cholesky, (modes.position - mode.position).T) ** 2, axis=0)
+        return squares, linalg.log_determinant(mode.cholesky)
+
+    squares, log_volumes = host.vmap(from_one)(modes)
+    separation = jnp.maximum(squares, squares.T) + ((log_volumes[:, None] - log_volumes) / 2) ** 2
+    mass, earlier = modes.log_mass, np.tri(len(squares), k=-1, dtype=bool)
+    ahead = (mass[:, None] > mass) | ((mass[:, None] == mass) & earlier)
+    return modes._replace(log_mass=jnp.where(jnp.any((separation < 1) & ahead, axis=0), -jnp.inf, mass))

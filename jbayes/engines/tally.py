@@ -1,0 +1,34 @@
+"""Summaries of a posterior that is known by many points, whether weighted or drawn."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes._jax import host
+from jbayes.engines.contract import quantiles_from_marginal_scale
+from jbayes.model.density import Density
+from jbayes.numerics.histogram import Histogram
+from jbayes.numerics.trees import take
+
+
+class Tally(NamedTuple):
+    """For each element, a histogram on its marginal scale."""
+
+    histograms: Histogram
+    effective_count: Array
+
+    def quantiles(self, density: Density, levels: Array, cdf_error: Array | float = 0.0) -> tuple[Array, Array]:
+        """The quantiles, and how far an error in the CDF moves each. That is far in a gap between two modes."""
+
+        def solve(levels: Array) -> tuple[Array, Array]:
+            shift = lax.stop_gradient(cdf_error + jnp.zeros_like(levels))
+            shift = jnp.where(density.space.reversed[:, None], shift[:, ::-1], shift)
+            three = jnp.concatenate([levels, levels - shift, levels + shift], axis=1)
+            centre, low, high = jnp.split(host.vmap(Histogram.quantiles)(self.histograms, three), 3, axis=1)
+            return centre, jnp.maximum(high - centre, centre - low)
+
+        return quantiles_from_marginal_scale(density.space, solve, levels)
+
+    def pdf(self, element: int, x: Array) -> Array:
+        return take(self.histograms, element).pdf(x, self.effective_count)

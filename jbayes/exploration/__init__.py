@@ -1,5 +1,0 @@
-"""What numerical engines learn before they sum or sample: the modes, the tails, and whether there is a posterior."""
-
-from jbayes.exploration.findings import Findings, explore
-
-__all__ = ["Findings", "explore"]

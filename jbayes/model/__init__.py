@@ -1,0 +1,1 @@
+"""What is believed, its trace, and the log density of one section."""

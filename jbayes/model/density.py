@@ -1,0 +1,202 @@
+"""The log density that engines explore, sum and sample."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes._jax import host, lanes
+from jbayes._jax.fusion import flatten, stack
+from jbayes._jax.staging import Staged
+from jbayes.model import fisher
+from jbayes.model.beliefs import Model
+from jbayes.model.collapse import Conditional, collapse
+from jbayes.model.section import Section
+from jbayes.model.space import Parameters, Space, assemble, elements
+from jbayes.numerics.gradients import through_live_nodes, with_gradient_of
+
+_ROWS_AT_ONCE = 2**18
+_NODES_AT_ONCE = 2**15
+
+
+class Point(NamedTuple):
+    log_density: Array  # of the coordinates, with the linear parameters integrated out
+    log_joint: Array  # of all the parameters on their own scales, with the linear ones at their mean
+    parameters: Parameters
+    conditional: Conditional
+
+
+class Nodes(NamedTuple):
+    """Many points, along the last axis. All but the log density have a row for each element of the parameters."""
+
+    log_density: Array
+    values: Array
+    marginal: Array  # the values on their marginal scales
+    variance: Array  # of an element that is integrated out and not drawn; else zero
+
+
+class Density:
+    """The unnormalised posterior of one section. Where it is not a finite number, it is zero."""
+
+    def __init__(self, model: Model, section: Section, plain: bool = False, looped: bool = True) -> None:
+        self.model, self.section, self.looped = model, section, looped
+        stated, settings = model.priors(section.attributes), (model.linear(section.attributes), plain)
+        self.space = space = Space(stated, settings[0])
+        priors, noise = fisher.derive(model, section, stated, space), _noise_parameters(model, section, space)
+        if plain or priors is not stated or (noise and list(space.free_shapes)[-len(noise) :] != noise):
+            self.space = Space(priors, *settings, last=noise)
+        self._remember_traces()
+
+    def _of(self, section: Section) -> "Density":
+        density = copy.copy(self)
+        vars(density).pop("rough", None)
+        density.section = section
+        density._remember_traces()
+        return density
+
+    @cached_property
+    def rough(self) -> "Density":
+        """With the rows' terms in float32, where no gradient is wanted. Its user must measure what that costs."""
+        return (
+            self
+            if self.section.differentiable or self.space.linear_shapes
+            else self._of(replace(self.section, single=True))
+        )
+
+    def _remember_traces(self) -> None:
+        self._point, self._log_density = jax.jit(self._evaluate), jax.jit(self._kernel)
+
+    @property
+    def _batch(self) -> int | None:
+        """How many points to evaluate at once, where each takes memory for every row and the rows are many."""
+        form, rows = self.model.form, len(self.section.mask)
+        holds_all_rows = form.log_joint_likelihood or (form.log_likelihood and form.linear)
+        return max(1, _ROWS_AT_ONCE // rows) if holds_all_rows and rows > 64 and not host.is_tracing() else None
+
+    def frozen(self, function: Callable[["Density"], Any], nodes: int) -> Any:
+        """function(density), with no gradient, for work that holds about so many nodes.
+
+        A reverse gradient needs loops over every row of the padding. This gives a caller's `vmap` what the driver
+        gives a table: loops that stop at the last real row, on chunks that fit the cache.
+        """
+        if not self.section.differentiable:
+            return function(self)
+        return self.attempt(lambda density, _: (function(density), True), nodes, 1)
+
+    def attempt(self, function: Callable[["Density", Array], tuple[Any, Any]], nodes: int, attempts: int) -> Any:
+        """As `frozen`, for function(density, attempt), which gives a result and whether that is good enough."""
+
+        density = self._of(self.section.without_gradient())
+        return lanes.in_blocks(partial(function, density), self.section.end, max(_NODES_AT_ONCE // nodes, 1), attempts)
+
+    def __call__(self, u: Any, prior_weight: Array | float = 1.0) -> Array:
+        """The model's kernel: one serves every search."""
+        return self._log_density(list(jnp.append(u, prior_weight)))
+
+    def _kernel(self, u_and_weight: list[Array]) -> Array:
+        """Each is a number of its own, and so is contiguous across points."""
+        return host.kernel(lambda: self.point(u_and_weight[:-1], u_and_weight[-1]).log_density)
+
+    def point(self, u: Any, prior_weight: Array | float = 1.0) -> Point:
+        """`u` is an array or a list. In a tensor grid a list lets `vmap` skip the axes that a term does not need.
+
+        The log prior of the coordinates is multiplied by `prior_weight`.
+        """
+        return self._point(list(u) if len(u) <= 8 else u, jnp.asarray(prior_weight, jnp.result_type(float)))
+
+    def _evaluate(self, u: Any, prior_weight: Array) -> Point:
+        space = self.space
+        parameters, log_prior, log_jacobian = space.constrain(u)
+        if space.linear_shapes:
+            given = collapse(self.model, self.section, space, parameters, prior_weight)
+            parameters |= assemble(given.mean, space.linear_shapes)
+        else:
+            log_likelihood = self.model.log_likelihood(parameters, self.section, self.looped, space.proper is False)
+            given = Conditional([], [], log_likelihood, 0.0, False)
+        log_density = prior_weight * (log_prior + log_jacobian) + given.peak + given.log_volume
+        return Point(_finite(log_density), _finite(log_prior + given.peak), parameters, given)
+
+    def node(self, u: Array) -> Nodes:
+        """At one point, with no gradient."""
+        return _stack(self._node(u))
+
+    def draws(self, points: Array, steps: Array) -> tuple[Parameters, Array]:
+        """The parameters at each column of `points`, along their first axis, and the log densities."""
+        nodes = self.nodes(points, steps[: self.space.linear_size])
+        parameters = assemble(nodes.values, self.space.shapes)
+        return {name: jnp.moveaxis(value, -1, 0) for name, value in parameters.items()}, nodes.log_density
+
+    def _node(self, u: Any, steps: Array | None = None) -> Nodes:
+        """Lists in place of rows."""
+        space, point = self.space, self.point(u)
+        variance = {name: jnp.zeros(shape) for name, shape in space.shapes.items()}
+        if steps is None:
+            parameters = point.parameters
+            variance |= assemble(point.conditional.variance, space.linear_shapes)
+        else:
+            parameters = point.parameters | assemble(point.conditional.at(steps), space.linear_shapes)
+        lists: Any = elements(parameters, space.shapes), space.on_marginal_scale(u, parameters)
+        return Nodes(point.log_density, *lists, elements(variance, space.shapes))  # type: ignore[call-arg]
+
+    def nodes(self, points: Array, steps: Array | None = None) -> Nodes:
+        """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
+        found = self.frozen(lambda density: density._nodes(points, steps), points.shape[1])
+        return self._differentiable(found, points, partial(self._nodes, steps=steps))
+
+    def _nodes(self, points: Array, steps: Array | None = None) -> Nodes:
+        if self._batch:
+            columns = points.T, None if steps is None else steps.T
+            return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=self._batch))
+        return _stack(host.vmap(self._node, 1)(points, steps))
+
+    def on_tensor(self, axes: Sequence[Array], function: Callable[[Any], Any]) -> Any:
+        """function(u), along a first axis, on a grid whose k-th coordinate varies along only the first k + 1 axes."""
+        if self._batch:
+            return lax.map(function, flat_nodes(axes).T, batch_size=self._batch)
+        evaluate: Any = lambda *u: function(u)  # noqa: E731
+        for depth in reversed(range(len(axes))):
+            evaluate = host.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
+        return jax.tree.map(lambda x: flatten(x).reshape(axes[-1].size, *x.shape[len(axes) :]), evaluate(*axes))
+
+    def tensor_nodes(self, axes: Sequence[Array]) -> Nodes:
+        found = self.frozen(lambda density: _stack(density.on_tensor(axes, density._node)), axes[-1].size)
+        return self._differentiable(found, flat_nodes(axes), self._nodes)
+
+    def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
+        if not self.section.differentiable:
+            return found
+        return through_live_nodes(found, found.log_density, points, evaluate)
+
+
+def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]:
+    """Those that the likelihood's location does not read. On a grid's last axes, they share its evaluations."""
+    if model.form.likelihood is None or space.dimension not in (2, 3):
+        return []
+    row = section.row(0)
+
+    def location(name: str, value: Array) -> Any:
+        return getattr(model.observation({**space.typical, name: value}, row), "loc", value)
+
+    return [
+        name for name in space.free_shapes if Staged(partial(location, name), space.typical[name]).shared is not None
+    ]
+
+
+def flat_nodes(axes: Sequence[Array]) -> Array:
+    """A tensor grid's nodes, as columns."""
+    shape = axes[-1].shape
+    return stack(jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes)
+
+
+def _finite(log_density: Array) -> Array:
+    """The gradient does not read the value, so one in the prior alone need not compute the likelihood."""
+    return with_gradient_of(log_density, jnp.where(log_density < jnp.inf, log_density, -jnp.inf))
+
+
+def _stack(nodes: Nodes) -> Nodes:
+    return Nodes(nodes.log_density, *(stack(rows) for rows in nodes[1:]))

@@ -1,0 +1,133 @@
+"""What a ready model can tell the engines."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from jax import Array
+from numpyro.distributions import Distribution
+
+from jbayes.model.section import Row, Section
+from jbayes.priors.mixtures import mixture
+
+AGE = "age so far"  # in a new row of a lifetime model, the age that the unit is known to have reached
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a ready model knows beyond its likelihood. Subclasses are frozen, so equal ones share compiled programs."""
+
+    is_ready: ClassVar[bool] = True  # it names its own parameters, and has one number a row in each column
+
+    @property
+    def is_unpadded(self) -> bool:
+        """Whether its joint likelihood must be shown a section's real rows and no others."""
+        return False
+
+    def verify(self, model: Any, rows: Mapping[str, np.ndarray]) -> None:
+        """Raise if the traced model is not what its author meant, on the real rows of one section."""
+
+    def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "Family":
+        """With any functions of the user's replaced by of_a_number(function) or of_a_row(function, *examples)."""
+        return self
+
+    def priors(self, stated: Any) -> Mapping[str, Any]:
+        """One prior a parameter, from the prior as the user stated it."""
+        return stated
+
+    @staticmethod
+    def select(stated: Any, *names: str) -> dict[str, Any]:
+        """The stated priors in the family's order, after checking that they are for exactly these parameters."""
+        if not isinstance(stated, Mapping) or set(stated) != set(names):
+            found = list(stated) if isinstance(stated, Mapping) else stated
+            raise ValueError(f"This model's prior is a dict for exactly {list(names)}, not {found!r}.")
+        return {name: stated[name] for name in names}
+
+    def linear(self, stated: Any) -> Sequence[str]:
+        """The parameters that can be integrated out under this prior."""
+        return ()
+
+    def conjugate(self, stated: Any) -> Any:
+        """None if this prior has no closed form. Else a mixture's weights and stacked components, or (None, prior)."""
+        return None
+
+    def update(self, model: Any, prior: Any, section: Section) -> Any:
+        """The `Update` of one component."""
+        raise NotImplementedError
+
+    def forecast(self, posterior: Any, row: Row) -> Any:
+        """The exact predictive distribution under one updated component, where it is known."""
+        return None
+
+    def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
+        """The numbers of a posterior that has the prior's own form."""
+        return _exact(law).terms()
+
+    def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
+        """Such a posterior, stated as a prior is."""
+        parts = [_exact(law).part(k).as_prior() for k in range(len(_exact(law).weights))]
+        found = parts[0] if len(parts) == 1 else mixture(parts, law.weights)
+        return dict.fromkeys(stated, found) if isinstance(stated, Mapping) else found
+
+    def reference(self, priors: Mapping[str, Any]) -> Any:
+        """A prior under which the data speak alone, or None for the usual one."""
+        return None
+
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        """Parameters whose Jeffreys prior is known to be θ to this power, which spares deriving it."""
+        return {}
+
+    @property
+    def optional(self) -> tuple[str | None, ...]:
+        """The columns in which an empty cell has a meaning."""
+        return ()
+
+    @property
+    def age_column(self) -> str | None:
+        """The column that gives a new row its `AGE`, if the row has it."""
+        return None
+
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether the life that is left is the same at any `AGE`."""
+        return False
+
+    def is_silent(self, columns: Mapping[str, Any], response: str) -> Any:
+        """Which rows record nothing, in NumPy or JAX arrays."""
+        return columns[response] != columns[response]
+
+    def outcomes(self, columns: Mapping[str, Any]) -> Sequence[Any]:
+        """What rows record besides the response."""
+        return ()
+
+    def is_possible(self, row: Row) -> Any:
+        """False for a row that no parameters could give."""
+        return True
+
+    def predictive(self, p: Mapping[str, Any], row: Row) -> Distribution | None:
+        """The distribution of a new response, where the likelihood is not it."""
+        return None
+
+    def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
+        """How many of the predictive mean and variance can exist under these priors."""
+        return 2
+
+
+@dataclass(frozen=True)
+class OwnModel(Family):
+    """A model of the user's, of which nothing more is known."""
+
+    is_ready: ClassVar[bool] = False
+
+
+def _exact(law: Any) -> Any:
+    if not hasattr(law, "terms"):
+        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
+    return law
+
+
+def as_age(values: Any, empty: float, xp: Any) -> Any:
+    """Values for `AGE`. An impossible one is NaN."""
+    return xp.where(xp.isnan(values), empty, xp.where((values >= 0) & (values < xp.inf), values, xp.nan))

@@ -1,0 +1,151 @@
+"""Trace a model against a table, and find out what it reads and how large it is."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct
+
+from jbayes.model import tracing
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Section
+from jbayes.model.space import Space
+from jbayes.priors import Jeffreys
+from jbayes.tables.frames import Table
+from jbayes.tables.naming import Missing, missing_column
+
+_PLANS_KEPT = 128
+
+
+@dataclass(frozen=True)
+class Source(Mapping[str, ShapeDtypeStruct]):
+    """Columns on offer. All are given to the model as floats, unless it fails on that, as in `b[row["lane"]]`."""
+
+    name: str  # for messages
+    shapes: Mapping[str, tuple[int, ...]]  # of one row's value in each column
+    whole_dtype: Callable[[str], type | None]  # int or bool for a column that could be that, else None
+    floats: frozenset[str] | None = None  # the columns that are given as floats, or None for all
+
+    @classmethod
+    def of(cls, name: str, dtypes: Mapping[str, type]) -> "Source":
+        """Columns that a plan has already read."""
+        return cls(name, dict.fromkeys(dtypes, ()), lambda column: None if dtypes[column] is float else dtypes[column])
+
+    @classmethod
+    def of_table(cls, table: Table) -> "Source":
+        return cls(table.name, dict.fromkeys(table.frame.columns, ()), table.whole_dtype)
+
+    def dtype(self, name: str) -> type:
+        if name not in self.shapes:
+            raise missing_column(name, self.name, list(self.shapes))
+        return float if self.floats is None or name in self.floats else self.whole_dtype(name) or float
+
+    def __getitem__(self, name: str) -> ShapeDtypeStruct:
+        dtype = jnp.result_type(self.dtype(name))
+        return ShapeDtypeStruct(self.shapes[name], dtype)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+
+@dataclass(frozen=True)
+class Plan:
+    columns: dict[str, type]  # the dtype of each that is read, with the response
+    predictors: tuple[str, ...] | None  # those that a prediction reads; None if the model cannot predict
+    attributes: dict[str, type]
+    shapes: dict[str, tuple[int, ...]]
+    dimension: int
+    has_closed_form: bool
+    needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
+
+
+def inspect(model: Model, rows: Source, attributes: Source, lengths: Sequence[int]) -> tuple[Model, Plan]:
+    """The traced model and its plan. `lengths` are the numbers of rows that a joint likelihood will be shown."""
+
+    def attempt(floats: frozenset[str] | None) -> tuple[Model, Plan]:
+        sources = replace(rows, floats=floats), replace(attributes, floats=floats)
+        traced = tracing.trace(model, *sources, lengths)
+        leaves, structure = jax.tree.flatten(traced)
+        response = sources[0].dtype(model.response) if model.response in rows.shapes else None
+        offered = tuple(tuple(source.shapes.items()) for source in sources)
+        key = structure, tuple(map(jnp.shape, leaves)), offered, floats, response, jnp.result_type(float)
+        return traced, _plan(_Question(key, traced, *sources, lengths[0]))
+
+    try:
+        return attempt(None)
+    except (TypeError, IndexError, ValueError) as error:
+        if isinstance(error, Missing):
+            raise
+    floats = frozenset[str]()
+    found = attempt(floats)
+    for name in [name for name, dtype in (found[1].columns | found[1].attributes).items() if dtype is not float]:
+        try:
+            found, floats = attempt(floats | {name}), floats | {name}
+        except (TypeError, IndexError, ValueError):
+            continue
+    return found
+
+
+@dataclass
+class _Question:
+    """Known by its key alone. The rest is let go once it is answered, since a source holds a whole table."""
+
+    key: Hashable
+    model: Model = field(compare=False)
+    rows: Source = field(compare=False)
+    attributes: Source = field(compare=False)
+    length: int = field(compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class _Recorder(Mapping[str, Array]):
+    def __init__(self, source: Source, leading: tuple[int, ...] = ()) -> None:
+        self.source, self.leading = source, leading
+        self.read: dict[str, type] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        self.read[name] = self.source.dtype(name)
+        return jnp.ones(self.leading + self.source.shapes[name], self.read[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.source)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+
+@lru_cache(maxsize=_PLANS_KEPT)
+def _plan(question: _Question) -> Plan:
+    section, row, new_row = (_Recorder(source) for source in (question.attributes, question.rows, question.rows))
+    plans, length = [], question.length
+
+    def run(model: Model) -> None:
+        space = Space(model.priors(section), model.linear(section))
+        if model.form.log_joint_likelihood:
+            row.leading = (length,)
+            model.log_likelihood(space.typical, Section.masked(row, jnp.ones(length, bool)))  # type: ignore[arg-type]
+        else:
+            model.row_log_likelihood(space.typical, row)
+            model.family.is_possible(row)
+        derived = any(isinstance(prior, Jeffreys) for prior in space.priors.values())
+        if derived and not model.form.likelihood and model.family.predictive(space.typical, row) is None:
+            raise ValueError("A Jeffreys prior needs likelihood=: a log likelihood gives no distribution to average.")
+        if model.response is not None:
+            row[model.response]
+        predictors = None
+        if model.form.likelihood or model.family.predictive(space.typical, new_row) is not None:
+            model.observation(space.typical, new_row)
+            predictors = tuple(new_row.read)
+        closed, needs_care = model.has_closed_form(section), space.proper is False or bool(space.components)
+        plans.append(Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care))
+
+    jax.eval_shape(run, question.model)
+    del question.model, question.rows, question.attributes
+    return plans[0]

@@ -1,0 +1,88 @@
+"""One section's data, and sums over its rows."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes._jax import host, loops
+from jbayes._jax.staging import Staged
+from jbayes.numerics.linalg import at
+
+Carry = TypeVar("Carry")
+Row = Mapping[str, Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Section:
+    """Masked rows hold a copy of a real row, so that they cannot put NaN into a gradient."""
+
+    rows: dict[str, Array]
+    mask: Array
+    attributes: dict[str, Array]  # what a prior by section reads
+    valid: Array  # false where a number is missing
+    size: Array  # how many rows are real
+    end: Array  # none is from here on
+    # Whether a reverse gradient may be taken. That needs loops of a fixed length, so padding then costs time.
+    differentiable: bool = field(metadata={"static": True})
+    single: bool = field(default=False, metadata={"static": True})  # whether `total` takes its terms in float32
+
+    @classmethod
+    def masked(
+        cls, rows: dict[str, Array], mask: Array, attributes: dict[str, Array] | None = None, valid: Array | bool = True
+    ) -> "Section":
+        """A differentiable section, whose real rows may stand anywhere."""
+        end = jnp.max(jnp.where(mask, jnp.arange(1, len(mask) + 1, dtype=jnp.int32), 0))
+        return cls(rows, mask, attributes or {}, jnp.asarray(valid), jnp.sum(mask, dtype=jnp.int32), end, True)
+
+    def without_gradient(self) -> "Section":
+        return replace(self, differentiable=False)
+
+    def checked(self, optional: Collection[str | None] = ()) -> "Section":
+        """With `valid` false if any number is missing, outside the optional columns."""
+        complete = self.all(lambda row: _is_complete({name: row[name] for name in row if name not in optional}))
+        return replace(self, valid=self.valid & complete & _is_complete(self.attributes))
+
+    def row(self, index: Array | int) -> dict[str, Array]:
+        return {name: at(column, index) for name, column in self.rows.items()}
+
+    def stage(self, function: Callable[[Row], Any], saturate: bool = False) -> Staged:
+        return Staged(function, self.row(0), saturate)
+
+    def fold(self, step: Callable[[Carry, Row, Array], Carry], start: Carry) -> Carry:
+        """Apply step(carry, row, is_real) to each row.
+
+        Under `vmap` over nodes and sections the loop's body is vectorised, and since its length is data, one compiled
+        program serves sections of any length. This loop is the model's kernel.
+        """
+
+        def body(index: Array, carry: Carry) -> Carry:
+            return step(carry, self.row(index), at(self.mask, index))
+
+        if self.differentiable:
+            return loops.fori_loop(0, len(self.mask), body, start)
+        return host.kernel(lambda: loops.fori_loop(0, host.longest(self.end), body, start))
+
+    def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
+        """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""
+        staged = Staged(lambda row: jnp.sum(function(row)).astype(float), self.row(0), saturate, self.single)
+        if not looped:
+            terms = jax.vmap(staged, axis_size=len(self.mask))(self.rows)
+            return jnp.sum(jnp.where(self.mask, terms, 0))
+        return self.fold(
+            lambda total, row, real: total + jnp.where(real, staged(row), 0), jnp.zeros((), jnp.result_type(float))
+        )
+
+    def all(self, predicate: Callable[[Row], Any]) -> Array:
+        return self.fold(lambda holds, row, real: holds & (jnp.all(predicate(row)) | ~real), jnp.asarray(True))
+
+
+def _is_complete(numbers: Row) -> Array | bool:
+    complete: Array | bool = True
+    for value in jax.tree.leaves(numbers):
+        complete &= ~jnp.isnan(value).any()
+    return complete

@@ -1,0 +1,236 @@
+"""The parameters of a model, and the unconstrained coordinates that engines move in."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.distributions import biject_to
+from numpyro.distributions.transforms import IdentityTransform
+
+from jbayes._jax import host
+from jbayes.model.beliefs import check_prior
+from jbayes.priors.dependent import parents, parents_first, resolve
+from jbayes.priors.improper import is_proper, log_mass
+from jbayes.priors.spread import centre_and_spread, components, elementwise, is_normal_or_flat, is_real
+from jbayes.priors.validity import has_valid_arguments
+
+Parameters = dict[str, Any]
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def elements(parameters: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
+    """Every element as a scalar. Under `vmap` each is then a contiguous vector, which XLA vectorises."""
+    return [
+        x for name in names for x in (jnp.ravel(parameters[name]) if jnp.ndim(parameters[name]) else [parameters[name]])
+    ]
+
+
+def assemble(values: Any, shapes: Shapes) -> Parameters:
+    """The reverse of `elements`, from a list or along the first axis of an array."""
+    parameters, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        part = jnp.asarray(values[start:stop]) if shape else values[start]
+        parameters[name], start = jnp.reshape(part, shape + part.shape[1:]) if shape else part, stop
+    return parameters
+
+
+def labels(shapes: Shapes) -> list[str]:
+    """`b[0]`, `b[1]`, `sigma`."""
+    return [
+        f"{name}[{','.join(map(str, index))}]" if shape else name
+        for name, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
+
+
+class Space:
+    """Coordinates for the parameters that are not integrated out. With `plain`, they are the parameters themselves.
+
+    They are in the order of the priors, with those in `last` at the end and each after those that it depends on.
+
+    Each element also has a *marginal scale*, on which its quantiles are found: its own coordinate where it has one
+    that no other element touches, and else its value.
+    """
+
+    def __init__(
+        self, priors: Mapping[str, Any], linear: Sequence[str] = (), plain: bool = False, last: Sequence[str] = ()
+    ) -> None:
+        _check_linear(priors, linear)
+        self.priors, self.plain, self.order = (
+            priors,
+            plain,
+            parents_first(dict(sorted(priors.items(), key=lambda item: item[0] in last))),
+        )
+        self.free_shapes: dict[str, tuple[int, ...]] = {}
+        self.marginal_transforms: dict[str, Any] = {}
+        self.typical: Parameters = {}
+        self.linear_spread: Parameters = {}
+        self.components: dict[int, list[Array]] = {}  # centres and spreads, for coordinates with a mixture prior
+        self.proper: Any = True
+        self.valid: Any = True
+        centres, spreads = [], []
+        warped: list[bool] = []
+        half_line: list[bool] = []
+        for name in self.order:
+            prior = resolve(priors[name], self.typical)
+            check_prior(name, prior)
+            centre, spread = lax.stop_gradient(centre_and_spread(prior))
+            transform = biject_to(prior.support)
+            self.typical[name] = lax.stop_gradient(transform(centre))
+            self.proper = _both(self.proper, is_proper(prior))
+            self.valid &= has_valid_arguments(prior)
+            if name in linear:
+                if not is_normal_or_flat(prior):
+                    raise ValueError(f"{name!r} is in linear=, so its prior must be normal or flat on the real line.")
+                self.linear_spread[name] = jnp.where(jnp.isnan(spread), 1, spread)
+                continue
+            self.free_shapes[name] = centre.shape
+            moving = parents(priors[name]) and jax.tree.leaves(prior.support)
+            if elementwise(prior.support) is not None and not moving and not plain:
+                self.marginal_transforms[name] = transform
+            if (parts := components(prior)) is not None:
+                for k, index in enumerate(np.ndindex(centre.shape), len(warped)):
+                    self.components[k] = [
+                        jax.vmap(lambda x, i=index, s=centre.shape: jnp.broadcast_to(x, s)[i])(part)
+                        for part in lax.stop_gradient(parts)
+                    ]
+            centres.append(centre.ravel())
+            spreads.append(spread.ravel())
+            warped += [not (plain or is_real(prior.support))] * centre.size
+            bounds = [hasattr(elementwise(prior.support), end) for end in ("lower_bound", "upper_bound")]
+            half_line += [not plain and sum(bounds) == 1] * centre.size
+        self.shapes = {name: jnp.shape(self.typical[name]) for name in priors}
+        self.linear_shapes = {name: shape for name, shape in self.shapes.items() if name in linear}
+        # Where every parameter is integrated out, one idle normal coordinate spares the engines a special case.
+        self.warped = np.array(warped or [False])
+        self.half_line = np.array(half_line or [False])  # the coordinate is a logarithm
+        self.centre = jnp.concatenate(centres or [jnp.zeros(1)])
+        spread = jnp.concatenate(spreads or [jnp.ones(1)])
+        self.vague = jnp.isnan(spread)
+        self.spread = jnp.where(self.vague, np.where(self.warped, 2.0, 1.0), spread)
+        # No local scale is taken to be wider than this. A few e-folds is far on a log or logit scale.
+        self.widest = jnp.where(self.warped, jnp.maximum(3, 1.5 * self.spread), jnp.inf)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.warped)
+
+    def log_prior_mass(self) -> Array:
+        """What to take from the log evidence, or NaN under an improper prior."""
+        return sum((log_mass(resolve(prior, self.typical)) for prior in self.priors.values()), jnp.zeros(()))
+
+    @property
+    def owners(self) -> list[str]:
+        """The parameter of each element."""
+        return [name for name, shape in self.shapes.items() for _ in np.ndindex(shape)]
+
+    @property
+    def size(self) -> int:
+        return len(self.owners)
+
+    @property
+    def axes(self) -> list[int | None]:
+        """For each element, the coordinate that is its marginal scale, if any is."""
+        place = {label: k for k, label in enumerate(labels(self.free_shapes))}
+        pairs = zip(self.owners, labels(self.shapes), strict=True)
+        return [place[label] if name in self.marginal_transforms else None for name, label in pairs]
+
+    @property
+    def linear_size(self) -> int:
+        return sum(map(math.prod, self.linear_shapes.values()))
+
+    @property
+    def fixed(self) -> Any:
+        """The elements that cannot vary, such as the diagonal of a correlation matrix."""
+        if all(len(shape) < 2 or name in self.marginal_transforms for name, shape in self.shapes.items()):
+            return False
+        ends = (
+            self.typical | self.constrain(self.centre + jnp.cos(k * jnp.arange(1.0, self.dimension + 1)))[0]
+            for k in (1, 2)
+        )
+        first, second = (jnp.stack(elements(end, self.shapes)) for end in ends)
+        free = np.array([name in self.free_shapes and name not in self.marginal_transforms for name in self.owners])
+        return free & (jnp.abs(first - second) <= 16 * jnp.finfo(first.dtype).eps * jnp.abs(first))
+
+    def _transform(self, prior: Any) -> Any:
+        return IdentityTransform() if self.plain else biject_to(prior.support)
+
+    def constrain(self, u: Any) -> tuple[Parameters, Array, Array]:
+        """The free parameters at u, their log prior and the log Jacobian."""
+        parameters: Parameters = {}
+        log_prior = jnp.zeros(())
+        log_jacobian = jnp.zeros(()) if self.free_shapes else -(u[0] ** 2 + np.log(2 * np.pi)) / 2
+        for name, coordinates in assemble(u, self.free_shapes).items():
+            prior = resolve(self.priors[name], parameters)
+            transform = self._transform(prior)
+            parameters[name] = value = transform(coordinates)
+            log_prior += self.log_prior_of(name, prior, value)
+            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(coordinates, value))
+        return parameters, log_prior, log_jacobian
+
+    def free_values(self, u: Array) -> Array:
+        """Every element at u, with NaN for those that are integrated out."""
+        found = {name: jnp.full(shape, jnp.nan, u.dtype) for name, shape in self.linear_shapes.items()}
+        for name, coordinates in assemble(u, self.free_shapes).items():
+            found[name] = self._transform(resolve(self.priors[name], found))(coordinates)
+        return jnp.stack(elements(found, self.shapes))
+
+    def unconstrain(self, parameters: Parameters) -> Array:
+        parts = [self._transform(resolve(self.priors[n], parameters)).inv(parameters[n]) for n in self.free_shapes]
+        return jnp.concatenate([jnp.ravel(part) for part in parts] or [jnp.zeros(1)])
+
+    def log_prior_of(self, name: str, prior: Any, value: Array) -> Array:
+        term = jnp.sum(prior.log_prob(value))
+        if parents(self.priors[name]) or self.plain:
+            return jnp.where(has_valid_arguments(prior) & jnp.all(prior.support(value)), term, -jnp.inf)
+        return term
+
+    def linear_log_prior(self, parameters: Parameters) -> Array:
+        terms = (self.log_prior_of(n, resolve(self.priors[n], parameters), parameters[n]) for n in self.linear_shapes)
+        return sum(terms, jnp.zeros(()))
+
+    def on_marginal_scale(self, u: Any, parameters: Parameters) -> list[Any]:
+        coordinates = assemble(u, self.free_shapes)
+        return elements({**parameters, **{name: coordinates[name] for name in self.marginal_transforms}}, self.shapes)
+
+    def from_marginal_scale(self, points: Array) -> Array:
+        """Values from points on the marginal scales, with an element a row."""
+
+        def restore(point: Array) -> Array:
+            parts = assemble(point, self.shapes)
+            parts |= {name: transform(parts[name]) for name, transform in self.marginal_transforms.items()}
+            return jnp.concatenate([jnp.ravel(part) for part in parts.values()])
+
+        return host.vmap(restore, 1, 1)(points)
+
+    def to_marginal_scale(self, name: str, x: Array) -> Array:
+        return self.marginal_transforms[name].inv(x) if name in self.marginal_transforms else x
+
+    @property
+    def reversed(self) -> np.ndarray:
+        """The elements that fall as their marginal scale rises: those with only an upper bound."""
+        falls = {
+            name: not hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
+            for name in self.marginal_transforms
+            for support in [elementwise(resolve(self.priors[name], self.typical).support)]
+        }
+        return np.array([falls.get(name, False) for name in self.owners])
+
+
+def _both(first: Any, second: Any) -> Any:
+    """`and`, which stays a plain False where either is one."""
+    return False if first is False or second is False else first & second
+
+
+def _check_linear(priors: Mapping[str, Any], linear: Sequence[str]) -> None:
+    for name in linear:
+        if name not in priors:
+            raise ValueError(f"linear= names {name!r}, but the parameters are {list(priors)}.")
+    for name, prior in priors.items():
+        if name not in linear and (needed := set(parents(prior)) & set(linear)):
+            raise ValueError(f"{sorted(needed)} cannot be in linear=: the prior of {name!r} depends on it.")

@@ -1,0 +1,165 @@
+"""Trace all the code that a user has put into a model. The trace is all that the engines know of that code."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import ShapeDtypeStruct
+from numpyro.distributions import Distribution
+
+from jbayes._jax.traces import Offer, Traced, holds_code_from_outside
+from jbayes.model.beliefs import Model, check_prior, check_priors
+from jbayes.priors import NaturalConjugate
+from jbayes.priors.dependent import Given, parents_first, resolve
+from jbayes.priors.packing import Pinned, pack, unpack
+from jbayes.priors.spread import moments_of
+from jbayes.tables.naming import Missing
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_KNOWN_CODE = ("numpyro", "jbayes")
+
+
+class Parameters(dict[str, ShapeDtypeStruct]):
+    """The parameters, as they are offered to a user's function."""
+
+    @classmethod
+    def of(cls, shapes: Shapes) -> "Parameters":
+        return cls({name: _floats(shape) for name, shape in shapes.items()})
+
+    def __missing__(self, name: str) -> ShapeDtypeStruct:
+        raise Missing(f"The function reads p[{name!r}], but {name!r} has no prior. The parameters are {list(self)}.")
+
+
+class _Columns(Mapping[str, ShapeDtypeStruct]):
+    """A row's columns, at some length."""
+
+    def __init__(self, row: Offer, length: int) -> None:
+        self._row, self._length = row, length
+
+    def __getitem__(self, name: str) -> ShapeDtypeStruct:
+        return ShapeDtypeStruct((self._length, *self._row[name].shape), self._row[name].dtype)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._row)
+
+    def __len__(self) -> int:
+        return len(self._row)
+
+
+def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -> Model:
+    """The same model, with each of the user's functions replaced by its trace. One that is traced already stays so.
+
+    Args:
+        lengths: the numbers of rows that a joint likelihood will be shown.
+    """
+    form, numbers, shapes = model.form, model.numbers, dict[str, tuple[int, ...]]()
+    if form.by_section is not None:
+        by_section = Traced.of(form.by_section, attributes, finish=lambda stated: _trace_priors(stated, shapes, _pin))
+        form = replace(form, by_section=by_section)
+    elif form.names is not None:
+        packed = dict(zip(form.names, numbers, strict=True))
+
+        def pin_packed(name: str, prior: Distribution) -> Any:
+            return _pin_packed(packed[name], prior)
+
+        def trace_packed() -> None:
+            packed.update(_trace_priors(model.prior, shapes, pin_packed))
+
+        jax.eval_shape(trace_packed)  # outside a trace, NumPyro's checks would each be compiled
+        numbers = tuple(packed.values())
+
+    family = form.family.traced(_trace_of_a_number, partial(Traced.of, finish=_pin_likelihood), row)
+    p = Parameters.of(shapes)
+    changes: dict[str, Any] = {}
+    for name in "likelihood", "log_likelihood", "log_joint_likelihood":
+        function = getattr(form, name)
+        if function is form.family:
+            changes[name] = family
+        elif function is not None and name == "log_joint_likelihood":
+            for length in lengths:
+                function = Traced.of(function, p, _Columns(row, length), ShapeDtypeStruct((length,), bool))
+            changes[name] = function
+        elif function is not None:
+            changes[name] = Traced.of(function, p, row, finish=_pin_likelihood)
+    return Model.tree_unflatten(replace(form, family=family, **changes), (numbers,))
+
+
+def _floats(shape: tuple[int, ...] = ()) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(shape, jnp.result_type(float))
+
+
+def _trace_of_a_number(function: Callable[..., Any]) -> Traced:
+    """Also in float64, in which a family's closed form is worked out."""
+    traced = Traced.of(function, _floats())
+    with jax.enable_x64(True):
+        return Traced.of(traced, _floats())
+
+
+def _trace_priors(stated: Any, shapes: dict[str, tuple[int, ...]], pin: Callable[[str, Distribution], Any]) -> Any:
+    """Also fills in the parameters' `shapes`."""
+    if not isinstance(stated, Mapping):
+        return stated
+    check_priors(stated)
+    traced = dict(stated)
+    for name in parents_first(stated):
+        prior = stated[name]
+        if isinstance(prior, Given):
+            parents = {parent: _floats(shapes[parent]) for parent in prior.names}
+            traced[name] = Given(prior.names, Traced.of(prior.function, *parents.values(), finish=partial(_pin, name)))
+            prior = resolve(traced[name], {parent: jnp.ones(kind.shape) for parent, kind in parents.items()})
+        else:
+            traced[name] = pin(name, prior)
+        shapes[name] = prior.shape()
+    return traced
+
+
+def _pin(name: str, prior: Any) -> Any:
+    """A prior of the user's own class has code in its methods too."""
+    check_prior(name, prior)
+    if isinstance(prior, NaturalConjugate):
+        return NaturalConjugate(prior.k1, prior.k2, prior.support, prior.h and Traced.of(prior.h, _floats()))
+    if holds_code_from_outside(prior, _KNOWN_CODE):
+        return _with_traced_methods(prior, ["log_prob"])
+    return prior
+
+
+def _pin_packed(packed: Any, prior: Distribution) -> Any:
+    """The same, with the prior's numbers still data."""
+    if isinstance(packed, Pinned):
+        return packed
+    if isinstance(prior, NaturalConjugate):
+        if prior.h is None:
+            return packed
+        return pack(NaturalConjugate(prior.k1, prior.k2, prior.support, Traced.of(prior.h, _floats())))
+    if not holds_code_from_outside(prior, _KNOWN_CODE):
+        return packed
+    leaves, structure = jax.tree.flatten(packed)
+
+    def log_prob(value: jax.Array, *numbers: jax.Array) -> jax.Array:
+        return unpack(jax.tree.unflatten(structure, numbers)).log_prob(value)
+
+    examples = (ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves)
+    return Pinned(packed, Traced.of(log_prob, _floats(prior.shape()), *examples))
+
+
+def _pin_likelihood(found: Any) -> Any:
+    if isinstance(found, Distribution) and holds_code_from_outside(found, _KNOWN_CODE):
+        found = _with_traced_methods(found, ["log_prob", "cdf", "icdf"])
+        found.traced_moments = moments_of(found)
+    return found
+
+
+def _with_traced_methods(distribution: Distribution, methods: list[str]) -> Any:
+    """A copy, on which those of the methods that it has are traces."""
+    pinned = object.__new__(type(distribution))
+    vars(pinned).update(vars(distribution))
+    for name in methods:
+        try:
+            setattr(pinned, name, Traced.of(getattr(distribution, name), _floats(distribution.shape())))
+        except (NotImplementedError, ImportError, TypeError):  # TypeError: it takes only whole numbers
+            continue
+    return pinned

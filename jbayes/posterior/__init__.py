@@ -1,0 +1,1 @@
+"""`infer`, and what follows from any engine's answer."""

@@ -1,0 +1,128 @@
+"""One section's posterior, as a pure JAX function."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax import settings
+from jbayes._jax.cache import bounded_jit
+from jbayes._jax.graph import is_traced
+from jbayes.engines import ladder
+from jbayes.engines.contract import Engine, Report, conclude
+from jbayes.engines.sampling import NUTS
+from jbayes.model.beliefs import Model
+from jbayes.model.inspection import Source, inspect
+from jbayes.model.section import Section
+from jbayes.model.status import DEFAULT_TOL, Status
+from jbayes.numerics.gradients import only_where, with_gradient_of
+from jbayes.posterior.result import Posterior
+
+
+@settings.standard()
+def infer(
+    model: Model,
+    data: Mapping[str, Any],
+    *,
+    mask: Any = None,
+    section: Mapping[str, Any] | None = None,
+    method: Any = "auto",
+    key: Array | None = None,
+    tol: float = DEFAULT_TOL,
+) -> Posterior:
+    """The posterior of one section. It works under `jit`, `vmap` and `scan`, and but for NUTS under `grad`.
+
+    Args:
+        data: an array for each column, with a row on each index of its first axis.
+        mask: true for the rows that count. The others may hold anything. Rows whose response is NaN do not count.
+        section: what a prior by section reads.
+        method: an engine, or its name. One engine is run at one effort; `fit` climbs a ladder of them.
+        key: for NUTS.
+        tol: the largest error, in posterior sds, that is "ok".
+
+    >>> infer(jb.models.bernoulli("failed", prior={"p": dist.Beta(1, 2)}), {"failed": [1, 0, 0]}).mean["p"]
+    """
+    ladder.check_tol(tol)
+    data, section = _as_arrays(data), _as_arrays({} if section is None else section)
+    if model.family.is_unpadded and mask is not None:
+        raise ValueError("This model reads its rows as a whole, so a mask would change it. Give only the real rows.")
+    lengths = [len(column) for column in data.values() if column.ndim]
+    length = len(mask) if mask is not None else lengths[0] if lengths else 0
+    if np.ndim(mask) > 1:
+        raise ValueError(f"infer takes one section, but the mask has the shape {np.shape(mask)}. Map it with jax.vmap.")
+    if model.family.is_ready and model.response in data and data[model.response].ndim > 1:
+        raise ValueError(
+            f"infer takes one section, with one number a row, but {model.response!r} has the shape "
+            f"{data[model.response].shape}. For many sections, map it with jax.vmap."
+        )
+    model, plan = inspect(model, _source("data", data, 1), _source("section=", section, 0), [max(length, 1)])
+    engine = ladder.single(method, plan)
+    if key is None and isinstance(engine, NUTS):
+        raise ValueError("NUTS needs a random key: infer(..., key=jax.random.key(0)).")
+
+    rows, attributes = {n: data[n] for n in plan.columns}, {n: section[n] for n in plan.attributes}
+    sizes = {name: column.shape[:1] for name, column in rows.items()} | (
+        {} if mask is None else {"mask": np.shape(mask)}
+    )
+    if len(set(sizes.values())) > 1 or any(len(size) != 1 for size in sizes.values()):
+        raise ValueError(f"Every column, and the mask, must have one entry a row, but their shapes start {sizes}.")
+    given = [jax.dtypes.canonicalize_dtype(x.dtype) for x in rows.values() if jnp.issubdtype(x.dtype, jnp.floating)]
+    dtype = jnp.promote_types(jnp.result_type(*given) if given else jnp.result_type(float), jnp.float32)
+    mask = jnp.ones(next(iter(sizes.values()), 0), bool) if mask is None else jnp.asarray(mask, bool)
+    if model.response is not None and len(mask):
+        mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
+    (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
+    checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
+    prepared, law, report = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)
+    if not is_traced(report.status) and report.status == Status.INVALID_MODEL:
+        raise model.refusal()
+    model = only_where(report.status <= Status.INACCURATE, model)
+    return Posterior(model, prepared, law, report, jnp.asarray(tol), engine, tuple(plan.shapes.items()), dtype)
+
+
+def _as_arrays(columns: Any) -> dict[str, Any]:
+    def as_array(column: Any) -> Any:
+        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(column))
+        return jnp.asarray(column) if traced else np.array(column)
+
+    return {name: as_array(column) for name, column in columns.items()}
+
+
+def _source(name: str, columns: Mapping[str, Any], leading: int) -> Source:
+    kinds = {"i": int, "u": int, "b": bool}
+    return Source(name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: kinds.get(columns[n].dtype.kind))
+
+
+def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The columns in the dtypes that the model needs and, for those made whole, where that changed no value."""
+    for name, column in columns.items():
+        if column.dtype.kind in "USOMm":
+            raise TypeError(f"{name!r} must hold numbers, but its dtype is {column.dtype}.")
+    cast = {name: jnp.asarray(column).astype(dtypes[name]) for name, column in columns.items()}
+    return cast, {name: cast[name] == column for name, column in columns.items() if dtypes[name] is not float}
+
+
+def _padded(rows: dict[str, Array], mask: Array, attributes: dict[str, Array], valid: Array) -> Section:
+    if not len(mask):
+        rows = {name: jnp.ones((1, *column.shape[1:]), column.dtype) for name, column in rows.items()}
+        mask = jnp.zeros(1, bool)
+
+    def pad(column: Array) -> Array:
+        filler = jnp.where(mask.any(), lax.stop_gradient(column[jnp.argmax(mask)]), jnp.ones((), column.dtype))
+        return jnp.where(mask.reshape(-1, *[1] * (column.ndim - 1)), column, filler)
+
+    return Section.masked({name: pad(column) for name, column in rows.items()}, mask, attributes, valid)
+
+
+@bounded_jit
+def _infer(engine: Engine, model: Model, data: tuple[Any, ...], key: Any, tol: Any) -> tuple[Section, Any, Report]:
+    section = _padded(*data).checked(model.family.optional)
+    frozen = engine.density(*lax.stop_gradient((model, section)))
+    placement, found = engine.settle(frozen, key, tol)
+    model, section = only_where(engine.is_sound(frozen, placement), (model, section))
+    built = engine.build(engine.density(model, section), placement, tol)
+    law, report, _ = built if found is None else with_gradient_of(built, found)
+    return section, law, jax.tree.map(jnp.asarray, conclude(report, tol))

@@ -1,5 +1,0 @@
-"""Deterministic integration: tensor grids in one to three dimensions, and Sobol points in up to eight."""
-
-from jbayes.quadrature.engine import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement, Screened
-
-__all__ = ["MAX_DIMENSION", "MAX_GRID_DIMENSION", "Quadrature", "Refinement", "Screened"]

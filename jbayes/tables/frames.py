@@ -1,0 +1,97 @@
+"""Numbers out of, and results into, the user's kind of table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from jbayes.tables.naming import missing_column
+
+Frame = nw.DataFrame[Any]
+
+
+class Table:
+    """A pandas, Polars or Arrow table, with the name that messages call it by."""
+
+    def __init__(self, native: Any, name: str) -> None:
+        frame = nw.from_native(native, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            kind, hint = type(native).__name__, " Call .collect() on it." * hasattr(native, "collect")
+            raise TypeError(f"{name.capitalize()} must be a pandas, Polars or Arrow table, not {kind}.{hint}")
+        self.frame: Frame = frame
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def column(self, name: str) -> nw.Series[Any]:
+        if name not in self.frame.columns:
+            raise missing_column(name, self.name, self.frame.columns)
+        return self.frame.get_column(name)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as floats, with NaN where it is empty. It may share the table's memory."""
+        column = self.column(name)
+        if column.dtype.is_temporal():
+            raise TypeError(
+                f"Column {name!r} of {self.name} holds dates or times. Turn them into numbers, such as years."
+            )
+        if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+            return np.asarray(column.cast(nw.Float64).to_numpy(), float)
+        values = np.full(len(column), np.nan)
+        for row, (value, empty) in enumerate(zip(column.to_list(), column.is_null().to_list(), strict=True)):
+            try:
+                values[row] = np.nan if empty else float(value)
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"Column {name!r} of {self.name} must hold numbers, but row {row} is {value!r}. "
+                    "Write yes and no as 1 and 0, and a missing value as empty."
+                ) from None
+        return values
+
+    def whole_dtype(self, name: str) -> type | None:
+        """int or bool for a column that could be that."""
+        if self.column(name).dtype == nw.Boolean:
+            return bool
+        return None if np.any(self.numbers(name) % 1 > 0) else int
+
+
+def build(keys: Frame, repeats: int, columns: Mapping[str, Any]) -> Any:
+    """A native table: each row of `keys` repeated, then the columns. One may be (labels, the index of each row's)."""
+    backend = keys.implementation
+    parts: dict[str, Any] = {}
+    rows = np.repeat(np.arange(len(keys)), repeats)
+    for name in keys.columns:
+        parts[name] = keys.get_column(name)[rows]
+    for name, values in columns.items():
+        is_text = isinstance(values, tuple)
+        parts[name] = nw.new_series(name, list(values[0]), nw.String, backend=backend)[values[1]] if is_text else values
+    if backend.is_pandas():  # by default it would copy every column twice
+        natives = {name: x.to_native().array if isinstance(x, nw.Series) else x for name, x in parts.items()}
+        return backend.to_native_namespace().DataFrame(natives, copy=False)
+    return nw.from_dict(parts, backend=backend).to_native()
+
+
+def extend(table: Table, columns: Mapping[str, np.ndarray]) -> Any:
+    """The table's own rows with more columns."""
+    backend = table.frame.implementation
+    if not table.frame.columns and not len(table):
+        return nw.from_dict(dict(columns), backend=backend).to_native()
+    return table.frame.with_columns(nw.new_series(n, v, backend=backend) for n, v in columns.items()).to_native()
+
+
+def as_names(by: Any) -> list[str]:
+    return [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
+
+
+def check_free(names: Sequence[str], taken: Sequence[str], where: str) -> None:
+    for name in names:
+        if name in taken:
+            raise ValueError(f"Column {name!r} of {where} has the name of a column in the results. Rename it.")
+
+
+def quantile_name(level: float) -> str:
+    """q05, q50, q2.5, q97.5."""
+    percent = f"{100 * level:.10g}"
+    return "q" + (percent.zfill(2) if percent.isdigit() else percent)
