@@ -13,6 +13,7 @@ from jax import Array, lax
 from jbayes._jax import host
 from jbayes.engines.contract import LEVELS, Engine, Hint, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.engines.sampling import chains, diagnostics
+from jbayes.engines.sampling.draws import Draws
 from jbayes.engines.search import Findings, explore
 from jbayes.engines.search.findings import unexplored
 from jbayes.engines.search.modes import MOST_STARTS, choose_starts
@@ -24,7 +25,6 @@ from jbayes.model.status import Status
 from jbayes.numerics import linalg
 from jbayes.numerics.histogram import Histogram
 from jbayes.numerics.newton import Laplace
-from jbayes.numerics.sobol import Noise
 
 _SEARCH_LIMIT = 12  # a Newton step costs the square of the dimension in evaluations
 _MOST_DRAWS = 2**18
@@ -39,34 +39,6 @@ class Placement(NamedTuple):
     outline: Outline
     findings: Findings
     key: Array
-
-
-class Draws(NamedTuple):
-    u: Array  # by chain, draw and coordinate
-    filled: Array
-    tally: Tally
-
-    @property
-    def point_count(self) -> int:
-        return max(8192, 1 << (self.u.shape[-3] * self.u.shape[-2] - 1).bit_length())
-
-    def quantiles(self, density: Density, levels: Array) -> Array:
-        return self.tally.quantiles(density, levels)[0]
-
-    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
-        return self.tally.pdf(element, x)
-
-    def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
-        """Every draw about equally often, each moved a hundredth of the way to another so that none repeats."""
-        count, dimension = len(self.u) * self.filled, self.u.shape[-1]
-        index = jnp.arange(noise.count) % count if noise.key is None else (noise.uniform()[0] * count).astype(int)
-        here, there = (
-            self.u[i % len(self.u), i // len(self.u) % self.filled] for i in (index, index + 7 * len(self.u))
-        )
-        u = here + 0.003 * jnp.cos(jnp.arange(noise.count))[:, None] * (there - here)
-        parameters, log_density = density.draws(u.T, noise.normal()[dimension:])
-        copies = noise.count // count + (index < noise.count % count) if noise.key is None else 1
-        return parameters, jnp.where(jnp.isfinite(log_density), -jnp.log(copies), -jnp.inf)
 
 
 @dataclass(frozen=True)
@@ -190,7 +162,7 @@ class NUTS(Engine):
             r_hat=r_hat.max(),
             divergences=divergences.astype(float),
         )
-        return lax.stop_gradient(Solution(Draws(u, count, tally), report))
+        return lax.stop_gradient(Solution(Draws(u, count, tally._replace(effective_count=ess.min())), report))
 
 
 def _raw(key: Array) -> Array:
