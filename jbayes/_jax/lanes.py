@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from jax.custom_batching import custom_vmap
 from jbayes._jax import host, loops, settings
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.graph import Graph
+
+Result = TypeVar("Result")
 
 _SHARE = 16  # on an accelerator, one lane in so many is gathered at a time
 _LEAST_LANES = 64
@@ -128,7 +130,7 @@ def once_for_each_kind(solve: Callable[[Array, Array], Array], kind: Array, argu
     return shared(kind, argument)
 
 
-def unless_none(needed: Array, function: Callable[[], Array], blank: Array) -> Array:
+def unless_none(needed: Array, function: Callable[[], Result], blank: Result) -> Result:
     """function(), with its gradient, in all lanes if any has need of it. Else `blank`."""
     if loops.under_shard_map():
         return function()

@@ -40,7 +40,7 @@ def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any =
     found = {label: x for label, x in found.items() if x.report.status[0] <= Status.INACCURATE}
     # Each curve has its own points, so that a narrow one is smooth beside a wide one.
     spans = {
-        label: x.ask(queries.quantiles, 1, np.array([0.001, 0.05, 0.95, 0.999]))[0, element]
+        label: x.ask(queries.Quantiles(), 1, np.array([0.001, 0.05, 0.95, 0.999])).values[0, element]
         for label, x in found.items()
     }
     for (label, (low, *middle, high)), style in zip(spans.items(), ["--", ":", "-"][-len(found) :], strict=True):

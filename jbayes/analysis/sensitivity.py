@@ -14,7 +14,7 @@ from jbayes.batch import Fit
 from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
 from jbayes.batch.workload import Workload
-from jbayes.engines.conjugate.law import Exact
+from jbayes.engines.contract import Law
 from jbayes.engines.quadrature import MAX_DIMENSION, Quadrature
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
@@ -128,13 +128,9 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     return frames.build(workload.network.keys, len(names), columns)
 
 
-def _quantiles_and_weight(density: Density, law: Any, own: None, levels: Array) -> tuple[Array, Array, Array]:
+def _quantiles_and_weight(density: Density, law: Law, own: None, levels: Array) -> tuple[Array, Array, Array]:
     """Quantiles, the gap between the last two on the marginal scale, and the prior's weight in a closed form."""
-    weight = jnp.full(density.space.size, jnp.nan)
-    if isinstance(law, Exact) and len(law.weights) == 1:
-        prior = density.model.family.conjugate(density.model.stated_prior(density.section.attributes))[1]
-        weight = law.part(0).weight_of(prior)
-    space, found = density.space, law.quantiles(density, levels)
+    space, found, weight = density.space, law.quantiles(density, levels)[0], law.prior_weight(density)
 
     def scaled(values: Array) -> Array:
         p = {name: space.to_marginal_scale(name, x) for name, x in assemble(values, space.shapes).items()}

@@ -20,8 +20,6 @@ from jbayes.tables import frames
 
 __all__ = ["hazard", "life", "reliability", "remaining_life"]
 
-_LEAST_SD = 0.002  # a chance that is surer than this is wanted only to a share of it
-
 
 def reliability(
     fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None
@@ -31,7 +29,7 @@ def reliability(
     `known` gives values for columns such as a known shape.
     """
     times, levels = _read(times, "times", np.inf), read_levels(quantiles)
-    query = Derive(_Curve(_family(fit), "reliability"), _from_score, _LEAST_SD)
+    query = Derive(_Curve(_family(fit), "reliability"), _from_score)
     found = _summaries(fit, query, times, levels, known)
     found[:, times == 0] = np.where(fit.climb.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
         np.arange(2 + len(levels)) != 1
@@ -112,7 +110,7 @@ def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, 
 
 
 def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, known: Any) -> Any:
-    found = _summaries(fit, Derive(_Curve(_family(fit), kind), least_sd=np.inf), points, levels, known)
+    found = _summaries(fit, Derive(_Curve(_family(fit), kind), moments=False), points, levels, known)
     with np.errstate(over="ignore"):
         return _table(fit, label, points, summary_names(levels)[2:], np.exp(found[..., 2:]))
 

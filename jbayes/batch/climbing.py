@@ -11,13 +11,13 @@ import numpy as np
 from jbayes._jax import host
 from jbayes.batch import programs
 from jbayes.batch.workload import Workload
+from jbayes.engines import ladder
 from jbayes.engines.contract import LEVELS, Engine, Hint, Report
 from jbayes.model.space import labels
 from jbayes.model.status import Status
 from jbayes.numerics.trees import assign, take
 
 METHODS = ("conjugate", "quadrature", "nuts")
-_MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
 
 
 class Answers(NamedTuple):
@@ -52,6 +52,7 @@ class Climb:
     answers: Answers
     rungs: list[Rung] | None = None
     answered_by: Any = None  # the rung of each section's answer
+    obstacles: tuple[str, ...] = ()  # why rungs were left out
 
     @property
     def report(self) -> Report:
@@ -101,12 +102,9 @@ def climb(workload: Workload) -> Climb:
     rungs: list[Rung] = []
     answered_by, waiting, outlines = np.zeros(len(network), np.int8), np.arange(len(network)), None
     shared = np.int64(settings.seed), np.float64(settings.tol)
-    purchases = host.Purchases()
+    purchases, obstacles = host.Purchases(), list[str]()
     for engine in workload.engines:
-        sections = waiting
-        if rungs:
-            work = network.rows.counts[sections] * float(engine.work(network.plan.dimension))
-            sections = sections[work <= _MOST_ROW_EVALUATIONS]
+        sections = waiting[ladder.can_afford(engine, network.plan, network.rows.counts[waiting])] if rungs else waiting
         hints = Hint(np.full(len(sections), bool(rungs) and rungs[-1].engine == engine))
         if engine.takes_hints and rungs:
             last = rungs[-1]
@@ -116,20 +114,26 @@ def climb(workload: Workload) -> Climb:
             sections, hints = sections[chosen], take(hints, chosen)
         if not len(sections):
             continue
-        own = partial(take, hints)
-        found, placements, outlines = workload.run(programs.solve, engine, sections, own, shared, purchases=purchases)
+        try:
+            found, placements, outlines = workload.run(
+                programs.solve, engine, sections, partial(take, hints), shared, purchases=purchases
+            )
+        except Exception as error:  # such as NUTS on a likelihood with no gradient
+            if not rungs:
+                raise
+            obstacles.append(f"A later rung, {engine.name}, could not run ({error!r:.200}).")
+            continue
         purchases.settle()
         if rungs:
             evaluations = report.evaluations[sections] + found.evaluations
-            better = (found.status != Status.INACCURATE) | (found.error < report.error[sections])
-            better |= np.isinf(report.error[sections]) & np.isfinite(found.quantiles).all(axis=(1, 2))
+            better = ladder.improves(found, take(report, sections))
             assign(report, sections[better], take(found, better))
             report.evaluations[sections], answered_by[sections[better]] = evaluations, len(rungs)
         else:
             report = found
         rungs.append(Rung(engine, sections, placements))
-        waiting = waiting[report.status[waiting] == Status.INACCURATE]
+        waiting = waiting[ladder.wants_more(report)[waiting]]
         if np.any(spent := engine.exhausts(placements)):
             waiting = np.setdiff1d(waiting, sections[spent])
     methods = np.array([METHODS.index(rung.engine.name) for rung in rungs], np.int8)
-    return Climb(workload, Answers(report, methods[answered_by]), rungs, answered_by)
+    return Climb(workload, Answers(report, methods[answered_by]), rungs, answered_by, tuple(obstacles))

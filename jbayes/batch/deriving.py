@@ -1,4 +1,4 @@
-"""Summaries of functions of the parameters and of new responses: from a lattice, and from points where that fails."""
+"""Summaries of functions of the parameters and of new responses, each refined until it is good enough."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,16 +9,16 @@ import numpy as np
 
 from jbayes.batch import queries
 from jbayes.batch.climbing import Climb
-from jbayes.batch.network import Ragged, typed
+from jbayes.batch.network import Ragged, by_row, typed
 from jbayes.model.beliefs import CANNOT_PREDICT
 from jbayes.model.family import AGE
 from jbayes.model.status import Status
-from jbayes.numerics.trees import assign
-from jbayes.posterior import lattice
+from jbayes.numerics.trees import assign, take
+from jbayes.posterior.summaries import Summaries, Way
 from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
-_POINTS = 4096
+_POINTS = 4096  # that the usual way by points holds
 _NODES = 256
 
 
@@ -27,6 +27,11 @@ def derive(
 ) -> Any:
     """Named arrays with a row a section, and the summaries on a last axis. `count` is about how many there are."""
     return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
+
+
+def quantiles(climb: Climb, levels: np.ndarray) -> np.ndarray:
+    """By section, element and level."""
+    return _ask(climb, queries.Quantiles(), 1, levels, np.arange(len(climb.workload)), None)
 
 
 def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
@@ -67,22 +72,26 @@ def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray
 
         answers = _ask(climb, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
         found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = answers[mask]
-    exact = typed(rows.columns, dtypes)[1]
-    found[~(np.ones(len(found), bool) & exact & ~np.isnan(sum(rows.columns.values(), 0.0)))] = np.nan
+    usable = np.ones(len(found), bool) & typed(rows.columns, dtypes)[1]
+    for column in rows.columns.values():
+        usable &= ~by_row(np.isnan(column))
+    found[~usable] = np.nan
     return found
 
 
 def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
-    found = climb.ask(query, work, shared, sections, own)
-    tol = climb.workload.settings.tol
-    if verdicts := [lattice.vouches(x, tol).reshape(len(sections), -1) for x in jax.tree.leaves(found)]:
-        good = np.concatenate(verdicts, axis=1).all(axis=1)
-        again = np.flatnonzero(~good & (climb.report.status[sections] <= Status.INACCURATE))
+    """The values of a query that gives `Summaries`. Sections go on to the next way while any of theirs wants it."""
+    found, tol = climb.ask(query, work, shared, sections, own), climb.workload.settings.tol
+    parts, structure = jax.tree.flatten(found, lambda x: isinstance(x, Summaries))
+    status = climb.report.status[sections]
+    for way in list(Way)[1:] if parts else []:
+        wanted = np.concatenate([part.wants(way, tol).reshape(len(sections), -1) for part in parts], axis=1).any(axis=1)
+        # More points cannot mend a posterior that is itself inaccurate.
+        again = np.flatnonzero(wanted & (status <= (Status.INACCURATE if way is Way.POINTS else Status.OK)))
         if len(again):
-            inputs = own and (lambda members: own(again[members]))
-            assign(
-                found,
-                again,
-                climb.ask(replace(query, by_points=True), max(work, _POINTS), shared, sections[again], inputs),
-            )
-    return jax.tree.map(lambda x: x[..., :-1], found)
+            inputs = own and (lambda members, again=again: own(again[members]))
+            more = climb.ask(replace(query, way=way), max(work, way.value or _POINTS), shared, sections[again], inputs)
+            for part, new in zip(parts, structure.flatten_up_to(more), strict=True):
+                assign(part, again, take(part, again).better_of(new, np))
+    is_ok = status == Status.OK
+    return structure.unflatten([x.vouched(tol, is_ok.reshape(-1, *[1] * (x.values.ndim - 1)), np) for x in parts])

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.batch.climbing import Climb
+from jbayes.batch.network import by_row
 from jbayes.batch.workload import Workload
 from jbayes.engines.conjugate import Conjugate
 from jbayes.engines.contract import Engine
@@ -38,6 +39,7 @@ def report_failures(climb: Climb) -> Climb:
             first += _culprit(climb.workload.take(np.array([place]))) if cause == Status.INVALID_DATA else ""
             causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
         message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
+        message = " ".join([message, *climb.obstacles])
         warnings.warn(message, FitWarning, stacklevel=3)
     return climb
 
@@ -52,12 +54,12 @@ def _culprit(workload: Workload) -> str:
     possible = workload.run(_possible_rows, Conjugate(), np.zeros(1, int), work=_ONE_AT_A_TIME)[0]
     faulty = ~possible[: network.rows.counts[0]]
     for name, values in columns.items():
-        faulty |= np.isinf(values) | (np.isnan(values) & (name not in optional))
+        faulty |= by_row(np.isinf(values) | (np.isnan(values) & (name not in optional)))
     if not faulty.any():
         return ""
     row = {name: values[np.argmax(faulty)] for name, values in columns.items()}
     return ", in the row with " + ", ".join(
-        f"{name} empty" if np.isnan(x) else f"{name}={x:.10g}" for name, x in row.items()
+        f"{name}={x}" if x.ndim else f"{name} empty" if np.isnan(x) else f"{name}={x:.10g}" for name, x in row.items()
     )
 
 

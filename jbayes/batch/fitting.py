@@ -81,7 +81,7 @@ def read(model: Model, table: Any, by: Any, sections: Any, settings: Settings) -
     names = frames.as_names(by)
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
     check_free(names, RESULT_COLUMNS, "the table")
-    attributes = Source.of("sections=, which was not given", {}) if listed is None else Source.of_table(listed)
+    attributes = Source.of("sections=, which was not given", {}, {}) if listed is None else Source.of_table(listed)
     model, plan = traced(model, Source.of_table(rows), attributes)
     network = Network.read(rows, names, listed, plan, model)
     workload = Workload(model, network, settings)

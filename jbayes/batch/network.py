@@ -1,5 +1,6 @@
 """The rows of all sections, held flat, and padded chunks cut from them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -38,9 +39,11 @@ class Ragged:
     @classmethod
     def read(cls, table: Table, groups: Groups, names: Sequence[str]) -> "Ragged":
         """The columns are copies, so that later edits to the table do not reach them."""
-        columns = {name: _aligned(len(table)) for name in names}
-        for name, column in columns.items():
-            column[:] = table.numbers(name) if groups.order is None else table.numbers(name)[groups.order]
+        columns = {}
+        for name in names:
+            numbers = table.numbers(name)
+            columns[name] = _aligned(*numbers.shape)
+            columns[name][:] = numbers if groups.order is None else numbers[groups.order]
         return cls(columns, groups.starts, groups.counts)
 
     def without(self, unwanted: np.ndarray) -> "Ragged":
@@ -63,7 +66,10 @@ class Ragged:
     def followed_by(self, more: "Ragged") -> "Ragged":
         """Each section's rows, then those of the same section in `more`."""
         counts = self.counts + more.counts
-        starts, columns = np.cumsum(counts) - counts, {name: np.empty(counts.sum()) for name in self.columns}
+        starts, columns = (
+            np.cumsum(counts) - counts,
+            {n: np.empty((counts.sum(), *c.shape[1:])) for n, c in self.columns.items()},
+        )
         for part, first in (self, starts), (more, starts + self.counts):
             source, target = part._positions(), replace(part, starts=first)._positions()
             for name, column in columns.items():
@@ -79,7 +85,7 @@ class Ragged:
             return Ragged(
                 {n: c[first : first + size] for n, c in self.columns.items()}, self.starts - first, self.counts
             )
-        compact, columns = self.compact(), {name: _aligned(size) for name in self.columns}
+        compact, columns = self.compact(), {n: _aligned(size, *c.shape[1:]) for n, c in self.columns.items()}
         for name, column in compact.columns.items():
             columns[name][: len(column)] = column
         return replace(compact, columns=columns)
@@ -87,7 +93,7 @@ class Ragged:
     def padded(self, sections: np.ndarray, capacity: int) -> dict[str, np.ndarray]:
         """By section and row."""
         return pad_rows(
-            {n: c if len(c) else np.ones(1) for n, c in self.columns.items()},
+            {n: c if len(c) else np.ones((1, *c.shape[1:])) for n, c in self.columns.items()},
             self.starts[sections, None],
             self.counts[sections, None],
             np.arange(capacity),
@@ -98,9 +104,17 @@ class Ragged:
 def pad_rows(columns: Any, starts: Any, counts: Any, places: Any, xp: Any) -> Any:
     """Each section's rows, then copies of its last. A section with no rows gets ones."""
     index = starts + xp.minimum(places, counts - 1)
-    return {
-        name: xp.where(counts > 0, xp.take(c, index, mode="clip"), xp.ones((), c.dtype)) for name, c in columns.items()
-    }
+
+    def padded(column: Any) -> Any:
+        has_rows = (counts > 0).reshape(counts.shape + (1,) * (column.ndim - 1))
+        return xp.where(has_rows, xp.take(column, index, axis=0, mode="clip"), xp.ones((), column.dtype))
+
+    return {name: padded(column) for name, column in columns.items()}
+
+
+def by_row(flags: np.ndarray) -> np.ndarray:
+    """Whether any is set in each row, of a column that may hold arrays."""
+    return flags.any(axis=tuple(range(1, flags.ndim)))
 
 
 @dataclass(frozen=True)
@@ -118,9 +132,11 @@ class Network:
     def read(cls, table: Table, by: Sequence[str], sections: Table | None, plan: Plan, model: Model) -> "Network":
         groups = keying.group(table, by)
         rows = Ragged.read(table, groups, list(plan.columns))
-        if model.response is not None and (missing := model.family.is_silent(rows.columns, model.response)).any():
-            rows = rows.without(missing)
-        attributes = {name: np.full(len(rows.counts), np.nan) for name in plan.attributes}
+        if model.response is not None:
+            missing = ~by_row(~model.family.is_silent(rows.columns, model.response))
+            rows = rows.without(missing) if missing.any() else rows
+        shapes = {name: () if sections is None else sections.cell_shape(name) for name in plan.attributes}
+        attributes = {name: np.full((len(rows.counts), *shape), np.nan) for name, shape in shapes.items()}
         network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan)
         network.check_size()
         return network if sections is None else network.with_sections(sections, by)
@@ -134,7 +150,9 @@ class Network:
         """With these sections last. They have no rows, and their attributes are missing."""
         room = 0, len(keys)
         starts, counts, dropped = (np.pad(x, room) for x in (self.rows.starts, self.rows.counts, self.dropped))
-        attributes = {name: np.pad(x, room, constant_values=np.nan) for name, x in self.attributes.items()}
+        attributes = {
+            name: np.concatenate([x, np.full((len(keys), *x.shape[1:]), np.nan)]) for name, x in self.attributes.items()
+        }
         rows = replace(self.rows, starts=starts, counts=counts)
         return Network(keying.append(self.keys, keys), rows, attributes, dropped, self.plan)
 
@@ -176,11 +194,11 @@ class Network:
         return Chunk(rows, None if whole is True else whole, *places, attributes, np.ones(len(sections), bool) & valid)
 
 
-def _aligned(size: int) -> np.ndarray:
+def _aligned(*shape: int) -> np.ndarray:
     """Zeros on a 64-byte boundary. JAX takes such an array without a copy, and so any part that starts 8 numbers on."""
-    space = np.zeros(size + 8)
+    space = np.zeros(math.prod(shape) + 8)
     start = -space.ctypes.data % 64 // 8
-    return space[start : start + size]
+    return space[start : start + math.prod(shape)].reshape(shape)
 
 
 def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Any]:
@@ -189,5 +207,5 @@ def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple
     for name, column in columns.items():
         if dtypes[name] is not float:
             converted[name] = np.where(np.abs(column) < 2**62, column, 0).astype(dtypes[name])
-            exact &= converted[name] == column
+            exact &= ~by_row(converted[name] != column)
     return converted, exact

@@ -31,7 +31,9 @@ def _sections(chunk: Chunk, capacity: int, xp: Any) -> Section:
     places = chunk.starts, chunk.counts, xp.arange(capacity, dtype=xp.int32)[:, None], xp
     valid = chunk.valid if chunk.whole is None else chunk.valid & pad_rows({"": chunk.whole}, *places)[""].all(axis=0)
     rows, mask = pad_rows(chunk.rows, *places), places[2] < chunk.counts
-    return Section(rows, mask, chunk.attributes, valid, chunk.counts, chunk.counts, differentiable=False)
+    rows = {name: xp.moveaxis(column, 1, -1) for name, column in rows.items()}
+    attributes = {name: xp.moveaxis(values, 0, -1) for name, values in chunk.attributes.items()}
+    return Section(rows, mask, attributes, valid, chunk.counts, chunk.counts, differentiable=False)
 
 
 def _one(task: Task, engine: Engine, shared: tuple[Model, Any], own: tuple[Section, Any]) -> Any:

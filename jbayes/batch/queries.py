@@ -9,24 +9,31 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes._jax import settings
+from jbayes._jax import host, settings
 from jbayes._jax.traces import Traced
+from jbayes.engines.contract import Law
 from jbayes.model import tracing
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters, Shapes, elements
-from jbayes.posterior import functionals, lattice, prediction
+from jbayes.numerics.linalg import at
+from jbayes.posterior import deriving, functionals, prediction
+from jbayes.posterior.summaries import Summaries, Way
 
 
-def quantiles(density: Density, law: Any, own: None, levels: Array) -> Array:
-    return law.quantiles(density, levels)
+@dataclass(frozen=True)
+class Quantiles:
+    way: Way = Way.NODES
+
+    def __call__(self, density: Density, law: Law, own: None, levels: Array) -> Summaries:
+        return deriving.parameter_quantiles(density, law, levels, self.way)
 
 
-def mode(density: Density, law: Any, own: None, shared: None) -> Array:
+def mode(density: Density, law: Law, own: None, shared: None) -> Array:
     return jnp.stack(elements(functionals.mode(density, law), density.space.shapes))
 
 
-def closed_form(density: Density, law: Any, own: None, shared: None) -> Any:
+def closed_form(density: Density, law: Law, own: None, shared: None) -> Any:
     terms = functionals.closed_terms(density, law)
     return [{name: value} for name, value in terms.items()]  # a dict would come back sorted
 
@@ -35,7 +42,7 @@ def closed_form(density: Density, law: Any, own: None, shared: None) -> Any:
 class MarginalPdf:
     name: str
 
-    def __call__(self, density: Density, law: Any, own: None, x: Array) -> Array:
+    def __call__(self, density: Density, law: Law, own: None, x: Array) -> Array:
         x = x.reshape(-1, *[1] * len(density.space.shapes[self.name]))
         return functionals.marginal_pdf(density, law, self.name, x).reshape(len(x), -1)
 
@@ -44,21 +51,19 @@ class MarginalPdf:
 class Sample:
     count: int
 
-    def __call__(self, density: Density, law: Any, own: Array, seed: Array) -> Parameters:
-        return functionals.sample(density, law, jax.random.fold_in(jax.random.key(seed), own), self.count)
+    def __call__(self, density: Density, law: Law, own: Array, seed: Array) -> Parameters:
+        key = host.kernel(lambda: jax.random.fold_in(jax.random.PRNGKey(seed), own))
+        return functionals.sample(density, law, key, self.count)
 
 
 @dataclass(frozen=True)
 class Derive:
-    """For each named quantity of transform(function(p, *arguments)): mean, sd, quantiles and error, on a last axis.
-
-    Only a lattice has an error; points give zero.
-    """
+    """The summaries of each named quantity of transform(function(p, *arguments)), as `deriving.derive` gives them."""
 
     function: Callable[..., Any]
     transform: Callable[[Array], Array] | None = None
-    least_sd: float = 0.0  # the unit of the moments' error is no smaller; infinity says that they are not wanted
-    by_points: bool = False
+    moments: bool = True
+    way: Way = Way.NODES
 
     @classmethod
     def of(cls, function: Callable[[Parameters], Any], shapes: Shapes) -> "Derive":
@@ -71,7 +76,7 @@ class Derive:
         with settings.for_tables():
             return cls(Traced.of(function, tracing.Parameters.of(shapes), finish=as_arrays))
 
-    def __call__(self, density: Density, law: Any, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
+    def __call__(self, density: Density, law: Law, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
         levels, arguments = shared
 
         def quantities(p: Parameters) -> list[dict[str, Array]]:
@@ -82,31 +87,38 @@ class Derive:
         def vector(p: Parameters) -> Array:
             return ravel_pytree(quantities(p))[0]
 
-        nodes = lattice.Lattice.of(density, law) if lattice.Lattice.suits(law) and not self.by_points else None
-        if nodes is not None:
-            found = nodes.summarise(nodes.evaluate(vector), levels, 0.0, self.transform, self.least_sd)
-        else:
-            parameters, weight = functionals.weighted_points(density, law)
-            values = jax.vmap(vector, out_axes=1)(parameters)
-            values = values if self.transform is None else self.transform(values)
-            found = lax.map(lambda x: jnp.hstack([*functionals.summarise(x, weight, levels), 0.0]), values)
-        return jax.vmap(ravel_pytree(quantities(density.space.typical))[1], 1, -1)(found)
+        found = host.sweep(
+            lambda: deriving.derive(density, law, vector, levels, self.way, self.transform, self.moments)
+        )
+        unravel = jax.vmap(ravel_pytree(quantities(density.space.typical))[1], 1, -1)
+        return jax.tree.map(Summaries, *map(unravel, found))
 
 
 @dataclass(frozen=True)
 class Predict:
-    """For each new row: the mean, sd, quantiles and error. `own` is the rows and their mask, with padding last."""
+    """The summaries for each new row. `own` is the rows and their mask, with padding last."""
 
     moments: bool = True  # whether they are wanted
-    by_points: bool = False
+    way: Way = Way.NODES
 
-    def __call__(self, density: Density, law: Any, own: tuple[dict[str, Array], Array], levels: Array) -> Array:
+    def __call__(self, density: Density, law: Law, own: tuple[dict[str, Array], Array], levels: Array) -> Summaries:
         rows, mask = own
 
-        def row(index: Any) -> Row:
-            return {name: column[index] for name, column in rows.items()}
+        def row(index: Array | int) -> Row:
+            return {name: at(column, index) for name, column in rows.items()}
 
-        predict = None if self.by_points else prediction.by_nodes(density, law, row(0), levels, self.moments)
-        predict = predict or prediction.by_points(density, law, levels)
-        blank = jnp.zeros((len(mask), 3 + len(levels)))
-        return lax.fori_loop(0, mask.sum(), lambda index, found: found.at[index].set(predict(row(index))), blank)
+        def predict_all() -> Summaries:
+            predict = prediction.exactly(density, law, row(0), levels)
+            if self.way is Way.NODES:
+                predict = predict or prediction.by_nodes(density, law, row(0), levels, self.moments)
+            predict = predict or prediction.by_points(density, law, levels, self.way, self.moments)
+
+            def fill(index: Array, found: Summaries) -> Summaries:
+                return jax.tree.map(
+                    lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), found, predict(row(index))
+                )
+
+            blank = jnp.zeros((len(mask), 2 + len(levels)))
+            return lax.fori_loop(0, mask.sum(), fill, Summaries(blank, blank))
+
+        return host.sweep(predict_all)

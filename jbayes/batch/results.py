@@ -54,7 +54,7 @@ class Fit:
         if (places := default_places(levels)) is not None:
             found = [report.quantiles[..., place] for place in places]
         elif len(self):
-            found = list(np.moveaxis(self.climb.ask(queries.quantiles, 1, levels), -1, 0))
+            found = list(np.moveaxis(deriving.quantiles(self.climb, levels), -1, 0))
         else:
             found = [report.mean] * len(levels)
         return self._by_label(self._labels, summary_names(levels), [report.mean, report.sd, *found])

@@ -4,12 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
-from jax import Array
 
+from jbayes.batch import fingerprints
 from jbayes.batch.climbing import Answers, Climb
 from jbayes.batch.network import Network, Ragged
 from jbayes.batch.workload import Settings, Workload, traced
@@ -18,13 +16,8 @@ from jbayes.engines.contract import Engine, Report
 from jbayes.engines.quadrature import Quadrature
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
-from jbayes.model.density import Density
 from jbayes.model.inspection import Source
-from jbayes.model.section import Section
-from jbayes.model.space import assemble, labels
-from jbayes.numerics.trees import take
-from jbayes.priors.dependent import resolve
-from jbayes.priors.spread import elementwise
+from jbayes.model.space import labels
 from jbayes.tables import archive
 
 _KIND, _VERSION = "fit", 1
@@ -70,11 +63,13 @@ def load(path: Any, model: Model) -> Climb:
     except (KeyError, TypeError):
         raise archive.damaged(path) from None
 
-    def source(kinds: Mapping[str, str]) -> Source:
+    def source(kinds: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> Source:
         dtypes = {name: {"i": int, "b": bool}.get(kind, float) for name, kind in kinds.items()}
-        return Source.of(f"{path}, which was saved with a different model", dtypes)
+        return Source.of(f"{path}, which was saved with a different model", dtypes, arrays)
 
-    model, plan = traced(model, source(header["columns"]), source(header["attributes"]), rows.counts)
+    model, plan = traced(
+        model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
+    )
     keys = nw.from_arrow(tables["keys"], backend=backend) if tables else nw.from_dict({}, backend=backend)
     workload = Workload(model, Network(keys, rows, attributes, dropped, plan), settings)
     if (
@@ -96,7 +91,7 @@ def _engine(name: str, ranges: Any = None, **fields: Any) -> Engine:
 
 
 def pack_answers(workload: Workload, answers: Answers) -> dict[str, np.ndarray]:
-    return {**answers.report._asdict(), "method": answers.method, "fingerprint": _fingerprint(workload, answers.report)}
+    return {**answers.report._asdict(), "method": answers.method, **fingerprints.of(workload, answers.report)}
 
 
 def unpack_answers(arrays: Mapping[str, np.ndarray]) -> Answers:
@@ -105,33 +100,4 @@ def unpack_answers(arrays: Mapping[str, np.ndarray]) -> Answers:
 
 def mismatch(workload: Workload, arrays: Mapping[str, np.ndarray]) -> str | None:
     """The part of the model that is not as it was when the answers were packed, if any."""
-    found = _fingerprint(workload, unpack_answers(arrays).report)
-    same = np.isclose(found, arrays["fingerprint"], rtol=1e-9, atol=1e-7, equal_nan=True).all(axis=0)
-    return None if same.all() else "likelihood" if same[0] else "prior"
-
-
-def _fingerprint(workload: Workload, report: Report) -> np.ndarray:
-    """A function cannot be saved or compared, but its values can: at three points of each section's posterior."""
-
-    def points(members: np.ndarray) -> np.ndarray:
-        mean, quantiles = take((report.mean, report.quantiles), members)
-        quantiles[..., 1] = np.where(np.isfinite(mean), mean, quantiles[..., 1])  # a mean stays on a simplex
-        return np.where(np.isfinite(quantiles), quantiles, 0.5)
-
-    found = workload.run(_probe, Conjugate(), np.arange(len(workload)), points, work=16)
-    return np.empty((0, 2)) if found is None else found
-
-
-def _probe(engine: Engine, model: Model, section: Section, points: Array, shared: None) -> Array:
-    space = Density(model, section).space
-
-    def terms(values: Array) -> Array:
-        p, log_prior = assemble(values, space.shapes), jnp.zeros(())
-        for name, stated in space.priors.items():
-            prior = resolve(stated, p)
-            bounds = (getattr(elementwise(prior.support), end, -1.0) for end in ("lower_bound", "upper_bound"))
-            log_prior += jnp.sum(prior.log_prob(p[name])) + sum(jnp.sum(jnp.arctan(bound)) for bound in bounds)
-        return jnp.stack([log_prior, model.log_likelihood(p, section)])
-
-    found = jax.vmap(terms, 1)(points)
-    return jnp.sum(jnp.where(jnp.isfinite(found), found, 0) * np.array([[0.7], [1.0], [1.9]]), axis=0)
+    return fingerprints.mismatch(workload, unpack_answers(arrays).report, arrays)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbayes.batch.climbing import Answers, Climb, climb
-from jbayes.batch.network import Network, Ragged
+from jbayes.batch.network import Network, Ragged, by_row
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
 from jbayes.tables import keys
@@ -31,7 +31,7 @@ def update(old: Climb, table: Any, sections: Any) -> Climb:
     changed = np.ones(len(joined), bool)
     changed[: len(before)] = counts[: len(before)] > 0
     for name, values in before.attributes.items():
-        changed[: len(before)] |= ~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, equal_nan=True)
+        changed[: len(before)] |= by_row(~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, True))
     order = _as_fit_would(joined)
     workload, changed = Workload.of(old.workload.model, joined.take(order), old.workload.settings), changed[order]
     if changed.all():

@@ -55,9 +55,10 @@ class Workload:
     settings: Settings
 
     @classmethod
-    def of(cls, model: Model, network: Network, settings: Settings, source: str = "the fit") -> "Workload":
+    def of(cls, model: Model, network: Network, settings: Settings) -> "Workload":
         """With a model of the columns that the network has, traced for sections as long as its own."""
-        rows, attributes = Source.of(source, network.plan.columns), Source.of(source, network.plan.attributes)
+        rows = Source.of("the fit", network.plan.columns, network.rows.columns)
+        attributes = Source.of("the fit's sections=", network.plan.attributes, network.attributes)
         model, plan = traced(model, rows, attributes, network.rows.counts)
         return cls(model, network.for_plan(plan), settings)
 

@@ -1,14 +1,16 @@
 """What every engine returns, and the one definition of its error."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
-from jbayes.model.section import Section
+from jbayes.model.section import Row, Section
 from jbayes.model.space import Space, elements
 from jbayes.model.status import Status
 from jbayes.numerics.sobol import Noise
@@ -16,24 +18,96 @@ from jbayes.numerics.sobol import Noise
 LEVELS = (0.05, 0.5, 0.95)
 
 
-class Law(Protocol):
-    """A computed posterior, as a pytree. Elements are in the order of the model's parameters."""
+FAR_LEVEL = 0.01  # a quantile further into a tail than this is judged in proportion
+# A tail's chance is then measured in this many times itself, so that the default `tol` allows it 8%. That is one
+# standard error, and three of them keep it within a factor of 1.25.
+PROPORTION_UNIT = 1.6
+
+
+class LawNodes(NamedTuple):
+    """The parameters on a grid, by probe and node. A probe is a step of the linear parameters, given the node."""
+
+    grid: Any
+    weight: Array
+    points: dict[str, Array]
+    moving_points: dict[str, Array]  # the same, as far as a gradient goes
+
+
+class Law:
+    """A computed posterior, as a pytree. Elements are in the order of the model's parameters.
+
+    Every law has the first four members. The others are short cuts, and by default say that there is none.
+    """
 
     @property
     def point_count(self) -> int:
         """How many points give a function of the parameters to the default accuracy."""
+        raise NotImplementedError
 
-    def quantiles(self, density: Density, levels: Array) -> Array:
-        """A row an element and a column a level."""
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
+        """And their errors, as `level_error` gives them. Each has a row an element and a column a level."""
+        raise NotImplementedError
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         """The density of one element, on its marginal scale."""
+        raise NotImplementedError
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
         """Points that are spread like the posterior, along the first axis, and their log weights.
 
-        They use one dimension of the noise for each coordinate and each linear element.
+        They use one dimension of the noise for each coordinate and each linear element. With wide noise, a law that
+        maps the first dimensions by a rule of its own sends half the points far into its tails.
         """
+        raise NotImplementedError
+
+    has_own_rule: ClassVar[bool] = True  # if not, its points come from the normal noise alone
+    has_exact_quantiles: ClassVar[bool] = False
+
+    @property
+    def moves_its_points(self) -> bool:
+        """Whether they move with the data, as those of linear parameters always do."""
+        return False
+
+    def independent_count(self) -> Array | None:
+        """How many independent draws all its points are worth, where there is a limit to that."""
+        return None
+
+    def outline(self) -> "Outline | None":
+        return None
+
+    def nodes(self, density: Density, probes: Callable[[int], np.ndarray]) -> LawNodes | None:
+        """probes(size) has a row for each step in so many standard normal dimensions."""
+        return None
+
+    def mode(self) -> Array | None:
+        return None
+
+    def can_predict(self, density: Density, row: Row) -> bool:
+        return False
+
+    def predict(self, density: Density, row: Row, levels: Array) -> tuple[Array, Array, Array] | None:
+        """The exact mean, sd and quantiles of a new response."""
+        return None
+
+    def prior_weight(self, density: Density) -> Array:
+        """The exact weight of the prior in each element's mean, or NaN."""
+        return jnp.full(density.space.size, jnp.nan)
+
+    def closed_form(self) -> Any:
+        """Itself, if it has the prior's own form."""
+        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
+
+
+def level_error(cdf_error: Array, levels: Array) -> Array:
+    """What an error in the CDF does to a quantile: in the sds of a normal or, far into a tail, in proportion."""
+    tail = jnp.minimum(levels, 1 - levels)
+    normal_pdf = 1 / (0.687 * (tail**-0.86 + (1 - tail) ** -0.86))  # that of Tukey's lambda distribution is near enough
+    return cdf_error / jnp.where(tail < FAR_LEVEL, PROPORTION_UNIT * tail, normal_pdf)
+
+
+def unless_far(errors: Array, levels: Array) -> Array:
+    """For a rule that is fitted to the bulk, and so cannot speak for a far tail."""
+    return jnp.where(jnp.minimum(levels, 1 - levels) < FAR_LEVEL, jnp.inf, errors)
 
 
 class Report(NamedTuple):
@@ -67,7 +141,7 @@ class Hint(NamedTuple):
 
 
 class Solution(NamedTuple):
-    law: Any
+    law: Law
     report: Report
     outline: Outline | None = None
 
@@ -154,3 +228,8 @@ def conclude(report: Report, tol: Any) -> Report:
     status = jnp.where(failed, report.status, jnp.where(error <= tol, Status.OK, Status.INACCURATE))
     blank = {name: jnp.where(failed, jnp.nan, getattr(report, name)) for name in Report._fields[:4]}
     return report._replace(**blank, error=error, status=status.astype(jnp.int32))
+
+
+def raw_key(key: Array) -> Array:
+    """Two words, from a key of any kind. Unlike a typed key they are an array that NumPy can hold."""
+    return key if key.shape == (2,) and key.dtype == jnp.uint32 else jax.random.bits(key, (2,), jnp.uint32)

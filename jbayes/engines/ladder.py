@@ -1,16 +1,25 @@
-"""Which engines to try, cheapest first."""
+"""Which engines to try, cheapest first, and which sections go on to the next."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes._jax import loops
 from jbayes.engines.conjugate import Conjugate
-from jbayes.engines.contract import Engine
-from jbayes.engines.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement, Screened
+from jbayes.engines.contract import Engine, Hint, Report, Solution, conclude
+from jbayes.engines.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
+from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.sampling import NUTS
+from jbayes.model.density import Density
 from jbayes.model.inspection import Plan
-from jbayes.model.status import DEFAULT_TOL
+from jbayes.model.status import DEFAULT_TOL, Status
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
+_MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
 
 
 def rungs(method: Any, plan: Plan, tol: float) -> list[Engine]:
@@ -39,6 +48,50 @@ def _quadrature(plan: Plan, tol: float) -> list[Engine]:
         careful = grids + careful
     # Only the careful rungs follow the tails, and start from every component of a mixture.
     return careful if plan.needs_care else quick + careful
+
+
+def wants_more(report: Report) -> Any:
+    """A fault that an engine has named is never overturned by a later one."""
+    return report.status == Status.INACCURATE
+
+
+def can_afford(engine: Engine, plan: Plan, rows: np.ndarray) -> np.ndarray:
+    """So that a hopeless section of many rows cannot hold up a network."""
+    return rows * float(engine.work(plan.dimension)) <= _MOST_ROW_EVALUATIONS
+
+
+def improves(new: Report, old: Report) -> np.ndarray:
+    is_first_answer = np.isinf(old.error) & np.isfinite(new.quantiles).all(axis=(1, 2))
+    return ~wants_more(new) | (new.error < old.error) | is_first_answer
+
+
+@dataclass(frozen=True)
+class Screened(Quadrature):
+    """The standard grid, with the standard search only where a quick one falls short: a ladder for use inside JAX."""
+
+    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+        def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
+            placement = loops.cond(attempt == 0, lambda: self.screen(density), lambda: self.place(density, key, Hint()))
+            found = self.build(density, placement, tol)
+            return (placement, found), ~wants_more(conclude(found.report, tol / 2))
+
+        return density.attempt(solve, self.work(density.space.dimension), 2)
+
+
+def for_evidence(plan: Plan) -> Engine:
+    """One rule that gives the evidence of nearly every section, for work that takes it many times."""
+    first = rungs("auto", plan, DEFAULT_TOL)[0]
+    return Unwary("quick") if first == Quadrature("quick") else first
+
+
+@dataclass(frozen=True)
+class Unwary(Quadrature):
+    """A quick rule that heeds no doubt about light modes or far tails, since those hardly move an evidence."""
+
+    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+        rule, findings = super().place(density, key, hint)
+        is_found = (findings.status == Status.INACCURATE) & jnp.isfinite(findings.best.log_density)
+        return Placement(rule, findings._replace(status=jnp.where(is_found, Status.OK, findings.status)))
 
 
 def single(method: Any, plan: Plan) -> Engine:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes._jax import host
-from jbayes.engines.contract import quantiles_from_marginal_scale
+from jbayes.engines.contract import level_error, quantiles_from_marginal_scale, unless_far
 from jbayes.model.density import Density
 from jbayes.numerics.histogram import Histogram
 from jbayes.numerics.trees import take
@@ -29,6 +29,11 @@ class Tally(NamedTuple):
             return centre, jnp.maximum(high - centre, centre - low)
 
         return quantiles_from_marginal_scale(density.space, solve, levels)
+
+    def quantiles_and_errors(self, density: Density, levels: Array, margin: float) -> tuple[Array, Array]:
+        """As `Law.quantiles`. The errors are `margin` standard errors."""
+        found, cdf_error = self.quantiles(density, levels)[0], jnp.sqrt(levels * (1 - levels) / self.effective_count)
+        return found, jnp.broadcast_to(unless_far(level_error(margin * cdf_error, levels), levels), found.shape)
 
     def pdf(self, element: int, x: Array) -> Array:
         return take(self.histograms, element).pdf(x, self.effective_count)

@@ -62,11 +62,11 @@ class Family:
 
     def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
         """The numbers of a posterior that has the prior's own form."""
-        return _exact(law).terms()
+        return law.closed_form().terms()
 
     def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
         """Such a posterior, stated as a prior is."""
-        parts = [_exact(law).part(k).as_prior() for k in range(len(_exact(law).weights))]
+        parts = [law.closed_form().part(k).as_prior() for k in range(len(law.closed_form().weights))]
         found = parts[0] if len(parts) == 1 else mixture(parts, law.weights)
         return dict.fromkeys(stated, found) if isinstance(stated, Mapping) else found
 
@@ -120,12 +120,6 @@ class OwnModel(Family):
     """A model of the user's, of which nothing more is known."""
 
     is_ready: ClassVar[bool] = False
-
-
-def _exact(law: Any) -> Any:
-    if not hasattr(law, "terms"):
-        raise ValueError("Only a posterior from the conjugate engine has a closed form.")
-    return law
 
 
 def as_age(values: Any, empty: float, xp: Any) -> Any:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from jbayes.model import tracing
@@ -29,13 +30,14 @@ class Source(Mapping[str, ShapeDtypeStruct]):
     floats: frozenset[str] | None = None  # the columns that are given as floats, or None for all
 
     @classmethod
-    def of(cls, name: str, dtypes: Mapping[str, type]) -> "Source":
+    def of(cls, name: str, dtypes: Mapping[str, type], arrays: Mapping[str, np.ndarray]) -> "Source":
         """Columns that a plan has already read."""
-        return cls(name, dict.fromkeys(dtypes, ()), lambda column: None if dtypes[column] is float else dtypes[column])
+        shapes = {column: arrays[column].shape[1:] for column in dtypes}
+        return cls(name, shapes, lambda column: None if dtypes[column] is float else dtypes[column])
 
     @classmethod
     def of_table(cls, table: Table) -> "Source":
-        return cls(table.name, dict.fromkeys(table.frame.columns, ()), table.whole_dtype)
+        return cls(table.name, {name: table.cell_shape(name) for name in table.frame.columns}, table.whole_dtype)
 
     def dtype(self, name: str) -> type:
         if name not in self.shapes:

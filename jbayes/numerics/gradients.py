@@ -64,3 +64,12 @@ def _one_with_no_slope(x: Array) -> Array:
 
 first_order.defjvp(lambda primals, tangents: (first_order(*primals), tangents[0] * _one_with_no_slope(*primals)))
 _one_with_no_slope.defjvp(lambda primals, tangents: (_one_with_no_slope(*primals), tangents[0] * jnp.nan))
+
+
+@jax.custom_jvp
+def with_unknown_slope(x: Array) -> Array:
+    """x, with NaN for every derivative in it."""
+    return x
+
+
+with_unknown_slope.defjvp(lambda primals, tangents: (primals[0], tangents[0] * jnp.nan))

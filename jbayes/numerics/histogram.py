@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes._jax import loops
+from jbayes._jax import host, loops
 from jbayes._jax.backend import on_cpu
 from jbayes.numerics.gradients import tangent_of
 
@@ -110,18 +110,29 @@ class Histogram(NamedTuple):
         return jnp.maximum(8 * near - far, 0) / (12 * h)
 
 
-def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
-    """Between the least and greatest value in each quantile's bin, so that an atom is found exactly."""
+def weighted_quantiles(values: Array, weights: Array, levels: Array, by_sorting: bool = False) -> Array:
+    """Between the least and greatest value in each quantile's bin, so that an atom is found exactly.
+
+    A far tail may lie within one bin, and needs `by_sorting`.
+    """
     live_values, live_weights = values, weights / weights.sum()
     values, weights = lax.stop_gradient((live_values, live_weights))
     histogram = Histogram.of(values, weights)
-    index, fraction = histogram.find(levels)
-    owner, blank = histogram.bins.bin_of(values), jnp.full(BINS, jnp.inf, values.dtype)
-    low, high = (
-        sign * blank.at[owner].min(jnp.where(weights > 0, sign * values, jnp.inf), mode="promise_in_bounds")[index]
-        for sign in (1, -1)
-    )
-    found = low + fraction * (high - low)
+    if by_sorting:
+        ordered, shares = lax.sort((values, weights), num_keys=1, is_stable=False)
+        below, above = jnp.cumsum(shares), lax.cumsum(shares, reverse=True)  # each is exact in its own tail
+        level = levels[:, None]
+        found = ordered[jnp.where(level < 0.5, below < level, above - shares > 1 - level).sum(axis=1)]
+    else:
+        index, fraction = histogram.find(levels)
+        owner, blank = histogram.bins.bin_of(values), jnp.full(BINS, jnp.inf, values.dtype)
+        low, high = (
+            sign * blank.at[owner].min(jnp.where(weights > 0, sign * values, jnp.inf), mode="promise_in_bounds")[index]
+            for sign in (1, -1)
+        )
+        found = low + fraction * (high - low)
+    if host.is_tracing():  # no gradient is taken there
+        return found
     # The gradient is the implicit one of a smoothed CDF, since a single bin holds too few points for a slope.
     share = jnp.minimum(levels, 1 - levels) / 4
     width = (

@@ -18,6 +18,8 @@ from jbayes.numerics.trees import choose
 
 _MAX_GROWTH = 4.0  # of a column in one step
 _FUNNEL_DROP = 12.0  # nats of mass that a climb may lose before it counts as sliding down a funnel
+# In `widest`s. A longer stride could pass all the way down a funnel, to where rounding makes its mass look large.
+_LONGEST_STRIDE = 2.0
 _OUTRUN = 1.15  # a step that gains so many times what it promised was too short
 
 
@@ -59,7 +61,7 @@ def climb(
 ) -> Ascent:
     """Climb a log density to within `precision` sds of a mode or, with None, as near as rounding allows.
 
-    No column of the factor grows past `widest` in any coordinate, and no first step goes past a few times that.
+    No column of the factor grows past `widest` in any coordinate, and no step goes past twice that.
     """
     eps, exact = jnp.finfo(start.dtype).eps, precision is None
     tolerance = 30 * eps**0.5 if precision is None else precision
@@ -83,7 +85,7 @@ def climb(
         promised = state.promised_gain * state.length * (2 - jnp.minimum(state.length, 1))
         length = jnp.where((gain > _OUTRUN * promised) & (distance > 3) & (steps > 0), 2.0, 1.0)
         last_stride = jnp.max(jnp.abs(trial - end.position) / widest)
-        length = jnp.minimum(length, jnp.maximum(3 * last_stride, 1) / jnp.max(jnp.abs(direction) / widest))
+        length = jnp.minimum(length, jnp.clip(3 * last_stride, 1, _LONGEST_STRIDE) / jnp.max(jnp.abs(direction) / widest))
 
         # A step too short to matter still measures the curvature anew.
         at_stake = state.promised_gain * state.length**2

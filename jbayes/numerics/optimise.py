@@ -1,76 +1,54 @@
-"""Minimise a function of a few numbers, with optax's L-BFGS directions."""
+"""Minimise a function of a few numbers, with SciPy's L-BFGS and least squares."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
-import optax
+from numpy.typing import ArrayLike
 
-Objective = Callable[[np.ndarray], tuple[Any, Any]]  # the value and its gradient
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the value and its gradient
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=30)
-_start, _turn = jax.jit(_LBFGS.init), jax.jit(_LBFGS.update)
-_TRIALS = 25
+_MEMORY = 30  # pairs of steps and gradients
 
 
 class Minimum(NamedTuple):
     x: np.ndarray
     value: float
     converged: bool
-    evaluations: int
 
 
-def minimise(objective: Objective, start: Any, tol: float, steps: int = 200) -> Minimum:
-    """Stop once two steps in a row gain less than `tol`. The numbers should be of order one.
+def minimise(objective: Objective, start: np.ndarray, tol: float, steps: int = 200) -> Minimum:
+    """Stop once two steps in a row gain less than `tol`. The numbers should be of order one."""
+    from scipy import optimize  # slow to import
 
-    The line search runs on the host, so the objective is compiled once and may itself loop over chunks.
-    """
-    evaluations = 0
+    best = Minimum(start, np.inf, False)
+    values: list[float] = []  # at the start, and after each step
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal evaluations
-        evaluations += 1
+        nonlocal best
         value, gradient = objective(x)
-        gradient = np.asarray(gradient, float)
-        return float(value) if np.isfinite(value) and np.isfinite(gradient).all() else np.inf, gradient
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            # The line search needs a number. This bowl about the best point sends it most of the way back.
+            away = x - best.x
+            return best.value + 1 + abs(best.value), 2 * (1 + abs(best.value)) * away / max(away @ away, 1e-300)
+        if value < best.value:
+            best = Minimum(x.copy(), float(value), False)
+        values[:] = values or [best.value]
+        return float(value), np.asarray(gradient, float)
 
-    with jax.enable_x64(True):
-        x = np.array(start, float)
-        (value, gradient), state, calm = evaluate(x), _start(x), 0
-        for _ in range(steps if value < np.inf else 0):
-            turned, state = _turn(gradient, state, x)
-            direction = -np.asarray(turned)
-            found = _wolfe_step(evaluate, x, value, gradient, direction, tol) if direction @ gradient < 0 else None
-            if found is None:
-                state, calm = _start(x), calm + 1
-            else:
-                calm = calm + 1 if value - found[1] < tol else 0
-                x, value, gradient = found
-            if calm >= 2:
-                break
-    return Minimum(x, value, calm >= 2, evaluations)
+    def is_calm() -> bool:
+        return len(values) > 2 and values[-3] - values[-2] < tol and values[-2] - values[-1] < tol
 
+    def stop_when_calm(intermediate_result: optimize.OptimizeResult) -> None:
+        values.append(intermediate_result.fun)
+        if is_calm():
+            raise StopIteration
 
-def _wolfe_step(
-    evaluate: Objective, x: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray, tol: float
-) -> tuple[np.ndarray, float, np.ndarray] | None:
-    """Bisect for a step that gains enough and flattens the slope. None if no step gains."""
-    slope, low, high, best = direction @ gradient, 0.0, np.inf, None
-    length = min(1.0, 2 / np.abs(direction).max())
-    for _ in range(_TRIALS):
-        trial = x + length * direction
-        new_value, new_gradient = evaluate(trial)
-        if new_value > value + 1e-4 * length * slope:
-            high = length
-        else:
-            best, low = (trial, new_value, new_gradient), length
-            if direction @ new_gradient >= 0.9 * slope:
-                break
-        if -slope * (high - low) < tol / 10:
-            break
-        length = (low + high) / 2 if high < np.inf else 2 * length
-    return best
+    options = {"maxcor": _MEMORY, "maxiter": steps, "ftol": 0.0, "gtol": 0.0}
+    with np.errstate(invalid="ignore"):
+        optimize.minimize(evaluate, start, jac=True, method="L-BFGS-B", callback=stop_when_calm, options=options)
+    # It also ends early where no step gains at all.
+    return best._replace(converged=best.value < np.inf and (is_calm() or len(values) <= steps))
 
 
 def whitener(information: np.ndarray) -> np.ndarray:
@@ -81,24 +59,21 @@ def whitener(information: np.ndarray) -> np.ndarray:
     return vectors / size / np.sqrt(np.maximum(values, 1e-4))[..., None, :]
 
 
-def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: Any, step: float = 1e-5) -> np.ndarray:
-    """For NumPy residuals of order one. Slopes are central differences, each of which moves them by about `step`."""
-    x, cost = np.array(start, float), np.inf
-    frame = np.diag(np.maximum(np.abs(x), 1) * 0.01)
+def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: ArrayLike, step: float = 1e-5) -> np.ndarray:
+    """For residuals of order one, which may be rough. Slopes are differences that move them by about `step`."""
+    from scipy import optimize  # slow to import
 
-    def slopes(at: np.ndarray) -> np.ndarray:
-        return np.column_stack([residuals(at + h) - residuals(at - h) for h in step * frame.T]) / (2 * step)
+    start = np.array(start, float)
+    strides = step * np.maximum(np.abs(start), 1) / 100
 
-    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = residuals(x + frame @ z)
-        return found @ found / 2, found @ slopes(x + frame @ z)
+    def slopes(x: np.ndarray) -> np.ndarray:
+        gaps = np.column_stack([residuals(x + stride) - residuals(x - stride) for stride in np.diag(strides)])
+        found = np.nan_to_num(gaps / (2 * strides), posinf=0, neginf=0)
+        strides[:] = step / np.maximum(np.linalg.norm(found, axis=0), 0.1 / np.maximum(np.abs(x), 1))
+        return found
 
     with np.errstate(all="ignore"):
-        for _ in range(12):
-            local = np.nan_to_num(slopes(x))
-            frame = frame @ whitener(local.T @ local)
-            best = minimise(objective, np.zeros(len(x)), step**3, 12)
-            x, gain, cost = x + frame @ best.x, cost - best.value, best.value
-            if not gain > step**3 + step * cost:
-                break
-    return x
+        if not np.isfinite(residuals(start)).all():
+            return start
+        slopes(start)  # to learn the strides
+        return optimize.least_squares(residuals, start, slopes, x_scale="jac", ftol=step**2, xtol=1e-12, gtol=None).x

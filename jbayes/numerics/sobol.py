@@ -9,7 +9,10 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from jbayes._jax import host
 from jbayes._jax.fusion import constant
+
+_WIDENING = 2.5
 
 
 @dataclass(frozen=True)
@@ -18,23 +21,45 @@ class Noise:
 
     count: int
     dimension: int
-    key: Array | None = None
+    key: Array | None = None  # raw words
+    # In half the points these rows are wider than normal, for what lies far in a tail. The last row chooses the half.
+    wide_rows: tuple[int, int] | None = None
+
+    @property
+    def is_wide(self) -> bool:
+        return self.wide_rows is not None
 
     def uniform(self) -> Array:
-        if self.key is not None:
-            return jax.random.uniform(self.key, (self.dimension, self.count), minval=1e-7, maxval=1 - 1e-7)
-        return constant(np.clip(uniform(self.count, self.dimension), 1e-7, 1 - 1e-7))
+        if (key := self.key) is not None:
+            shape = self.dimension, self.count
+            return host.kernel(lambda: jax.random.uniform(key, shape, minval=1e-7, maxval=1 - 1e-7))
+        eps = float(jnp.finfo(jnp.result_type(float)).eps)
+        found = special.ndtr(self._normal()) if self.is_wide else uniform(self.count, self.dimension)
+        return constant(np.clip(found, 1e-30, 1 - eps))
 
     def normal(self) -> Array:
-        if self.key is not None:
-            return jax.scipy.special.ndtri(self.uniform())
-        return constant(special.ndtri(uniform(self.count, self.dimension)))
+        return constant(self._normal()) if self.key is None else jax.scipy.special.ndtri(self.uniform())
+
+    def _normal(self) -> np.ndarray:
+        found = special.ndtri(uniform(self.count, self.dimension))
+        if self.wide_rows is not None:
+            found[slice(*self.wide_rows)] *= np.where(found[-1] > 0, _WIDENING, 1)
+        return found
+
+    def log_weight(self) -> Array | float:
+        """What makes wide points count as normal ones."""
+        if self.wide_rows is None:
+            return 0.0
+        rows = self._normal()[slice(*self.wide_rows)]
+        log_ratio = np.sum(rows**2 / 2 * (1 - _WIDENING**-2) - np.log(_WIDENING), axis=0)
+        return constant(-np.logaddexp(0, log_ratio))
 
     def student(self, rows: int, df: int) -> Array:
         """The first rows as a spherical Student t, for an even df."""
         if self.key is None:
             return constant(_student(self.count, self.dimension, rows, df))
-        chi_square = 2 * jax.random.exponential(jax.random.fold_in(self.key, 1), (df // 2, self.count)).sum(axis=0)
+        key, shape = self.key, (df // 2, self.count)
+        chi_square = 2 * host.kernel(lambda: jax.random.exponential(jax.random.fold_in(key, 1), shape)).sum(axis=0)
         return self.normal()[:rows] * jnp.sqrt(df / chi_square)
 
 

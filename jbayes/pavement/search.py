@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._jax import settings
 from jbayes.batch import scheduling
 from jbayes.numerics.optimise import minimise
 
@@ -17,16 +18,16 @@ def most_probable(
 ) -> tuple[np.ndarray, bool]:
     """Minimise a loss plus normal priors. `information` guesses at the loss's curvature, to even out the steps."""
     curvature = information + sd**-2.0
-    unit, size = np.sqrt(curvature.max() / curvature), len(centre)
-    padding = -size % 512  # so that one program serves every search
+    unit = np.sqrt(curvature.max() / curvature)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        offset = unit * x[:size]
+        offset = unit * x
         value, gradient = loss(centre + offset)
-        return value + np.sum((offset / sd) ** 2) / 2, np.pad(unit * (gradient + offset / sd**2), (0, padding))
+        return value + np.sum((offset / sd) ** 2) / 2, unit * (gradient + offset / sd**2)
 
-    found = minimise(objective, np.zeros(size + padding), tol=0.001 + 4e-6 * information.max(), steps=500)
-    return centre + unit * found.x[:size], found.converged
+    with settings.for_tables():
+        found = minimise(objective, np.zeros(len(centre)), tol=0.001 + 4e-6 * information.max(), steps=500)
+    return centre + unit * found.x, found.converged
 
 
 def over_chunks(program: Callable[..., Any], chunks: Sequence[Any]) -> Any:

@@ -1,9 +1,10 @@
 """What follows from any engine's law: functions of the parameters, samples and the mode."""
 
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import host
@@ -12,42 +13,61 @@ from jbayes.model.density import Density
 from jbayes.model.space import Parameters, assemble
 from jbayes.numerics import linalg, newton
 from jbayes.numerics.gradients import tangent_of, with_gradient_of
-from jbayes.numerics.histogram import weighted_quantiles
 from jbayes.numerics.sobol import Noise
 from jbayes.numerics.trees import take
-
-Summary = tuple[Array, Array, Array]  # mean, sd, quantiles
+from jbayes.posterior.summaries import Points, Way
 
 RESPONSE_NOISE = 2  # dimensions kept for drawing a response
+_FAR_RADII = 12.0 * 1.5 ** np.arange(5)  # sds
 
 
-def noise_for(density: Density, count: int, key: Array | None = None) -> Noise:
-    return Noise(count, density.space.dimension + density.space.linear_size + RESPONSE_NOISE, key)
+def noise_for(density: Density, law: Law, way: Way, with_response: bool = False) -> Noise:
+    own, size = density.space.dimension * law.has_own_rule, density.space.dimension + density.space.linear_size
+    if way.value <= 0:
+        return Noise(law.point_count, size + RESPONSE_NOISE + 1)
+    count = max(way.value, law.point_count) if law.independent_count() is None else law.point_count
+    return Noise(count, size + RESPONSE_NOISE + 1, wide_rows=(own, size + with_response))
 
 
-def weighted_points(
-    density: Density, law: Law, count: int | None = None, key: Array | None = None
-) -> tuple[Parameters, Array]:
-    """Points and weights that sum to one. A point of no weight is replaced, so that f(p) is finite at all of them."""
-    parameters, log_weight = law.points(density, noise_for(density, count or law.point_count, key))
-    weight = jax.nn.softmax(jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf))
+def weighted_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, Points]:
+    """A point of no weight is replaced, so that f(p) is finite at all of them."""
+    parameters, log_weight = law.points(density, noise)
+    weight = jax.nn.softmax(jnp.where(jnp.isfinite(log_weight), log_weight + noise.log_weight(), -jnp.inf))
     live = weight > 1e-30
     heavy = jnp.max(
         jnp.where(weight > 0.5 / len(weight), jnp.arange(len(weight), dtype=jnp.int32), 0)
     )  # argmax is slow
     parameters = {name: jnp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, x[heavy]) for name, x in parameters.items()}
-    return parameters, jnp.where(weight <= 1e-30, 0, weight)
+    limit = law.independent_count()
+    margin = jnp.ones(()) if limit is None else 2 * lax.stop_gradient(lax.rsqrt(limit * jnp.sum(weight**2)))
+    return parameters, Points(jnp.where(weight <= 1e-30, 0, weight), margin, noise.is_wide)
 
 
-def held_points(density: Density, law: Law) -> tuple[Parameters, Array]:
+def far_points(density: Density, law: Law) -> tuple[Parameters, Array] | None:
+    """A few points far out along each coordinate, and roughly the share of the mass that each stands for."""
+    if (outline := law.outline()) is None:
+        return None
+    centre, cholesky = lax.stop_gradient(outline)
+    headings = linalg.product(cholesky, cholesky.T) / linalg.row_norms(cholesky)
+    radii = np.concatenate([-_FAR_RADII, _FAR_RADII])
+    u = centre[:, None] + jnp.hstack([0 * centre[:, None], (headings[:, :, None] * radii).reshape(len(centre), -1)])
+    parameters, log_density = density.frozen(
+        lambda own: own.draws(u, jnp.zeros((own.space.linear_size, u.shape[1]))), 64
+    )
+    shares = jnp.exp(log_density[1:] - log_density[0]) * np.tile(np.abs(radii) / 6, len(centre))
+    return lax.stop_gradient((take(parameters, slice(1, None)), shares))
+
+
+def held_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, Points]:
     """The same, but held still under differentiation, so that the weights carry all of the gradient.
 
     A regression and `linear=` move their points with the data, which would hide the slope of a function that jumps.
     """
     space = density.space
-    if not space.linear_shapes and not getattr(law, "is_regression", False):
-        return weighted_points(density, law)
-    parameters, weight = lax.stop_gradient(weighted_points(density, law))
+    if not space.linear_shapes and not law.moves_its_points:
+        return weighted_points(density, law, noise)
+    parameters, points = weighted_points(density, law, noise)
+    parameters, weight = lax.stop_gradient((parameters, points.weight))
     coordinates = lax.stop_gradient(host.vmap(space.unconstrain)(parameters))
     live = (weight > 1e-12) & jnp.isfinite(coordinates).all(axis=1)
 
@@ -59,45 +79,33 @@ def held_points(density: Density, law: Law) -> tuple[Parameters, Array]:
         )
 
     chosen = jnp.where(live, jnp.arange(len(weight)), jnp.argmax(jnp.where(live, weight, 0)))
-    moved, heights = host.vmap(log_density)(*take((coordinates, parameters), chosen))
-    shifted = weight * jnp.exp(tangent_of(heights))
-    return with_gradient_of((moved, shifted / shifted.sum()), (parameters, weight))
+    moved, log_densities = host.vmap(log_density)(*take((coordinates, parameters), chosen))
+    shifted = weight * jnp.exp(tangent_of(log_densities))
+    parameters, weight = with_gradient_of((moved, shifted / shifted.sum()), (parameters, weight))
+    return parameters, points._replace(weight=weight)
 
 
 def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:
     """Systematic resampling from a pool of fresh points, so large that hardly any is taken twice."""
-    pool_key, offset_key, order_key = jax.random.split(key, 3)
-    parameters, weight = weighted_points(density, law, 1 << max(12, (12 * count).bit_length()), pool_key)
-    marks = (jnp.arange(count) + jax.random.uniform(offset_key)) / count
-    chosen = jax.random.permutation(order_key, jnp.searchsorted(jnp.cumsum(weight), marks))
+
+    def draw_lots() -> tuple[Array, Array, Array]:
+        pool_key, offset_key, order_key = jax.random.split(key, 3)
+        return pool_key, jax.random.uniform(offset_key), jax.random.permutation(order_key, count)
+
+    pool_key, offset, order = host.kernel(draw_lots)
+    noise = replace(noise_for(density, law, Way.POINTS), count=1 << max(12, (12 * count).bit_length()), key=pool_key)
+    parameters, points = weighted_points(density, law, noise)
+    chosen = jnp.searchsorted(jnp.cumsum(points.weight), (order + offset) / count)
     return {name: x[chosen] for name, x in parameters.items()}
 
 
-def summarise(values: Array, weight: Array, levels: Array, moments: tuple[Array, Array] | None = None) -> Summary:
-    """Of weighted values. `moments` may give the mean and variance that each value was drawn with.
-
-    Where a few far points carry a moment, the tail is too heavy for it to exist or to be known, and it is NaN.
-    """
-    quantiles = weighted_quantiles(values, weight, jnp.concatenate([levels, jnp.array([0.05, 0.5, 0.95])]))
-    low, median, high = quantiles[-3:]
-    means, variances = moments or (values, 0.0)
-    weight = weight.reshape(len(means), -1).sum(axis=1)
-    mean = jnp.sum(weight * means)
-    first, second = weight * jnp.abs(means - median), weight * ((means - mean) ** 2 + variances)
-    sd = jnp.sqrt(second.sum())
-    wide = (high > low) & (sd > 0.4 * (high - low))
-    no_mean, no_sd = (wide & (jnp.sum((part / part.sum()) ** 2) > 0.02) for part in (first, second))
-    defined = ~jnp.isnan(jnp.sum(values))
-    summary = jnp.where(no_mean, jnp.nan, mean), jnp.where(no_sd, jnp.nan, sd), quantiles[:-3]
-    return jax.tree.map(lambda x: jnp.where(defined, x, jnp.nan), summary)
-
-
-def mode(density: Density, law: Any) -> Parameters:
+def mode(density: Density, law: Law) -> Parameters:
     """The peak of the joint density on the parameters' own scales, climbed to from the best of many points."""
     space = density.space
-    if hasattr(law, "mode") and (exact := law.mode()) is not None:
+    if (exact := law.mode()) is not None:
         return assemble(exact, space.shapes)
-    parameters, weight = lax.stop_gradient(weighted_points(density, law, 1024))
+    parameters, found = weighted_points(density, law, replace(noise_for(density, law, Way.POINTS), count=1024))
+    parameters, weight = lax.stop_gradient((parameters, found.weight))
     if space.plain:
         density = Density(density.model, density.section)
         space = density.space
@@ -114,11 +122,11 @@ def mode(density: Density, law: Any) -> Parameters:
     # A last Newton step of no length, whose derivative is the implicit one.
     slope = jax.jacfwd(log_joint)(top.position)
     step = linalg.product(top.cholesky, linalg.product(top.cholesky.T, jnp.where(jnp.isfinite(slope), slope, 0)))
-    found = density.point(top.position + (step - lax.stop_gradient(step))).parameters
-    return {name: found[name] for name in space.shapes}
+    at_top = density.point(top.position + (step - lax.stop_gradient(step))).parameters
+    return {name: at_top[name] for name in space.shapes}
 
 
-def closed_terms(density: Density, law: Any) -> dict[str, Array]:
+def closed_terms(density: Density, law: Law) -> dict[str, Array]:
     model, section = density.model, density.section
     return model.family.closed_terms(model.stated_prior(section.attributes), section, law)
 

@@ -1,6 +1,7 @@
 """One section's posterior, as a pure JAX function."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,15 +11,17 @@ from jax import Array, lax
 
 from jbayes._jax import settings
 from jbayes._jax.cache import bounded_jit
-from jbayes._jax.graph import is_traced
+from jbayes._jax.cliffs import moving_jumps
+from jbayes._jax.graph import Graph, is_traced
 from jbayes.engines import ladder
-from jbayes.engines.contract import Engine, Report, conclude
+from jbayes.engines.contract import Engine, Law, Report, conclude
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Source, inspect
 from jbayes.model.section import Section
+from jbayes.model.space import Space
 from jbayes.model.status import DEFAULT_TOL, Status
-from jbayes.numerics.gradients import only_where, with_gradient_of
+from jbayes.numerics.gradients import only_where, tangent_of, with_gradient_of, with_unknown_slope
 from jbayes.posterior.result import Posterior
 
 
@@ -76,11 +79,11 @@ def infer(
         mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
     (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
     checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
-    prepared, law, report = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)
+    prepared, law, report, cliff = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)
     if not is_traced(report.status) and report.status == Status.INVALID_MODEL:
         raise model.refusal()
     model = only_where(report.status <= Status.INACCURATE, model)
-    return Posterior(model, prepared, law, report, jnp.asarray(tol), engine, tuple(plan.shapes.items()), dtype)
+    return Posterior(model, prepared, law, report, cliff, jnp.asarray(tol), engine, tuple(plan.shapes.items()), dtype)
 
 
 def _as_arrays(columns: Any) -> dict[str, Any]:
@@ -92,8 +95,9 @@ def _as_arrays(columns: Any) -> dict[str, Any]:
 
 
 def _source(name: str, columns: Mapping[str, Any], leading: int) -> Source:
-    kinds = {"i": int, "u": int, "b": bool}
-    return Source(name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: kinds.get(columns[n].dtype.kind))
+    return Source(
+        name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: bool if columns[n].dtype == bool else int
+    )
 
 
 def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -117,12 +121,37 @@ def _padded(rows: dict[str, Array], mask: Array, attributes: dict[str, Array], v
     return Section.masked({name: pad(column) for name, column in rows.items()}, mask, attributes, valid)
 
 
+def _columns_that_move_a_cliff(model: Model, section: Section) -> list[str]:
+    """Nodes stand still under differentiation, so a gradient would leave out that the cliff passes over them."""
+    if model.family.is_ready:
+        return []
+    p = Space(model.priors(section.attributes)).typical
+    floats = {name: column for name, column in section.rows.items() if jnp.issubdtype(column.dtype, jnp.floating)}
+
+    def log_likelihood(p: dict[str, Array], floats: dict[str, Array]) -> Array:
+        own = replace(section, rows=section.rows | floats)
+        if model.form.log_joint_likelihood:
+            return model.log_likelihood(p, own)
+        if model.form.log_likelihood:
+            return model.row_log_likelihood(p, own.row(0))
+        found, value = model.observation(p, own.row(0)), own.row(0)[str(model.response)]
+        return jnp.where(found.support(value), found.log_prob(value), -jnp.inf)  # type: ignore[misc]
+
+    places = moving_jumps(Graph.trace(log_likelihood, p, floats)[0], range(len(p)))
+    return [name for place, name in enumerate(sorted(floats), len(p)) if place in places]
+
+
 @bounded_jit
-def _infer(engine: Engine, model: Model, data: tuple[Any, ...], key: Any, tol: Any) -> tuple[Section, Any, Report]:
+def _infer(
+    engine: Engine, model: Model, data: tuple[Any, ...], key: Any, tol: Any
+) -> tuple[Section, Law, Report, Array | None]:
     section = _padded(*data).checked(model.family.optional)
     frozen = engine.density(*lax.stop_gradient((model, section)))
     placement, found = engine.settle(frozen, key, tol)
     model, section = only_where(engine.is_sound(frozen, placement), (model, section))
     built = engine.build(engine.density(model, section), placement, tol)
     law, report, _ = built if found is None else with_gradient_of(built, found)
-    return section, law, jax.tree.map(jnp.asarray, conclude(report, tol))
+    report = jax.tree.map(jnp.asarray, conclude(report, tol))
+    cliffs = [section.rows[name].sum() for name in _columns_that_move_a_cliff(model, section)]
+    unknown = only_where(report.status <= Status.INACCURATE, tangent_of(with_unknown_slope(sum(cliffs, 0.0))))
+    return section, law, report, unknown if cliffs else None

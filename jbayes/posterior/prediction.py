@@ -1,4 +1,4 @@
-"""The response of a new row: its mean, sd, quantiles and their error, as one vector."""
+"""The summaries of a new row's response."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,83 +8,102 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from jbayes.engines.quadrature.grid_law import GridLaw
+from jbayes._jax import host
+from jbayes.engines.contract import Law
 from jbayes.model.density import Density
 from jbayes.model.family import AGE
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters
 from jbayes.posterior import functionals
 from jbayes.posterior.lattice import Lattice
+from jbayes.posterior.summaries import Summaries, Tails, Way
 from jbayes.priors.spread import from_uniform, moments_of
 from jbayes.priors.validity import has_valid_arguments
 
-Predictor = Callable[[Row], Array]
+Predictor = Callable[[Row], Summaries]
 
 _WITH_CDF = dist.Weibull, dist.LogNormal, dist.Exponential, dist.Logistic, dist.Gumbel, dist.HalfNormal
 _RANDOM_RESPONSES = 8  # at each point, for a distribution that Sobol points cannot be sent through
 
 
-def by_nodes(density: Density, law: Any, row: Row, levels: Array, moments: bool = True) -> Predictor | None:
-    """For rows like this one. None where a lattice cannot, or need not."""
+def exactly(density: Density, law: Law, row: Row, levels: Array) -> Predictor | None:
+    """For rows like this one. None where there is no closed form, as for a unit that has aged and remembers it."""
+
+    def predict(row: Row) -> Summaries | None:
+        if (found := law.predict(density, row, levels)) is None:
+            return None
+        mean, sd, quantiles = found
+        values = jnp.hstack([mean + row.get(AGE, 0), sd, quantiles + row.get(AGE, 0)])
+        return Summaries(values, jnp.zeros_like(values))
+
+    has_aged = AGE in row and not density.model.family.is_memoryless
+    return None if has_aged or not law.can_predict(density, row) else predict  # type: ignore[return-value]
+
+
+def by_nodes(density: Density, law: Law, row: Row, levels: Array, moments: bool = True) -> Predictor | None:
+    """For rows like this one. None where a lattice cannot."""
     model = density.model
     example = model.observation(density.space.typical, row)
     is_normal = type(example) is dist.Normal
     can_mix = (type(example) in _WITH_CDF or AGE in row) and not density.space.linear_shapes
-    suits = Lattice.suits(law) if _has_aged(density, row) else isinstance(law, GridLaw)
-    if not suits or example.shape() not in ((), (1,)) or not (is_normal or can_mix):
+    if example.shape() not in ((), (1,)) or not (is_normal or can_mix) or (lattice := Lattice.of(density, law)) is None:
         return None
-    lattice, existing = Lattice.of(density, law), moments * model.family.predictive_moments(density.space.priors)
+    existing = moments * model.family.predictive_moments(density.space.priors)
 
-    def normal(row: Row) -> Array:
+    def normal(row: Row) -> Summaries:
         def mean_and_variance(p: Parameters) -> Array:
             response: Any = model.observation(p, row)
             return jnp.hstack([response.loc, jnp.where(response.scale > 0, response.variance, jnp.nan)])
 
         found = lattice.evaluate(mean_and_variance)
         # Noise that moves with the linear parameters would not be normal, but `linear=` has ruled that out.
-        return lattice.summarise(found[:, :1], levels, found[0, 1:])[0]
+        return jax.tree.map(lambda x: x[0], lattice.summarise(found[:, :1], levels, found[0, 1:]))
 
-    return normal if is_normal else lambda row: lattice.mix(lambda p: model.observation(p, row), existing, levels)
+    def mixed(row: Row) -> Summaries:
+        return lattice.mix(lambda p: model.observation(p, row), existing, levels)
+
+    return _with_tails(density, law, normal if is_normal else mixed)
 
 
-def by_points(density: Density, law: Any, levels: Array) -> Predictor:
-    """Or in closed form, where there is one. Neither has an estimate of its error, which is given as zero."""
+def by_points(density: Density, law: Law, levels: Array, way: Way, moments: bool = True) -> Predictor:
     model = density.model
-    parameters, weight = functionals.weighted_points(density, law)
-    uniforms = functionals.noise_for(density, len(weight)).uniform()[-functionals.RESPONSE_NOISE :]
-    keys = jax.random.split(jax.random.key(0), len(weight))
-    existing = model.family.predictive_moments(density.space.priors)
+    noise = functionals.noise_for(density, law, way, with_response=True)
+    parameters, points = functionals.weighted_points(density, law, noise)
+    uniforms = noise.uniform()[-functionals.RESPONSE_NOISE - 1 : -1]
+    existing = moments * model.family.predictive_moments(density.space.priors)
 
-    def predict(row: Row) -> Array:
-        if hasattr(law, "predict") and not _has_aged(density, row) and (exact := law.predict(density, row, levels)):
-            age = row.get(AGE, 0)
-            return jnp.hstack([exact[0] + age, exact[1], exact[2] + age, 0.0])
-
-        def at_point(p: Parameters, uniform: Array, key: Array) -> tuple[Array, tuple[Array, Array] | None]:
+    def predict(row: Row) -> Summaries:
+        def at_point(p: Parameters, uniform: Array, index: Array) -> tuple[Array, tuple[Array, Array] | None]:
             response = model.observation(p, row)
             if response.shape() not in ((), (1,)):
                 raise ValueError(f"predict needs one response a row, but the likelihood has shape {response.shape()}.")
-            drawn = jnp.where(has_valid_arguments(response), jnp.ravel(_draw(response, uniform, key)), jnp.nan)
+            drawn = jnp.where(has_valid_arguments(response), jnp.ravel(_draw(response, uniform, index)), jnp.nan)
             return drawn, moments_of(response)
 
-        drawn, moments = jax.vmap(at_point, (0, 1, 0))(parameters, uniforms, keys)
-        shares = jnp.repeat(weight / drawn.shape[1], drawn.shape[1])
-        mean, sd, quantiles = functionals.summarise(drawn.ravel(), shares, levels, moments)
+        drawn, own = host.vmap(at_point, (0, 1, 0))(parameters, uniforms, jnp.arange(noise.count, dtype=jnp.uint32))
+        each = points._replace(weight=jnp.repeat(points.weight / drawn.shape[1], drawn.shape[1]))
+        values, errors = each.summarise(drawn.ravel(), levels, own)
         if model.observation(density.space.typical, row).is_discrete:
-            quantiles = jnp.round(quantiles)
-        return jnp.hstack(
-            [jnp.where(existing >= 1, mean, jnp.inf), jnp.where(existing >= 2, sd, jnp.inf), quantiles, 0.0]
-        )
+            values = jnp.concatenate([values[:2], jnp.round(values[2:])])
+        exists = existing > jnp.concatenate([jnp.arange(2), jnp.full(len(levels), -1)])
+        return Summaries(jnp.where(exists, values, jnp.inf), jnp.where(exists, errors, 0))
 
-    return predict
-
-
-def _has_aged(density: Density, row: Row) -> bool:
-    """Whether the row's age takes its response out of the closed form."""
-    return AGE in row and not density.model.family.is_memoryless
+    return predict if noise.is_wide else _with_tails(density, law, predict)
 
 
-def _draw(response: Any, uniform: Array, key: Array) -> Array:
+def _with_tails(density: Density, law: Law, predict: Predictor) -> Predictor:
+    far = functionals.far_points(density, law)
+
+    def checked(row: Row) -> Summaries:
+        found = predict(row)
+        if far is None or moments_of(density.model.observation(density.space.typical, row)) is None:
+            return found
+        return Tails(far[1], *host.vmap(lambda p: moments_of(density.model.observation(p, row)))(far[0])).checked(found)
+
+    return checked
+
+
+def _draw(response: Any, uniform: Array, index: Array) -> Array:
     """Responses from Sobol points where there is a formula for that, and else several at random."""
     u, v = uniform
     if isinstance(response, dist.StudentT):  # Bailey's polar method
@@ -96,4 +115,5 @@ def _draw(response: Any, uniform: Array, key: Array) -> Array:
         return drawn
     if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
         response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
-    return response.sample(key, (_RANDOM_RESPONSES,)).astype(float)
+    key = jnp.stack([jnp.zeros_like(index), index])
+    return host.kernel(lambda: response.sample(key, (_RANDOM_RESPONSES,)).astype(float))

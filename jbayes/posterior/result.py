@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jbayes._jax import lanes, loops, settings
+from jbayes._jax import loops, settings
 from jbayes._jax.cache import Static, bounded_jit
-from jbayes._jax.graph import Graph, is_traced
-from jbayes.engines.contract import LEVELS, Engine, Report
-from jbayes.engines.quadrature.grid_law import GridLaw
+from jbayes._jax.graph import is_traced
+from jbayes._jax.traces import Traced
+from jbayes.engines.contract import LEVELS, Engine, Law, Report, raw_key
+from jbayes.model import tracing
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
 from jbayes.model.family import AGE, as_age
@@ -22,8 +24,9 @@ from jbayes.model.section import Section
 from jbayes.model.space import Parameters, assemble
 from jbayes.model.status import Status
 from jbayes.numerics.gradients import first_order, with_gradient_of
-from jbayes.numerics.histogram import weighted_quantiles
-from jbayes.posterior import export, functionals, lattice, prediction
+from jbayes.posterior import deriving, export, functionals, prediction
+from jbayes.posterior.lattice import Lattice
+from jbayes.posterior.summaries import Summaries, Tails, Way, are_far, first_good
 
 
 @jax.tree_util.register_dataclass
@@ -36,8 +39,9 @@ class Posterior:
 
     model: Model
     section: Section
-    law: Any
+    law: Law
     report: Report
+    cliff: Array | None  # zero, with a NaN derivative in the columns that move a jump in the likelihood
     tol: Array
     engine: Engine = field(metadata={"static": True})
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
@@ -59,7 +63,7 @@ class Posterior:
     @property
     def log_evidence(self) -> Array:
         """NaN under an improper prior, and from NUTS."""
-        return self.report.log_evidence.astype(self.dtype)
+        return self._each(lambda post: post.report.log_evidence)
 
     @property
     def error(self) -> Array:
@@ -87,16 +91,15 @@ class Posterior:
     def quantile(self, level: Any, of: Callable[[Parameters], Any] | None = None) -> Any:
         """Of each parameter, or of `of(p)`. An array of levels gives a leading axis."""
         check_levels(level)
-        stated = not is_traced(level)
-        places = default_places(np.ravel(level)) if stated else None
-        level = jnp.asarray(level, float)
+        places = None if is_traced(level) else default_places(np.ravel(level))
+        way, level = _way_to(level), jnp.asarray(level, float)
 
         def of_one(post: Posterior) -> Any:
             if of is None:
-                rows = _quantiles(post, level.ravel()) if places is None else post.report.quantiles[:, places]
+                rows = _quantiles(post, level.ravel(), way) if places is None else post.report.quantiles[:, places]
                 found = assemble(rows, dict(self.shapes))
             else:
-                found = _quantiles_of(post, of, level.ravel())
+                found = _quantiles_of(post, of, level.ravel(), way)
             return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0).reshape(level.shape + x.shape[:-1]), found)
 
         return jax.tree.map(first_order, self._each(of_one))
@@ -107,14 +110,11 @@ class Posterior:
         return self._each(lambda post: _marginal_pdf(post, Static(name), jnp.asarray(x, float)))
 
     def expect(self, f: Callable[[Parameters], Any]) -> Any:
-        """The posterior mean of f(p), which may be any pytree."""
+        """The posterior mean of f(p), which may be any pytree. It is NaN where the points cannot settle it."""
 
         def of_one(post: Posterior) -> Any:
-            example = {name: jnp.ones(shape) for name, shape in self.shapes}
-            parameters, weight = _held_points(post) if Graph.trace(f, example)[0].may_jump else _points(post)
-            return jax.tree.map(
-                lambda x: jnp.tensordot(weight, x.astype(float), 1, precision="highest"), jax.vmap(f)(parameters)
-            )
+            traced, unravel = _as_vector(post, f)
+            return unravel(_expect(post, Static(traced)))
 
         return self._each(of_one)
 
@@ -132,7 +132,7 @@ class Posterior:
     def sample(self, key: Array, count: int) -> Parameters:
         """Draws of the parameters, along a leading axis."""
         keys = jax.random.split(key, self.report.error.shape) if self.report.error.ndim else key
-        return self._each(lambda post, key: _sample(post, key, Static(count)), keys)
+        return self._each(lambda post, key: _sample(post, raw_key(key), Static(count)), keys)
 
     def predict(self, row: Mapping[str, Any], quantiles: Any = LEVELS) -> dict[str, Array]:
         """The "mean", "sd" and "quantiles" of the response of one new row.
@@ -147,7 +147,9 @@ class Posterior:
                 raise ValueError(f"predict takes one row, so {name!r} needs the shape {shape}, not {value.shape}.")
             name, value = (AGE, as_age(value, 0, jnp)) if name == self.model.family.age_column else (name, value)
             (shared if value.shape == shape else own)[name] = value
-        found = self._each(lambda post, own: _predict(post, shared | own, jnp.asarray(quantiles, float)), own)
+        check_levels(quantiles)
+        levels, way = jnp.asarray(quantiles, float), _way_to(quantiles)
+        found = self._each(lambda post, own: _predict(post, shared | own, levels, way), own)
         return {"mean": found[..., 0], "sd": found[..., 1], "quantiles": first_order(found[..., 2:])}
 
     @property
@@ -165,6 +167,9 @@ class Posterior:
         sections = {f"section_{k}" if k else "section": list(range(size)) for k, size in enumerate(batch)}
         return export.to_arviz({name: np.moveaxis(found[name], len(batch), 0) for name, _ in self.shapes}, sections)
 
+    def _vouched(self, found: Summaries) -> Array:
+        return found.vouched(self.tol, self.ok)
+
     def _density(self) -> Density:
         return self.engine.density(self.model, self.section)
 
@@ -172,7 +177,9 @@ class Posterior:
     def _each(self, function: Callable[..., Any], *arguments: Any) -> Any:
         def blanked(post: Posterior, *arguments: Any) -> Any:
             failed = post.report.status > Status.INACCURATE
-            return jax.tree.map(lambda x: jnp.where(failed, jnp.nan, x).astype(self.dtype), function(post, *arguments))
+            found = function(post, *arguments)
+            found = found if post.cliff is None else jax.tree.map(lambda x: x + post.cliff, found)
+            return jax.tree.map(lambda x: jnp.where(failed, jnp.nan, x).astype(self.dtype), found)
 
         for _ in range(self.report.error.ndim):
             blanked = jax.vmap(blanked)
@@ -204,68 +211,62 @@ def default_places(levels: np.ndarray) -> np.ndarray | None:
     return np.array([LEVELS.index(level) for level in levels], int) if set(levels) <= set(LEVELS) else None
 
 
-@bounded_jit
-def _points(post: Posterior) -> tuple[Parameters, Array]:
-    return functionals.weighted_points(post._density(), post.law)
+def _way_to(levels: Any) -> Static[Way]:
+    """The points to fall back on. Shapes are fixed inside JAX, so there is only one set."""
+    return Static(Way.WIDE_POINTS if not is_traced(levels) and are_far(np.asarray(levels, float)) else Way.POINTS)
+
+
+def _as_vector(post: Posterior, function: Callable[[Parameters], Any]) -> tuple[Traced, Callable[[Array], Any]]:
+    """The trace of the function with its results in one vector, and the way back from such a vector."""
+    unravels = []
+
+    def ravel(found: Any) -> Array:
+        vector, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.asarray(x, float), found))
+        unravels.append(unravel)
+        return vector
+
+    return Traced.of(function, tracing.Parameters.of(dict(post.shapes)), finish=ravel), unravels[0]
 
 
 @bounded_jit
-def _held_points(post: Posterior) -> tuple[Parameters, Array]:
-    return functionals.held_points(post._density(), post.law)
+def _expect(post: Posterior, function: Static[Traced]) -> Array:
+    density, law, each = post._density(), post.law, jax.vmap(function.value, out_axes=1)
+    if function.value.graph.may_jump:  # a chance may be small
+        noise = functionals.noise_for(density, law, Way.WIDE_POINTS)
+        parameters, points = functionals.held_points(density, law, noise)
+    else:
+        parameters, points = functionals.weighted_points(density, law, functionals.noise_for(density, law, Way.POINTS))
+    values = each(parameters)
+    found = lax.stop_gradient(jax.vmap(points.moments)(values))
+    if not points.is_wide and (far := functionals.far_points(density, law)) is not None:
+        found = Tails(far[1], each(far[0])).checked(found)
+    return jnp.where(jnp.isnan(post._vouched(found)[:, 0]), jnp.nan, jnp.sum(points.weight * values, axis=1))
 
 
 @bounded_jit
-def _quantiles(post: Posterior, levels: Array) -> Array:
-    def solve(density: Density) -> Array:
-        return post.law.quantiles(density, levels)
+def _quantiles(post: Posterior, levels: Array, fallback: Static[Way]) -> Array:
+    by = partial(deriving.parameter_quantiles, post._density(), post.law, levels)
+    if fallback.value is Way.POINTS or post.law.has_exact_quantiles:
+        return post._vouched(by(Way.NODES))
+    return post._vouched(first_good(partial(by, Way.NODES), partial(by, fallback.value), post.tol))
 
+
+def _quantiles_of(post: Posterior, function: Callable[[Parameters], Any], levels: Array, fallback: Static[Way]) -> Any:
+    traced, unravel = _as_vector(post, function)
+    return jax.vmap(unravel, 1, -1)(_derived_quantiles(post, Static(traced), levels, fallback))
+
+
+@bounded_jit
+def _derived_quantiles(post: Posterior, function: Static[Traced], levels: Array, fallback: Static[Way]) -> Array:
     density = post._density()
-    if not isinstance(post.law, GridLaw):
-        return solve(density)
-    return with_gradient_of(solve(density), density.frozen(solve, len(post.law.weight)))
 
+    def by(way: Way) -> Summaries:
+        found = deriving.derive(density, post.law, function.value, levels, way, moments=False)
+        return Summaries(*(x[:, 2:] for x in found))
 
-def _quantiles_of(post: Posterior, function: Callable[[Parameters], Any], levels: Array) -> Any:
-    """The function is often made anew for each call, so it is kept out of what is compiled."""
-    (parameters, weight), nodes = _points(post), _lattice(post)
-
-    def floats(p: Parameters) -> Any:
-        return jax.tree.map(lambda x: jnp.asarray(x, float), function(p))
-
-    def vector(p: Parameters) -> Array:
-        return ravel_pytree(floats(p))[0]
-
-    found = _value_quantiles(
-        jax.vmap(vector)(parameters), weight, nodes, nodes and nodes.evaluate(vector), levels, post.tol
-    )
-    return jax.vmap(ravel_pytree(floats({name: x[0] for name, x in parameters.items()}))[1], 1, -1)(found)
-
-
-@bounded_jit
-def _lattice(post: Posterior) -> Any:
-    return lattice.Lattice.of(post._density(), post.law) if lattice.Lattice.suits(post.law) else None
-
-
-def _nodes_or_points(by_nodes: Callable[[], Array], by_points: Callable[[], Array], tol: Array) -> Array:
-    """A branch, not `where`, so that no NaN from the way that is not taken reaches a gradient."""
-    found = lax.stop_gradient(by_nodes())
-    vouched = lattice.vouches(found, tol).all()
-    return loops.cond(
-        vouched,
-        lambda: with_gradient_of(by_nodes(), found)[..., :-1],
-        lambda: lanes.unless_none(~vouched, by_points, found[..., :-1]),
-    )
-
-
-@bounded_jit
-def _value_quantiles(columns: Array, weight: Array, nodes: Any, values: Array, levels: Array, tol: Array) -> Array:
-    def by_points() -> Array:
-        found = jax.vmap(weighted_quantiles, (1, None, None))(columns, weight, levels)
-        return jnp.where(jnp.isnan(columns).any(axis=0)[:, None], jnp.nan, found)
-
-    if nodes is None:
-        return by_points()
-    return _nodes_or_points(lambda: nodes.summarise(values, levels, least_sd=np.inf)[:, 2:], by_points, tol)
+    if Lattice.of(density, post.law) is None:
+        return post._vouched(by(fallback.value))
+    return post._vouched(first_good(partial(by, Way.NODES), partial(by, fallback.value), post.tol))
 
 
 @bounded_jit
@@ -284,19 +285,23 @@ def _sample(post: Posterior, key: Array, count: Static[int]) -> Parameters:
 
 
 @bounded_jit
-def _predict(post: Posterior, row: dict[str, Array], levels: Array) -> Array:
-    def by_points(density: Density) -> Array:
-        return prediction.by_points(density, post.law, levels)(row)
+def _predict(post: Posterior, row: dict[str, Array], levels: Array, fallback: Static[Way]) -> Array:
+    def by_points(density: Density) -> Summaries:
+        return prediction.by_points(density, post.law, levels, fallback.value)(row)
 
-    def solve(density: Density, attempt: Array) -> tuple[Array, Array]:
+    def solve(density: Density, attempt: Array) -> tuple[Summaries, Array]:
         by_nodes: Any = prediction.by_nodes
         found = loops.cond(
             attempt == 0, lambda: by_nodes(density, post.law, row, levels)(row), lambda: by_points(density)
         )
-        return found[:-1], lattice.vouches(found, post.tol)
+        return found, ~found.wants(Way.POINTS, post.tol).any()
 
     density = post._density()
-    if (by_nodes := prediction.by_nodes(density, post.law, row, levels)) is None:
-        return by_points(density)[:-1]
-    again = _nodes_or_points(lambda: by_nodes(row), lambda: by_points(density)[:-1], post.tol)
-    return with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))
+    if (exactly := prediction.exactly(density, post.law, row, levels)) is not None:
+        found = exactly(row)
+    elif (by_nodes := prediction.by_nodes(density, post.law, row, levels)) is None:
+        found = by_points(density)
+    else:
+        again = first_good(lambda: by_nodes(row), lambda: by_points(density), post.tol)
+        found = with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))
+    return post._vouched(found)

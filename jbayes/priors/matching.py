@@ -10,6 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import special
 
+from jbayes.numerics.optimise import least_squares
 from jbayes.priors.shifted import BetaBetween, GammaAbove, GammaBelow
 
 _INF = math.inf
@@ -184,8 +185,6 @@ def spread_of(levels: np.ndarray, values: np.ndarray) -> float:
 
 def match_quantiles(form: Form, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Least squares on the unbounded scale."""
-    from jbayes.numerics.optimise import least_squares  # optax is slow to import
-
     if len(levels) < len(form.names):
         raise ValueError(f"This family has {len(form.names)} numbers to settle, so it needs as many quantiles.")
     wanted, middle = form.unbounded(values), float(np.interp(0.5, levels, values))

@@ -10,6 +10,8 @@ from jbayes.tables.naming import missing_column
 
 Frame = nw.DataFrame[Any]
 
+_CELLS_TO_LOOK_AT = 1000
+
 
 class Table:
     """A pandas, Polars or Arrow table, with the name that messages call it by."""
@@ -39,16 +41,26 @@ class Table:
             )
         if column.dtype.is_numeric() or column.dtype == nw.Boolean:
             return np.asarray(column.cast(nw.Float64).to_numpy(), float)
-        values = np.full(len(column), np.nan)
+        shape = self.cell_shape(name)
+        values = np.full((len(column), *shape), np.nan)
         for row, (value, empty) in enumerate(zip(column.to_list(), column.is_null().to_list(), strict=True)):
             try:
-                values[row] = np.nan if empty else float(value)
+                values[row] = np.nan if empty else np.array(value, float).reshape(shape) if shape else float(value)
             except (TypeError, ValueError):
+                wanted = f"arrays of shape {shape}" if shape else "numbers"
                 raise ValueError(
-                    f"Column {name!r} of {self.name} must hold numbers, but row {row} is {value!r}. "
+                    f"Column {name!r} of {self.name} must hold {wanted}, but row {row} is {value!r}. "
                     "Write yes and no as 1 and 0, and a missing value as empty."
                 ) from None
         return values
+
+    def cell_shape(self, name: str) -> tuple[int, ...]:
+        """That of the first cell, in a column of lists or arrays."""
+        column = self.frame.get_column(name)
+        if column.dtype not in (nw.Object, nw.List, nw.Array):
+            return ()
+        first = next(iter(column.head(_CELLS_TO_LOOK_AT).drop_nulls().head(1).to_list()), None)
+        return np.shape(np.array(first, object)) if isinstance(first, list | tuple | np.ndarray) else ()
 
     def whole_dtype(self, name: str) -> type | None:
         """int or bool for a column that could be that."""

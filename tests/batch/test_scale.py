@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,12 +32,15 @@ from jbayes.batch import scheduling
 
 used, compiled = set(), programs.compiled
 
-def watch(*arguments):
-    found = compiled(True)(*arguments)
-    used.update(found[0].mean.devices())
-    return found
+def watched(*key):
+    def run(*arguments):
+        found = compiled(*key)(*arguments)
+        used.update(found[0].mean.devices())
+        return found
 
-programs.compiled, scheduling._WORTH_A_DEVICE = lambda _: watch, 2**17
+    return run
+
+programs.compiled, scheduling._WORTH_A_DEVICE = watched, 2**17
 model, table = WORKLOADS["weibull"].model, WORKLOADS["weibull"].simulate(600)[0]
 one = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3, devices=jax.devices()[1:2]).summary()
 assert used == {jax.devices()[1]}
@@ -149,29 +153,35 @@ def test_an_uneven_loop_equals_a_plain_one():
     np.testing.assert_array_equal(found[1], expected[1])
 
 
+def forget_programs():
+    jax.clear_caches()
+    programs.compiled.cache_clear()
+
+
 @pytest.fixture
 def as_if_on_a_gpu(monkeypatch):
     """Programs are traced as for an accelerator, and still run on the CPU."""
 
     def pretend():
-        jax.clear_caches()
+        forget_programs()
         monkeypatch.setattr(backend, "default_device", lambda: "gpu")
 
     yield pretend
-    jax.clear_caches()
+    forget_programs()
 
 
 @pytest.mark.parametrize("name", slow_except(["linear", "power", "sigmoid"], "sigmoid"))
 def test_programs_lower_for_cuda(name, as_if_on_a_gpu, monkeypatch):
     as_if_on_a_gpu()
-    program = jax.jit(programs.compiled(True).__wrapped__, static_argnums=(0, 1, 2, 3))
+    compiled = programs.compiled.__wrapped__
 
-    def lower(*arguments):
+    def lower(key, *arguments):
+        program = jax.jit(compiled(*key).__wrapped__)
         raise InterruptedError(program.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text())
 
-    monkeypatch.setattr(programs, "compiled", lambda _: lower)
+    monkeypatch.setattr(programs, "compiled", lambda *key: partial(lower, key))
     with pytest.raises(InterruptedError) as stopped:
-        jb.fit(WORKLOADS[name].model, WORKLOADS[name].simulate(2)[0], by="section")
+        jb.fit(WORKLOADS[name].model, WORKLOADS[name].simulate(2)[0], by="section", devices=jax.devices())
     text = str(stopped.value)
     assert "stablehlo.while" in text and "callback" not in text and "lapack" not in text
 
@@ -180,10 +190,10 @@ def test_programs_lower_for_cuda(name, as_if_on_a_gpu, monkeypatch):
 @pytest.mark.filterwarnings("ignore::jbayes.FitWarning")  # one rung alone leaves a section inaccurate
 def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, monkeypatch):
     model, table = WORKLOADS["sigmoid"].model, WORKLOADS["sigmoid"].simulate(8, seed=4)[0]
-    expected = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
+    expected = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), devices=jax.devices())
     as_if_on_a_gpu()
     monkeypatch.setattr(lanes, "_LEAST_LANES", 2)
-    found = jb.fit(model, table, by="section", method=jb.Quadrature("quick"))
+    found = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), devices=jax.devices())
     assert found.diagnostics().evaluations.nunique() > 2
     pd.testing.assert_frame_equal(found.summary(), expected.summary(), rtol=1e-5)
 
@@ -191,6 +201,7 @@ def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, m
 def test_chunks_fit_an_accelerators_memory():
     def widths(gigabytes, sections):
         card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes * 2**30})
-        return {len(job.members) for job in scheduling.cut(np.full(sections, 9), 256, True, [card], True)}
+        demand = scheduling.Demand(256, padding_is_free=True, suits_accelerator=True, in_lockstep=True)
+        return {len(job.members) for job in scheduling.cut(np.full(sections, 9), np.full(sections, 32), demand, [card])}
 
     assert (widths(80, 10**6), widths(4, 10**6), widths(80, 100)) == ({65_536}, {8192}, {256})

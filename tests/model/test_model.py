@@ -9,6 +9,8 @@ import pytest
 from scipy import stats
 
 import jbayes as jb
+from jbayes._jax import cache
+from jbayes.batch import programs
 from tests.truth import SUMMARIES, dense_grid, of_distribution, worst_miss
 
 X, Y = np.array([0.5, 1.0, 2.0, 3.5, 4.0, 6.0]), np.array([0.9, 1.0, 2.1, 2.6, 3.4, 4.3])
@@ -163,15 +165,11 @@ def test_a_false_claim_of_linearity_is_refused(likelihood):
         jb.fit(jb.Model(likelihood=likelihood, response="y", prior=PRIOR, linear=["b"]), TABLE)
 
 
-def test_new_data_and_new_prior_numbers_trace_nothing():
-    traces = []
-
-    def likelihood(p, row):
-        traces.append(1)
-        return dist.Poisson(p["rate"])
-
+def test_new_data_new_prior_numbers_and_an_equal_function_build_no_program():
     def run(shape, rate, counts):
-        model = jb.Model(likelihood=likelihood, response="y", prior={"rate": dist.Gamma(shape, rate)})
+        model = jb.Model(
+            likelihood=lambda p, row: dist.Poisson(p["rate"]), response="y", prior={"rate": dist.Gamma(shape, rate)}
+        )
         table = pd.DataFrame({"id": np.arange(len(counts)) % 3, "y": counts})
         means = jb.fit(model, table, by="id").summary()["mean"]
         np.testing.assert_allclose(
@@ -180,10 +178,13 @@ def test_new_data_and_new_prior_numbers_trace_nothing():
         post = jb.infer(model, {"y": counts[:4]}, method=jb.Quadrature("quick"))
         assert post.mean["rate"] == pytest.approx((shape + sum(counts[:4])) / (rate + 4), rel=1e-3)
 
+    def built():
+        return programs._host_program.cache_info().misses, cache._jitted.cache_info().misses
+
     run(2, 1, [1, 4, 2, 3, 5, 2])
-    before = len(traces)
+    before = built()
     run(3.5, np.float32(0.5), [3.0, 4.0, 2.0, 6.0] * 9)
-    assert len(traces) == before
+    assert built() == before
 
 
 @pytest.fixture

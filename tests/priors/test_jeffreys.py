@@ -52,7 +52,7 @@ def derived(distribution, support, at):
 
     @jax.jit
     def evaluate(x, at):
-        prior = Density(model, Section({"x": x, "y": jnp.ones(3)}, jnp.ones(3, bool), {}, True)).space.priors["theta"]
+        prior = Density(model, Section.masked({"x": x, "y": jnp.ones(3)}, jnp.ones(3, bool))).space.priors["theta"]
         return jax.vmap(prior.log_prob)(at), prior.derivable
 
     return evaluate(X, at)

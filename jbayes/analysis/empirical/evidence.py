@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.batch.workload import Workload
+from jbayes.engines import ladder
 from jbayes.engines.contract import Engine, Hint
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Section
@@ -51,7 +52,9 @@ def maximise(
     Also gives the summed evidence, and each family's information a section. That is the mean outer product of the
     sections' gradients, which turns L-BFGS into nearly Newton's method.
     """
-    run = partial(workload.run, _Evidence(free), workload.engines[0], np.arange(len(workload)), work=32)
+    run = partial(
+        workload.run, _Evidence(free), ladder.for_evidence(workload.network.plan), np.arange(len(workload)), work=32
+    )
     latest: list[Any] = [None, None]
 
     def evaluate(vectors: np.ndarray) -> Any:

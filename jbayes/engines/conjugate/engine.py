@@ -35,7 +35,7 @@ class Conjugate(Engine):
 
     def build(self, density: Density, placement: None, tol: Any) -> Solution:
         law, log_evidence, error, status = _update(density)
-        quantiles = law.quantiles(None, jnp.array(LEVELS))
+        quantiles = law.quantiles(None, jnp.array(LEVELS))[0]
         return Solution(law, Report(*law.moments(), quantiles, log_evidence, error, status, jnp.asarray(0)))
 
 

@@ -1,5 +1,7 @@
 """An exact posterior: a mixture, most often of one component."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +11,15 @@ from jax import Array
 
 from jbayes.engines.conjugate.forecasts import mixture_moments
 from jbayes.engines.conjugate.marginals import mixture_pdf, mixture_quantiles
+from jbayes.engines.contract import Law, LawNodes
+from jbayes.engines.quadrature.grid import Grid
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.numerics.sobol import Noise
 from jbayes.numerics.trees import take
+
+_NODES = (32, 24)  # on an axis, in one and two dimensions
+_REACH = 4.6  # normal scores
 
 
 class Update(NamedTuple):
@@ -24,17 +31,22 @@ class Update(NamedTuple):
     status: Array
 
 
-class Exact(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Exact(Law):
+    has_own_rule = False
+    has_exact_quantiles = True
+
     weights: Array
     parts: Any  # with a component on each index of every leaf's first axis
 
     @property
-    def is_regression(self) -> bool:
+    def moves_its_points(self) -> bool:
         return hasattr(self.parts, "root")
 
     @property
     def point_count(self) -> int:
-        return (8192 if self.is_regression else 4096) << (self.weights.shape[-1] - 1).bit_length()
+        return (8192 if self.moves_its_points else 4096) << (self.weights.shape[-1] - 1).bit_length()
 
     def part(self, index: int) -> Any:
         return take(self.parts, index)
@@ -45,9 +57,10 @@ class Exact(NamedTuple):
     def moments(self) -> tuple[Array, Array]:
         return mixture_moments(self.weights, *self._each("moments"))
 
-    def quantiles(self, density: Density | None, levels: Array) -> Array:
+    def quantiles(self, density: Density | None, levels: Array) -> tuple[Array, Array]:
         found = [mixture_quantiles(self.weights, group, levels) for group in self._each("marginals")]
-        return self.part(0).values(jnp.concatenate(found))
+        values = self.part(0).values(jnp.concatenate(found))
+        return values, jnp.zeros_like(values)
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return jnp.concatenate([mixture_pdf(self.weights, group, x) for group in self._each("marginals")])[element]
@@ -68,10 +81,35 @@ class Exact(NamedTuple):
         """None for a mixture, whose mode must be searched for."""
         return self.part(0).mode() if len(self.weights) == 1 else None
 
+    def nodes(self, density: Density, probes: Callable[[int], np.ndarray]) -> LawNodes | None:
+        """A regression of several coefficients has nodes for its sigma alone. A mixture has none."""
+        if len(self.weights) > 1:
+            return None
+        names, part = list(density.space.shapes), self.part(0)
+        dimension = len(names) if len(names) <= 2 else 1
+        ends = jnp.full(dimension, _REACH)
+        grid = Grid(0 * ends, jnp.eye(dimension), -ends, ends, _NODES[dimension - 1], stretched=False)
+        normal, steps = grid.at(grid.indices + 0.5), jnp.asarray(probes(len(names) - dimension))
+        values, log_weight = jax.vmap(
+            lambda step: part.points(jnp.concatenate([normal, step[:, None] + jnp.zeros(normal.shape[1])]))
+        )(steps)
+        points = dict(zip(names, values, strict=True))
+        return LawNodes(grid, jax.nn.softmax(log_weight[0] - jnp.sum(normal**2, axis=0) / 2), points, points)
+
+    def prior_weight(self, density: Density) -> Array:
+        if len(self.weights) > 1:
+            return super().prior_weight(density)
+        model = density.model
+        return self.part(0).weight_of(model.family.conjugate(model.stated_prior(density.section.attributes))[1])
+
+    def closed_form(self) -> "Exact":
+        return self
+
+    def can_predict(self, density: Density, row: Row) -> bool:
+        return density.model.family.forecast(self.part(0), row) is not None
+
     def predict(self, density: Density, row: Row, levels: Array) -> tuple[Array, Array, Array] | None:
         forecasts = jax.vmap(lambda part: density.model.family.forecast(part, row))(self.parts)
-        if forecasts is None:
-            return None
         moments = mixture_moments(self.weights, forecasts.mean, forecasts.variance)
         return *moments, forecasts.mixture_quantiles(self.weights, levels)
 

@@ -1,5 +1,5 @@
 """Deterministic integration: tensor grids in one to three dimensions, and Sobol points in up to eight."""
 
-from jbayes.engines.quadrature.engine import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement, Screened
+from jbayes.engines.quadrature.engine import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
 
-__all__ = ["MAX_DIMENSION", "MAX_GRID_DIMENSION", "Quadrature", "Refinement", "Screened"]
+__all__ = ["MAX_DIMENSION", "MAX_GRID_DIMENSION", "Quadrature", "Refinement"]

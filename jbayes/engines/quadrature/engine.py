@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes._jax import host, loops
+from jbayes._jax import host
 from jbayes.engines.contract import Engine, Hint, Outline, Solution
 from jbayes.engines.quadrature import grid_law, grid_placement, mixture, mixture_law
 from jbayes.engines.quadrature.grid import Grid
@@ -19,7 +19,6 @@ from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
 from jbayes.model.section import Section
 from jbayes.model.space import elements
-from jbayes.model.status import Status
 from jbayes.numerics import linalg
 from jbayes.numerics.trees import choose
 from jbayes.priors.dependent import resolve
@@ -126,6 +125,12 @@ class Quadrature(Engine):
 
         return density.frozen(solve, self.work(dimension))
 
+    def screen(self, density: Density) -> Placement:
+        """This effort's grid about a quick search, in the shape that `place` gives."""
+        findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
+        best, size = findings.best, self._axis(density.space.dimension)
+        return Placement(Grid.around(best.position, best.cholesky, _SCREEN_REACH, size), findings)
+
     def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
         if dimension > MAX_DIMENSION:
@@ -154,7 +159,8 @@ class Quadrature(Engine):
         size = self._axis(dimension)
         if not thorough:
             # Where there are two modes there are often more. A large grid is too dear to waste on a first doubt.
-            findings = explore(density, 1, False) if dimension <= 2 else glance(density, effort.starts[1], most_peaks=1)
+            is_small = dimension < MAX_GRID_DIMENSION
+            findings = explore(density, 1, False) if is_small else glance(density, effort.starts[1], most_peaks=1)
             return Placement(_grid_around(findings.best.position, findings.best.cholesky, size), findings)
         findings = explore(density, effort.starts[0], thorough)
         grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
@@ -217,27 +223,6 @@ class Refinement(Quadrature):
         same_mode = jnp.sum(linalg.solve_lower(best.cholesky, hint.findings.best.position - best.centre) ** 2) < 1
         outline = choose(same_mode & jnp.isfinite(hint.outline.cholesky.sum()), hint.outline, best)
         return Placement(_grid_around(*outline, self._axis(density.space.dimension)), findings)
-
-
-@dataclass(frozen=True)
-class Screened(Quadrature):
-    """The standard grid, with the standard search only where a quick one falls short: a ladder for use inside JAX."""
-
-    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
-        dimension = density.space.dimension
-
-        def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
-            def quick() -> Placement:
-                findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
-                grid = Grid.around(findings.best.position, findings.best.cholesky, _SCREEN_REACH, self._axis(dimension))
-                return Placement(grid, findings)
-
-            placement = loops.cond(attempt == 0, quick, lambda: self.place(density, key, Hint()))
-            found = self.build(density, placement, tol)
-            good = (found.report.error <= tol / 2) | (found.report.status > Status.INACCURATE)
-            return (placement, found), good
-
-        return density.attempt(solve, self.work(dimension), 2)
 
 
 def _grid_around(centre: Array, cholesky: Array, size: int) -> Grid:

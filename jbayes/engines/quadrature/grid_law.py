@@ -1,32 +1,43 @@
 """Summaries of a posterior on a grid, and how far they may be off."""
 
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes._jax import host
 from jbayes._jax.fusion import flatten, stack
 from jbayes.engines.contract import (
     LEVELS,
+    Law,
+    LawNodes,
+    Outline,
     Report,
     Solution,
     existing_moments,
     quantiles_from_marginal_scale,
+    unless_far,
     worst_error,
 )
 from jbayes.engines.quadrature import grid_error
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.engines.search import Findings
-from jbayes.model.density import Density
+from jbayes.model.density import Density, flat_nodes
+from jbayes.model.space import Parameters, assemble
 from jbayes.numerics import kernels, linalg
+from jbayes.numerics.gradients import with_gradient_of
 from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.sobol import Noise
 
 # Kernel widths, in steps between nodes. A density shows ripples that a CDF integrates away, so it needs more.
 _QUANTILE_WIDTH = 0.9
 _DENSITY_WIDTH = 1.15
+DEAD = 1e-14  # a node of less weight may hold anything
 
 
 def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, width: float = _QUANTILE_WIDTH) -> Kernels:
@@ -36,7 +47,9 @@ def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, widt
     return Kernels.at_least(flatten(width * step).reshape(centre.shape), weight, centre, variance)
 
 
-class GridLaw(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GridLaw(Law):
     grid: Grid
     weight: Array
     marginal: Array
@@ -74,8 +87,35 @@ class GridLaw(NamedTuple):
 
         return quantiles_from_marginal_scale(density.space, solve, levels)
 
-    def quantiles(self, density: Density, levels: Array) -> Array:
-        return self._quantiles_and_errors(density, levels)[0]
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
+        def solve(density: Density) -> tuple[Array, Array]:
+            found, misses = self._quantiles_and_errors(density, jnp.concatenate([levels, jnp.array(LEVELS[::2])]))
+            errors = misses[:, :-2] * 3.29 / (found[:, -1:] - found[:, -2:-1])
+            return found[:, :-2], lax.stop_gradient(unless_far(jnp.where(misses[:, :-2] == 0, 0, errors), levels))
+
+        if not density.section.differentiable:
+            return solve(density)
+        return with_gradient_of(solve(density), density.frozen(solve, len(self.weight)))
+
+    def outline(self) -> Outline | None:
+        return Outline(self.grid.centre, self.grid.cholesky) if self.grid.stretched else None
+
+    def nodes(self, density: Density, probes: Callable[[int], np.ndarray]) -> LawNodes:
+        space, axes = density.space, self.grid.coordinates()
+
+        def at_probes(density: Density, u: Any) -> list[Parameters]:
+            point = density.point(u)
+            moved = (point.conditional.at(jnp.asarray(step)) for step in probes(space.linear_size))
+            return [point.parameters | assemble(linear, space.linear_shapes) for linear in moved]
+
+        def stacked(found: list[Parameters]) -> Parameters:
+            return jax.tree.map(lambda *each: stack(each), *found)
+
+        points = density.frozen(lambda own: stacked(own.on_tensor(axes, partial(at_probes, own))), len(self.weight))
+        if not density.section.differentiable:
+            return LawNodes(self.grid, self.weight, points, points)
+        live = jnp.where(self.weight > DEAD, flat_nodes(axes), flat_nodes(axes)[:, jnp.argmax(self.weight), None])
+        return LawNodes(self.grid, self.weight, points, stacked(host.vmap(partial(at_probes, density), 1)(live)))
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         smooth = self._kernels(density, [element], _DENSITY_WIDTH)
@@ -87,6 +127,8 @@ class GridLaw(NamedTuple):
         # Flattened and spread to the neighbours, since a cell may hold mass that its midpoint does not show.
         cube = lax.stop_gradient(self.weight).reshape(grid.shape) ** 0.8
         cube += 0.03 * lax.reduce_window(cube, -jnp.inf, lax.max, (3,) * dimension, (1,) * dimension, "SAME")
+        if noise.is_wide:
+            grid, cube = _widened(grid, cube)
         uniform = noise.uniform()
         cell, places, chances = jnp.zeros(noise.count, jnp.int32), [], []
         for axis in range(dimension):
@@ -106,6 +148,15 @@ class GridLaw(NamedTuple):
         return parameters, lax.optimization_barrier(log_density) + jnp.log(
             lax.optimization_barrier(slope / stack(chances))
         ).sum(axis=0)
+
+
+def _widened(grid: Grid, chances: Array) -> tuple[Grid, Array]:
+    """With half the chances much flatter, and with cells out to several times the reach."""
+    more = 3 * grid.size // 8 * grid.stretched
+    flat = jnp.pad((chances / chances.max() + 1e-14) ** 0.25, more, "edge")
+    chances = jnp.pad(chances / chances.sum(), more) + flat / flat.sum()
+    margin = more * grid.spacing
+    return replace(grid, low=grid.low - margin, high=grid.high + margin, size=grid.size + 2 * more), chances
 
 
 def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool) -> Solution:

@@ -76,6 +76,12 @@ class Mixture(NamedTuple):
         ]
         return stack([flatten(row) for row in rows])
 
+    def widened(self) -> "Mixture":
+        """With as many components again, of the whole posterior's shape and ever wider."""
+        count = len(self.centres)
+        wide = self.centres[-1] + 0 * self.centres, self.choleskys[-1] * np.geomspace(1.2, 12, count)[:, None, None]
+        return Mixture(*(jnp.concatenate(both) for both in zip(self, wide, strict=True)))
+
     def prepared(self) -> "Components":
         count, dimension = self.centres.shape
         inverses = host.vmap(lambda cholesky: linalg.solve_lower(cholesky, jnp.eye(dimension)))(self.choleskys)

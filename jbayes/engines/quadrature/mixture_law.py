@@ -1,6 +1,6 @@
 """Importance sampling on Sobol points through a fitted mixture, batch by batch until the error is small enough."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import host, loops
-from jbayes.engines.contract import LEVELS, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.engines.contract import LEVELS, Law, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.engines.quadrature.mixture import DF, Components, Mixture, loop_for
 from jbayes.engines.search import Findings
 from jbayes.engines.tally import Tally
@@ -31,22 +31,28 @@ _MAX_ROW_EVALUATIONS = 4e9
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class MixtureLaw:
+class MixtureLaw(Law):
     mixture: Mixture
     tally: Tally
-    point_count: int = field(metadata={"static": True})
 
-    def quantiles(self, density: Density, levels: Array) -> Array:
-        return self.tally.quantiles(density, levels)[0]
+    @property
+    def point_count(self) -> int:
+        return 2**15 if self.mixture.centres.shape[-2] <= 16 else 2**17
+
+    def outline(self) -> Outline:
+        return Outline(*self.mixture.outline)
+
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
+        return self.tally.quantiles_and_errors(density, levels, margin=1.0)
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return self.tally.pdf(element, x)
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
-        dimension = density.space.dimension
-        u = self.mixture.carry(noise.student(dimension, DF))
+        dimension, mixture = density.space.dimension, self.mixture.widened() if noise.is_wide else self.mixture
+        u = mixture.carry(noise.student(dimension, DF))
         parameters, log_density = density.draws(u, noise.normal()[dimension:])
-        return parameters, log_density - self.mixture.prepared().log_pdf(u)
+        return parameters, log_density - mixture.prepared().log_pdf(u)
 
 
 class _Sums(NamedTuple):
@@ -162,7 +168,7 @@ def solve(
         count, _, sums = loop_for(density)(lambda progress: progress.done < progress.wanted, extend, start)
 
     tally, report = summarise(count, sums)
-    law = MixtureLaw(mixture, tally, 32768 if len(mixture.centres) <= 16 else 131072)
+    law = MixtureLaw(mixture, tally)
     return Solution(law, report, outline)
 
 

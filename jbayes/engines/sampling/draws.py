@@ -1,16 +1,20 @@
 """A posterior that is known by its chains' draws."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.engines.contract import Law
 from jbayes.engines.tally import Tally
 from jbayes.model.density import Density
 from jbayes.numerics.sobol import Noise
 
 
-class Draws(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Draws(Law):
     u: Array  # by chain, draw and coordinate
     filled: Array
     tally: Tally
@@ -19,8 +23,11 @@ class Draws(NamedTuple):
     def point_count(self) -> int:
         return max(8192, 1 << (self.u.shape[-3] * self.u.shape[-2] - 1).bit_length())
 
-    def quantiles(self, density: Density, levels: Array) -> Array:
-        return self.tally.quantiles(density, levels)[0]
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
+        return self.tally.quantiles_and_errors(density, levels, margin=2.0)
+
+    def independent_count(self) -> Array:
+        return self.tally.effective_count
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         return self.tally.pdf(element, x)

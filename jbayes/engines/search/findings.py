@@ -182,4 +182,5 @@ def _ran_away(density: Density, mode: Laplace) -> Array:
         return jnp.where(measured, column * (1 + 8 * info.eps * signs), column)
 
     jogged = Density(density.model, replace(section, rows={n: jog(n, c) for n, c in section.rows.items()}))
-    return overflowed | (_is_remote(density, mode) & ~(jnp.abs(jogged(mode.position) - mode.log_density) < 0.5))
+    change = jnp.abs(jogged(mode.position) - mode.log_density)  # it is endless where the data must be whole numbers
+    return overflowed | (_is_remote(density, mode) & (change > 0.5) & (change < jnp.inf))

@@ -1,0 +1,59 @@
+"""The summaries of a function of the parameters."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes._jax import host
+from jbayes.engines.contract import Law
+from jbayes.model.density import Density
+from jbayes.model.space import Parameters
+from jbayes.posterior import functionals
+from jbayes.posterior.lattice import Lattice
+from jbayes.posterior.summaries import Summaries, Tails, Way
+
+Vector = Callable[[Parameters], Array]
+Transform = Callable[[Array], Array]
+
+
+def derive(
+    density: Density,
+    law: Law,
+    function: Vector,
+    levels: Array,
+    way: Way,
+    transform: Transform | None = None,
+    moments: bool = True,
+) -> Summaries:
+    """A row for each element of transform(function(p)). With no nodes, the first way is by points.
+
+    Args:
+        transform: an increasing function. Nodes do best where `function` is nearly straight in the parameters.
+        moments: whether they are wanted. If not, they have no error.
+    """
+
+    def quantity(p: Parameters) -> Array:
+        return function(p) if transform is None else transform(function(p))
+
+    if way is Way.NODES and (lattice := Lattice.of(density, law)) is not None:
+        found = lattice.summarise(lattice.evaluate(function), levels, 0.0, transform)
+    else:
+        parameters, points = functionals.weighted_points(density, law, functionals.noise_for(density, law, way))
+        found = host.vmap(lambda values: points.summarise(values, levels))(host.vmap(quantity, out_axes=1)(parameters))
+    if not moments:
+        return found._replace(errors=found.errors.at[:, :2].set(0))
+    if way in (Way.NODES, Way.POINTS) and (far := functionals.far_points(density, law)) is not None:
+        return Tails(far[1], host.vmap(quantity, out_axes=1)(far[0])).checked(found)
+    return found
+
+
+def parameter_quantiles(density: Density, law: Law, levels: Array, way: Way) -> Summaries:
+    """With no moments, and a row an element. The first way is the law's own."""
+    if way is Way.NODES:
+        return Summaries(*law.quantiles(density, levels))
+
+    def vector(p: Parameters) -> Array:
+        return jnp.concatenate([jnp.ravel(p[name]) for name in density.space.shapes])
+
+    return Summaries(*(x[:, 2:] for x in derive(density, law, vector, levels, way, moments=False)))
