@@ -205,11 +205,19 @@ def _first_cholesky(space: Space, start: Array, spread: Array) -> Array:
 
 def _climber(density: Density) -> Callable[[Array, Array, Array, Array], Ascent]:
     """climb(start, cholesky, is_scout, max_steps), which is traced once however often it is called."""
+    space = density.space
 
     @jax.jit
     def climb(start: Array, cholesky: Array, is_scout: Array, max_steps: Array) -> Ascent:
         weight, precision = jnp.where(is_scout, _SCOUTS_PRIOR_WEIGHT, 1.0), jnp.where(is_scout, _SCOUTS_PRECISION, 0.1)
-        return newton.climb(lambda u: density(u, weight), start, cholesky, density.space.widest, max_steps, precision)
+        # Under so weak a prior a funnel loses hardly any mass, and a scout would follow it until the floats ran out.
+        e_folds = 2 * space.spread - 0.25 * np.log(jnp.finfo(start.dtype).eps)
+        bound = jnp.where(is_scout & space.warped, jnp.maximum(e_folds, jnp.abs(start - space.centre) + 1), jnp.inf)
+
+        def target(u: Array) -> Array:
+            return jnp.where(jnp.any(jnp.abs(u - space.centre) > bound), -jnp.inf, density(u, weight))
+
+        return newton.climb(target, start, cholesky, space.widest, max_steps, precision)
 
     return climb
 
