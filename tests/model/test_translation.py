@@ -1,5 +1,8 @@
 """NumPyro models in, and ArviZ draws out."""
 
+import inspect
+
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,10 +10,16 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy import stats
+from numpyro.distributions.distribution import validation_enabled
+from numpyro.infer.util import log_density
+from scipy import special, stats
 
 import jbayes as jb
+from jbayes._jax import host
 from jbayes.model.section import Section
+from jbayes.model.translation.program import inside
+from jbayes.priors.dependent import resolve
+from tests.model.numpyro_programs import CASES, section
 from tests.truth import of_distribution, worst_miss
 
 TABLE = pd.DataFrame({"x": [1.0, 2, 4, 7], "y": [0.4, 0.5, 1.1, 1.6], "lane": [0, 1, 1, 0]})
@@ -65,24 +74,54 @@ def test_padding_is_not_counted(program, p, float64):
     )
 
 
-def centred(x, y):
-    numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal()) * (x - x.mean())), obs=y)
+def form_of(model):
+    if model.form.log_joint_likelihood:
+        return "whole" if model.family.is_unpadded else "padded"
+    return "predicts" if model.form.likelihood else "by row"
 
 
-def latent(y):
-    numpyro.sample("y", dist.Normal(numpyro.sample("z", dist.Normal().expand([len(y)]))), obs=y)
+def log_densities(model, program, rows, holes):
+    """Ours and NumPyro's at two points. Ours is shown masked rows too, wherever it claims to allow them."""
+    count = len(next(iter(rows.values())))
+    mask = np.ones(count, bool) if model.family.is_unpadded else np.insert(np.ones(count, bool), holes, False)
+    shown = {name: x[np.where(mask, np.cumsum(mask) - 1, 0)] for name, x in rows.items()}
+
+    def both(phase):
+        p, ours = {}, 0.0
+        for name, stated in model.prior.items():
+            prior = resolve(stated, p)
+            p[name] = inside(prior, prior.shape(), phase + len(p))
+            ours += prior.log_prob(p[name]).sum()
+        ours += model.log_likelihood(p, Section.masked(jax.tree.map(jnp.asarray, shown), jnp.asarray(mask)), False)
+        with validation_enabled(False):
+            return ours, log_density(program, (), jax.tree.map(jnp.asarray, rows), p)[0]
+
+    try:
+        return host.each(both, np.array([0.7, 4.0]))
+    except host.Unsupported:
+        return jax.jit(jax.vmap(both))(np.array([0.7, 4.0]))
 
 
-def scaled(y):
-    numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(0, y.std()))), obs=y)
+def check(program, form, lengths):
+    names = list(inspect.signature(getattr(program, "fn", program)).parameters)
+    example = {name: section(0, 5)[name] for name in names} if "X" in names else None
+    if form not in ("predicts", "by row", "padded", "whole"):
+        with pytest.raises(ValueError, match=form):
+            jb.Model.from_numpyro(program)
+        return
+    model = jb.Model.from_numpyro(program, example=example)
+    for length in lengths:
+        ours, theirs = log_densities(
+            model, program, {n: section(length, length)[n] for n in names}, [1, length, length]
+        )
+        assert np.isfinite(theirs).all()
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+    assert form_of(model) == form
 
 
-@pytest.mark.parametrize(
-    ("program", "message"), [(centred, "later rows"), (latent, "each row"), (scaled, "on the data")]
-)
-def test_what_padding_would_change_is_refused(program, message):
-    with pytest.raises(ValueError, match=message):
-        jb.Model.from_numpyro(program)
+@pytest.mark.parametrize(("program", "form"), CASES, ids=[getattr(f, "fn", f).__name__ for f, _ in CASES])
+def test_a_program_has_numpyros_density_or_is_refused(program, form, float64):
+    check(program, form, (3, 7, 12))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")

@@ -1,0 +1,71 @@
+"""The priors of a NumPyro program's latent sites."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
+
+from jbayes.model.translation.program import Program, Refusal, Site, explained
+from jbayes.model.translation.survey import Trace
+from jbayes.priors.dependent import Given
+from jbayes.priors.improper import Flat
+
+Priors = dict[str, Distribution | Given]
+
+
+class StandIn(Flat):
+    """A density of one on a site's support. The likelihood carries the site's own density."""
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return jnp.where(self.support(value), 0.0, -jnp.inf)  # type: ignore[misc]
+
+    def log_mass(self) -> Array:
+        return jnp.zeros(())
+
+
+def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
+    """A prior that reads the data or their number, or has a mask or a scale, gets a stand-in."""
+    first, stand_ins = traces[0], []
+    parents: dict[str, tuple[str, ...]] = {}
+
+    def reads(name: str, part: str) -> tuple[str, ...] | None:
+        """The other parameters that a part of a site reads, or None if it reads anything else."""
+        graphs = [trace.part(getattr(trace.sites[name], part)) for trace in traces]
+        found = tuple(other for other, slot in first.parameters.items() if slot in graphs[0].inputs and other != name)
+        return found if len(found) == len(graphs[0].inputs) and graphs[0] == graphs[-1] else None
+
+    for name in first.shapes:
+        found = None if name in first.weighted else reads(name, "distribution")
+        if found is None:
+            stand_ins.append(name)
+            found = reads(name, "support")
+        if found is None:
+            raise Refusal(
+                f"The bounds of the prior of {name!r} depend on the data. Sample it between fixed bounds and rescale "
+                "it in the model, or use a prior by section."
+            )
+        parents[name] = found
+
+    program = replace(first.program, stand_ins=tuple(stand_ins))
+    roots = [name for name in parents if not parents[name]]
+    with explained(first.length):  # the trace has shown that these priors do not read the blank rows
+        sites = program.sites({}, program.blank_rows(), until=roots[-1])
+    return program, {
+        name: Given(names, partial(_given, program, name, names)) if names else _prior(program, name, sites[name])
+        for name, names in parents.items()
+    }
+
+
+def _given(program: Program, name: str, parents: tuple[str, ...], *values: Array) -> Distribution:
+    sites = program.sites(dict(zip(parents, values, strict=True)), program.blank_rows(), until=name)
+    return _prior(program, name, sites[name])
+
+
+def _prior(program: Program, name: str, site: Site) -> Distribution:
+    if name in program.stand_ins:
+        return StandIn(site.distribution.support, (program.shapes or {})[name])
+    return site.distribution
