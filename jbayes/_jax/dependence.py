@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jbayes._jax.graph import Graph, Jaxprs, Operation, _constant_key, _parameter_key
 from jbayes._jax.host.rules import ELEMENTWISE, IDENTITIES
@@ -19,7 +20,7 @@ _LAYOUT = IDENTITIES | {"broadcast_in_dim", "convert_element_type", "device_put"
 # These keep rows apart whenever their result has one row axis: reducing or contracting that axis would remove it.
 _ROW_WISE = (_LAYOUT - {"reshape"}) | set(ELEMENTWISE) | {
     "argmax", "argmin", "dot_general", "integer_pow", "polygamma", "reduce_and", "reduce_max", "reduce_min",
-    "reduce_or", "reduce_prod", "reduce_sum", "stack", "unstack", "zeta",
+    "reduce_or", "reduce_prod", "reduce_sum", "round", "stack", "unstack", "zeta",
 }  # fmt: skip
 
 # The parameter that names the axes along which each of these mixes or moves elements.
@@ -53,10 +54,10 @@ class _Unproved(Exception):
     pass
 
 
-def follow_rows(first: Graph, second: Graph, more_rows: int) -> list[Dependence] | None:
+def follow_rows(first: Graph, second: Graph, lengths: tuple[int, int]) -> list[Dependence] | None:
     """For each output of a function, from its graphs at two lengths. None if any cannot be proved."""
     try:
-        return _Walk(first, second, more_rows).outputs()
+        return _Walk(first, second, lengths).outputs()
     except _Unproved:
         return None
 
@@ -67,8 +68,8 @@ def _require(condition: object) -> None:
 
 
 class _Walk:
-    def __init__(self, first: Graph, second: Graph, more_rows: int) -> None:
-        self.first, self.second, self.more_rows = first, second, more_rows
+    def __init__(self, first: Graph, second: Graph, lengths: tuple[int, int]) -> None:
+        self.first, self.second, self.lengths, self.more_rows = first, second, lengths, lengths[1] - lengths[0]
         self.known: dict[tuple[int, int], Dependence] = {}
 
     def outputs(self) -> list[Dependence]:
@@ -102,7 +103,7 @@ class _Walk:
         has_rows = any(axis is not None for axis in [*axes, *(operand.axis for operand in operands)])
         for name, value in operation.params.items():
             if not (has_rows and (name in _SIZES or _is_body(value))):
-                _require(_parameter_key(value) == _parameter_key(twin.params[name]))
+                _require(_key(value) == _key(twin.params[name]))
 
         is_lagged = any(operand.is_lagged for operand in operands)
         if _TOTAL in operands:
@@ -113,24 +114,23 @@ class _Walk:
         elif operation.name in ("cond", "scan", "while"):
             _require(not is_lagged)
             for body, other in zip(operation.bodies(), twin.bodies(), strict=True):
-                inner = _Walk(_without_rules(body), _without_rules(other), self.more_rows).outputs()
+                inner = _Walk(_without_rules(body), _without_rules(other), self.lengths).outputs()
                 _require(not any(x.is_lagged or x.is_total for x in inner))
             found = [Dependence(axis) for axis in axes]
         elif operation.name in ("dot_general", "reduce_sum") and axes == [None]:
             _require(not is_lagged)
             found = [_TOTAL]
         else:
-            _require(None not in axes and axes[0] is not None)
-            is_lagged |= self._lags(operation, [operand.axis for operand in operands], axes[0] or 0)
+            _require(None not in axes)
+            axis = axes[0] or 0
+            is_lagged |= self._lags(operation, [operand.axis for operand in operands], axis)
+            is_lagged |= self.first.types[operation.outputs[0]].shape[axis] != self.lengths[0]
             _require(not is_lagged or self._is_never_singular(operation, operands))
             found = [Dependence(axis, is_lagged) for axis in axes]
         self.known.update(zip(results, found, strict=True))
 
-    def _is_float(self, operation: Operation) -> bool:
-        return bool(jnp.issubdtype(self.first.types[operation.outputs[0]].dtype, jnp.floating))
-
     def _is_linear(self, operation: Operation, operands: list[Dependence]) -> bool:
-        if not self._is_float(operation) or len(operation.outputs) > 1:
+        if not _is_real(self.first, operation.outputs[0]) or len(operation.outputs) > 1:
             return False
         if operation.name == "mul":
             return _SHARED in operands
@@ -143,7 +143,7 @@ class _Walk:
             return True
         if operation.name == "integer_pow":
             return bool(operation.params["y"] >= 0)
-        return operation.name in _NEVER_SINGULAR or not self._is_float(operation)
+        return operation.name in _NEVER_SINGULAR or not _is_real(self.first, operation.outputs[0])
 
     def _lags(self, operation: Operation, sources: list[int | None], axis: int) -> bool:
         """False if an operation keeps rows apart, and true if it only looks back. Its result has the row `axis`."""
@@ -172,6 +172,8 @@ class _Walk:
             _require(not any(params["padding_config"][axis]))
         elif name == "triangular_solve":
             _require(source is None and axis != len(after) - (2 if params["left_side"] else 1))
+        elif any(map(_is_search, params.values())):
+            _require(source is None)
         elif name == "gather":
             numbers = params["dimension_numbers"]
             _require(sources[1] != self.first.types[operation.inputs[1]].ndim - 1)
@@ -186,6 +188,16 @@ class _Walk:
 def _pairs(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:
     _require(len(first) == len(second))
     return list(zip(first, second, strict=True))
+
+
+def _is_search(parameter: object) -> bool:
+    """Newer versions of JAX trace `searchsorted` as one operation, which holds the shapes of its operands."""
+    return type(parameter).__name__ == "SearchSorted"
+
+
+def _key(parameter: object) -> object:
+    is_nan = isinstance(parameter, float | np.floating) and math.isnan(parameter)  # as a gather's fill is
+    return repr(parameter) if is_nan or _is_search(parameter) else _parameter_key(parameter)
 
 
 def _is_body(parameter: object) -> bool:

@@ -1,6 +1,7 @@
 """NumPyro models in, and ArviZ draws out."""
 
 import inspect
+from functools import partial
 
 import cloudpickle
 import jax
@@ -10,6 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.distributions.distribution import validation_enabled
 from numpyro.infer.util import log_density
 from scipy import special, stats
@@ -19,7 +21,7 @@ from jbayes._jax import host
 from jbayes.model.section import Section
 from jbayes.model.translation.program import inside
 from jbayes.priors.dependent import resolve
-from tests.model.numpyro_programs import CASES, section
+from tests.model.numpyro_programs import CASES, autoscaled_priors, looped_autoregression, missing_readings, section
 from tests.truth import of_distribution, worst_miss
 
 TABLE = pd.DataFrame({"x": [1.0, 2, 4, 7], "y": [0.4, 0.5, 1.1, 1.6], "lane": [0, 1, 1, 0]})
@@ -122,6 +124,173 @@ def check(program, form, lengths):
 @pytest.mark.parametrize(("program", "form"), CASES, ids=[getattr(f, "fn", f).__name__ for f, _ in CASES])
 def test_a_program_has_numpyros_density_or_is_refused(program, form, float64):
     check(program, form, (3, 7, 12))
+
+
+def regression_on(mean):
+    def program(x, y):
+        numpyro.sample("y", dist.Normal(mean(numpyro.sample("b", dist.Normal()), x, y), 2), obs=y)
+
+    return program
+
+
+def factor_of(term):
+    def program(x, y):
+        numpyro.factor("term", term(numpyro.sample("b", dist.Normal()), x, y))
+
+    return program
+
+
+NEAR_MISSES = {
+    "reversed": (regression_on(lambda b, x, y: b * x[::-1]), "whole"),
+    "rolled": (regression_on(lambda b, x, y: b * jnp.roll(x, 1)), "whole"),
+    "sorted": (regression_on(lambda b, x, y: b * jnp.sort(x)), "whole"),
+    "first row": (regression_on(lambda b, x, y: b * (x - x[0])), "whole"),
+    "next row": (regression_on(lambda b, x, y: b * jnp.append(x[1:], 0)), "whole"),
+    "later rows": (regression_on(lambda b, x, y: b * jax.lax.cumsum(x, reverse=True)), "whole"),
+    "row by value": (regression_on(lambda b, x, y: b * x[(x > 2).astype(int)]), "whole"),
+    "rank": (regression_on(lambda b, x, y: b * jnp.searchsorted(x, y)), "whole"),
+    "NumPy positions": (regression_on(lambda b, x, y: b * np.arange(len(x))), "whole"),
+    "reshaped": (regression_on(lambda b, x, y: b * jnp.stack([x, x**2]).reshape(-1, 2)[:, 0]), "whole"),
+    "share of a sum": (regression_on(lambda b, x, y: b * x / x.sum()), "whole"),
+    "branch on many": (regression_on(lambda b, x, y: b * x if len(x) < 100 else b), "whole"),
+    "branch on one": (regression_on(lambda b, x, y: b * x if len(x) > 1 else b + x), "whole"),
+    "reads its response": (regression_on(lambda b, x, y: b * (y > 50)), "by row"),
+    "loop within a row": (
+        regression_on(lambda b, x, y: jax.lax.fori_loop(0, 3, lambda _, z: jnp.sin(b * z), x)),
+        "predicts",
+    ),
+    "loop across rows": (regression_on(lambda b, x, y: jax.lax.fori_loop(0, 2, lambda _, z: z[::-1] * b, x)), "whole"),
+    "inner product": (factor_of(lambda b, x, y: -(x @ y) * b / 2), "by row"),
+    "squared sum": (factor_of(lambda b, x, y: -(jnp.sum(y - b) ** 2)), "whole"),
+    "sum and a constant": (factor_of(lambda b, x, y: jnp.sum(b * y) - b**2), "whole"),
+    "sum short of a row": (factor_of(lambda b, x, y: jnp.full(len(y) - 1, b).sum()), "whole"),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_only_what_keeps_rows_apart_is_proved(name, float64):
+    check(*NEAR_MISSES[name], (6,))
+
+
+def moments(log_density, *axes):
+    """The mean and sd along each axis of a dense grid, and the log evidence."""
+    points = np.meshgrid(*axes)
+    heights = log_density(*points)
+    weights = special.softmax(heights)
+    means = [np.sum(weights * x) for x in points]
+    sds = [np.sum(weights * (x - mean) ** 2) ** 0.5 for x, mean in zip(points, means, strict=True)]
+    return np.array(means), np.array(sds), special.logsumexp(heights) + sum(np.log(x[1] - x[0]) for x in axes)
+
+
+def assert_fits(program, columns, log_density, *axes, lengths=(5, 9)):
+    parts = [pd.DataFrame({name: section(k, k)[name] for name in columns}) for k in lengths]
+    model = cloudpickle.loads(cloudpickle.dumps(jb.Model.from_numpyro(program)))
+    fit = jb.fit(model, pd.concat(part.assign(s=k) for k, part in enumerate(parts)), by="s")
+    found = fit.summary()[["mean", "sd"]].to_numpy().reshape(len(parts), -1, 2)
+    for part, summary, evidence in zip(parts, found, fit.diagnostics().log_evidence, strict=True):
+        means, sds, log_evidence = moments(partial(log_density, *part.to_numpy().T), *axes)
+        assert np.all(np.abs(summary.T - [means, sds]) < 0.03 * sds)
+        assert evidence == pytest.approx(log_evidence, abs=0.02)
+
+
+def normal_rows(values, means, sd):
+    return sum(stats.norm.logpdf(value, mean, sd) for value, mean in zip(values, means, strict=True))
+
+
+def test_a_column_mean_is_that_of_the_section():
+    def program(x, trials, hits=None):
+        logits = numpyro.sample("b", dist.Normal(0, 2)) * (x - x.mean())
+        numpyro.sample("hits", dist.Binomial(trials, logits=logits), obs=hits)
+
+    def truth(x, trials, hits, b):
+        chances = special.expit(np.outer(b, x - x.mean()))
+        return stats.norm.logpdf(b, 0, 2) + stats.binom.logpmf(hits, trials, chances).sum(axis=1)
+
+    assert_fits(program, ["x", "trials", "hits"], truth, np.linspace(-4, 4, 2001))
+
+
+def test_rows_keep_their_positions():
+    def truth(x, y, b):
+        return stats.norm.logpdf(b) + normal_rows(y, np.outer(np.where(np.arange(len(x)) < 3, x, 1), b), 2)
+
+    program = regression_on(lambda b, x, y: b * jnp.where(jnp.arange(len(x)) < 3, x, 1))
+    assert_fits(program, ["x", "y"], truth, np.linspace(-6, 6, 2001), lengths=(2, 5, 9))
+
+
+def test_a_clipped_response_with_gaps_and_a_factor():
+    def program(gappy):
+        mu, seen = numpyro.sample("mu", dist.Normal(0, 3)), ~jnp.isnan(gappy)
+        numpyro.factor("penalty", -(mu**2))
+        with numpyro.handlers.mask(mask=seen):
+            numpyro.sample("y", dist.Normal(mu, 1), obs=jnp.clip(jnp.where(seen, gappy, 0), -1, 2))
+
+    def truth(y, mu):
+        y = np.clip(y[~np.isnan(y)], -1, 2)
+        return stats.norm.logpdf(mu, 0, 3) - mu**2 + normal_rows(y, [mu] * len(y), 1)
+
+    assert_fits(program, ["gappy"], truth, np.linspace(-6, 6, 2001))
+
+
+def lag_in_a_plate(y):
+    phi = numpyro.sample("phi", dist.Uniform(-1, 1))
+    with numpyro.plate("steps", len(y) - 1):
+        numpyro.sample("y", dist.Normal(phi * y[:-1], 3), obs=y[1:])
+
+
+def lag_by_scan(y):
+    phi = numpyro.sample("phi", dist.Uniform(-1, 1))
+    scan(lambda last, new: (numpyro.sample("y", dist.Normal(phi * last, 3), obs=new), None), y[0], y[1:])
+
+
+@pytest.mark.parametrize("program", [lag_in_a_plate, lag_by_scan, looped_autoregression])
+def test_an_autoregression(program):
+    def truth(y, phi):
+        return np.full(phi.shape, np.log(0.5)) + normal_rows(y[1:], np.outer(y[:-1], phi), 3)
+
+    assert_fits(program, ["y"], truth, np.linspace(-0.9995, 0.9995, 2000), lengths=(1, 6))
+
+
+def test_priors_that_read_the_data():
+    def truth(y, mu, sigma):
+        prior = stats.norm.logpdf(mu, y.mean(), 2.5 * y.std()) + stats.expon.logpdf(sigma, scale=y.std())
+        return prior + normal_rows(y, [mu] * len(y), sigma)
+
+    assert_fits(autoscaled_priors, ["y"], truth, np.linspace(-25, 25, 500), np.linspace(0.05, 30, 600), lengths=(6, 9))
+
+
+def test_a_matrix_column(float64):
+    def program(X, y=None):
+        numpyro.sample("y", dist.Normal(X @ numpyro.sample("b", dist.Normal(0, 1).expand([3])), 1), obs=y)
+
+    X, y = (section(1, 8)[name] for name in "Xy")
+    model = jb.Model.from_numpyro(program, example={"X": X[:2], "y": y[:2]}, linear=["b"])
+    expected = np.linalg.solve(X.T @ X + np.eye(3), X.T @ y)
+    np.testing.assert_allclose(jb.infer(model, {"X": X, "y": y}).mean["b"], expected, atol=1e-4)
+    with pytest.raises(ValueError, match="example="):
+        jb.Model.from_numpyro(program)
+
+
+def test_a_program_that_is_run_whole_refuses_a_mask():
+    model = jb.Model.from_numpyro(regression_on(lambda b, x, y: b * (x - x.mean())))
+    with pytest.raises(ValueError, match="mask"):
+        jb.infer(model, {"x": np.ones(3), "y": np.ones(3)}, mask=np.array([True, True, False]))
+
+
+def test_only_a_column_that_is_tested_or_masked_may_be_empty():
+    assert jb.Model.from_numpyro(missing_readings).family.optional == ("gappy",)
+    assert jb.Model.from_numpyro(regression_on(lambda b, x, y: b * jnp.where(x > 0, x, 0))).family.optional == ()
+
+
+def test_fit_notices_a_branch_that_no_trace_took():
+    model = jb.Model.from_numpyro(regression_on(lambda b, x, y: b * x if len(x) != 3 else -b * x))
+    with pytest.raises(ValueError, match="section of 3 rows"):
+        jb.fit(model, TABLE[:3])
+
+
+def test_another_prior_is_no_mismatch():
+    model = jb.Model.from_numpyro(regression_on(lambda b, x, y: b * x)).with_prior({"b": dist.Normal(1, 0.1)})
+    expected = (100 + TABLE.x @ TABLE.y / 4) / (100 + TABLE.x @ TABLE.x / 4)
+    assert jb.fit(model, TABLE).summary()["mean"][0] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")

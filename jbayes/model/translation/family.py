@@ -16,8 +16,9 @@ from numpyro.infer.util import log_density
 from jbayes._jax import host
 from jbayes.model.family import OwnModel
 from jbayes.model.section import Section
+from jbayes.model.translation.likelihoods import FEW
 from jbayes.model.translation.priors import Priors
-from jbayes.model.translation.program import Program
+from jbayes.model.translation.program import Program, explained
 from jbayes.priors.dependent import resolve
 
 if TYPE_CHECKING:
@@ -70,10 +71,12 @@ class FromNumPyro(OwnModel):
         sites = program.sites({}, program.blank_rows(), phase=phase)
         p = {name: sites[name].value for name in self.own_priors}
         try:
-            with handlers.block(), validation_enabled(False):
+            with explained(count), handlers.block(), validation_enabled(False):
                 theirs = log_density(program.function, (), data, p)[0]
-        except AssertionError as error:
-            raise _TooShort from error
+        except ValueError as error:
+            if count < FEW:
+                raise _TooShort from error
+            raise
         ours = model.log_likelihood(p, Section.masked(data, jnp.ones(count, bool)), looped=False)
         for name, prior in self.own_priors.items():
             ours += jnp.sum(resolve(prior, p).log_prob(p[name]))
@@ -81,4 +84,4 @@ class FromNumPyro(OwnModel):
 
 
 class _TooShort(Exception):
-    """NumPyro asserts that a plate is not empty, as that of a lagged site is on one row."""
+    """NumPyro cannot run the program on so few rows, as where a lag leaves a plate empty."""

@@ -15,7 +15,7 @@ from jbayes.model.translation.program import Program, Site, Values, explained
 from jbayes.model.translation.survey import Trace
 
 # Python may branch on len(y), or round it, in ways that two nearby lengths do not show.
-_FEW, _MANY = 4, 1009
+FEW, _MANY = 4, 1009
 
 
 def choose_form(program: Program, traces: Sequence[Trace]) -> tuple[dict[str, Callable[..., object] | str], bool]:
@@ -24,7 +24,7 @@ def choose_form(program: Program, traces: Sequence[Trace]) -> tuple[dict[str, Ca
     proof = _prove(program, traces) if len(traces) > 1 else None
     if proof is not None:
         terms = proof[: len(first.likelihood_sites(program.stand_ins))]
-        if _looks_back(program, first, proof):
+        if any(x.is_lagged for x in proof):
             if not any(term.is_total for term in terms):
                 return {"log_joint_likelihood": partial(_lagged, program, tuple(x.axis for x in proof))}, False
         elif _is_the_same_on_one_row(program, first):
@@ -48,24 +48,15 @@ def _prove(program: Program, traces: Sequence[Trace]) -> list[Dependence] | None
     first = traces[0]
 
     def against(other: Trace) -> list[Dependence] | None:
-        return dependence.follow_rows(_graph(program, first), _graph(program, other), other.length - first.length)
+        return dependence.follow_rows(_graph(program, first), _graph(program, other), (first.length, other.length))
 
     proof = against(traces[1])
     try:
-        if proof is None or any(against(Trace(program, length)) != proof for length in (_FEW, _MANY)):
+        if proof is None or any(against(Trace(program, length)) != proof for length in (FEW, _MANY)):
             return None
     except ValueError:
         return None
     return proof[: -len(first.shapes)]
-
-
-def _looks_back(program: Program, trace: Trace, proof: list[Dependence]) -> bool:
-    """A term may also be short of rows without reading any, as in a plate of len(y) - 1."""
-    graph = _graph(program, trace)
-    sizes = [
-        graph.types[slot].shape[x.axis] for slot, x in zip(graph.outputs, proof, strict=False) if x.axis is not None
-    ]
-    return any(x.is_lagged for x in proof) or any(size != trace.length for size in sizes)
 
 
 def _is_the_same_on_one_row(program: Program, trace: Trace) -> bool:
@@ -80,7 +71,7 @@ def _response(program: Program, trace: Trace) -> str | None:
     """The column that the one observed site describes, if it is no more than that."""
     name, *others = trace.observed
     site, vector = trace.sites[name], (trace.length,)
-    if others or program.stand_ins or name in trace.weighted or trace.site_shapes[name] not in ((), (1,), vector):
+    if others or program.stand_ins or name not in trace.plain:
         return None
     read = trace.part(site.distribution).inputs
     for column, slot in trace.columns.items():
@@ -126,7 +117,7 @@ def _rows_and_factors(program: Program, once: tuple[bool, ...], p: Values, data:
 
 def _lagged(program: Program, axes: tuple[int | None, ...], p: Values, data: Values, mask: Array) -> Array:
     """Padding only adds elements at the end of each term and check, along its axis in `axes`."""
-    length, count = max(len(mask), _FEW), mask.sum()
+    length, count = max(len(mask), FEW), mask.sum()
     # Real rows come first, as if those that are masked had never been there.
     order = jnp.argsort(~mask, stable=True)[jnp.clip(jnp.arange(length), 0, jnp.maximum(count - 1, 0))]
     rows = {name: jnp.asarray(data[name])[order] for name in program.columns}

@@ -59,7 +59,8 @@ class Site:
     is_observed: bool
 
     def log_prob(self) -> Array:
-        found = jnp.asarray(self.distribution.log_prob(self.value))
+        with validation_enabled(False):  # `checks` does that, where it cannot be taken for the user's test for NaN
+            found = jnp.asarray(self.distribution.log_prob(self.value))
         return found if self.scale is None else self.scale * found
 
     def layers(self) -> list[Any]:
@@ -154,7 +155,7 @@ class Program:
 
     def likelihood_sites(self, p: Values, rows: Values) -> list[Site]:
         """The sites whose densities make up the likelihood."""
-        sites = self.sites(p, rows)
+        sites = self.sites({name: p[name] for name in self.shapes or {}}, rows)
         check_latent_sites(self.shapes or {}, latent_shapes(sites))
         return [site for name, site in sites.items() if site.is_observed or name in self.stand_ins]
 

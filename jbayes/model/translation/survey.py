@@ -34,14 +34,15 @@ class Trace:
         columns = {n: ShapeDtypeStruct((length, *x.shape[1:]), x.dtype) for n, x in program.columns.items()}
         self.length, self.program = length, replace(program, columns=columns)
         self.weighted: set[str] = set()  # the sites with a mask or a scale
-        self.site_shapes: dict[str, tuple[int, ...]] = {}  # of their distributions
+        self.plain: set[str] = set()  # those with neither, whose distribution is of one number a row
+        self.names: list[str] = []
         with explained(length):
             self.shapes = self._latent_shapes() if program.shapes is None else program.shapes
             p = [ShapeDtypeStruct(shape, float) for shape in self.shapes.values()]
             self.graph, structure = Graph.trace(self._run, p, list(columns.values()), without_rules=True)
         self.program = replace(self.program, shapes=self.shapes)
         self.sites: dict[str, Slots] = dict(
-            zip(self.site_shapes, jax.tree.unflatten(structure, self.graph.outputs), strict=True)
+            zip(self.names, jax.tree.unflatten(structure, self.graph.outputs), strict=True)
         )
         self.parameters = dict(zip(self.shapes, self.graph.inputs, strict=False))
         self.columns = dict(zip(columns, self.graph.inputs[len(p) :], strict=True))
@@ -56,7 +57,12 @@ class Trace:
         sites = self.program.sites(*given)
         check_latent_sites(self.shapes, latent_shapes(sites))
         self.weighted = {name for name, site in sites.items() if site.is_weighted}
-        self.site_shapes = {name: tuple(site.distribution.shape()) for name, site in sites.items()}
+        self.names = list(sites)
+        self.plain = {
+            name
+            for name, site in sites.items()
+            if site.distribution.shape() in ((), (1,), (self.length,)) and not site.layers()[-1].event_shape
+        } - self.weighted
         # Only the one observed site can be a response, and a site a row makes tracing slow.
         is_alone = len(sites) == len(self.shapes) + 1
         return [_parts(site, is_alone or not site.is_observed) for site in sites.values()]
