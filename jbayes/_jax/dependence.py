@@ -5,22 +5,23 @@ in step. Only operations that are known to keep rows apart may touch such an axi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._jax.graph import Graph, Jaxprs, Operation, _constant_key, _parameter_key
+from jbayes._jax.graph import Graph, Jaxprs, Operation, _constant_key, _parameter_key, is_traced
 from jbayes._jax.host.rules import ELEMENTWISE, IDENTITIES
 
 _LAYOUT = IDENTITIES | {"broadcast_in_dim", "convert_element_type", "device_put", "reshape", "squeeze", "transpose"}
 
 # These keep rows apart whenever their result has one row axis: reducing or contracting that axis would remove it.
 _ROW_WISE = (_LAYOUT - {"reshape"}) | set(ELEMENTWISE) | {
-    "argmax", "argmin", "dot_general", "integer_pow", "polygamma", "reduce_and", "reduce_max", "reduce_min",
-    "reduce_or", "reduce_prod", "reduce_sum", "round", "stack", "unstack", "zeta",
+    "argmax", "argmin", "bitcast_convert_type", "dot_general", "integer_pow", "polygamma", "reduce_and", "reduce_max",
+    "reduce_min", "reduce_or", "reduce_prod", "reduce_sum", "round", "stack", "unstack", "zeta",
 }  # fmt: skip
 
 # The parameter that names the axes along which each of these mixes or moves elements.
@@ -174,6 +175,12 @@ class _Walk:
             _require(source is None and axis != len(after) - (2 if params["left_side"] else 1))
         elif any(map(_is_search, params.values())):
             _require(source is None)
+        elif name in ("scatter", "scatter-add"):
+            numbers = params["dimension_numbers"]
+            _require(sources[1] is None and not numbers.operand_batching_dims)
+            _require(axis not in (*numbers.inserted_window_dims, *numbers.scatter_dims_to_operand_dims))
+            window = numbers.update_window_dims[axis - sum(other < axis for other in numbers.inserted_window_dims)]
+            _require(sources[2] == window and self.first.types[operation.inputs[2]].shape[window] == after[axis])
         elif name == "gather":
             numbers = params["dimension_numbers"]
             _require(sources[1] != self.first.types[operation.inputs[1]].ndim - 1)
@@ -217,14 +224,29 @@ def part(graph: Graph, outputs: Sequence[int]) -> Graph:
     return replace(found, inputs=tuple(slot for slot in graph.inputs if slot in read))
 
 
-def arithmetic(graph: Graph) -> list[object]:
-    """Its operations and constants without their shapes, which is what a trace at one row shares with any other."""
-    keys = {slot: _constant_key(value, graph.types[slot]) for slot, value in graph.constants.items()}
-    return [
-        (operation.name, [keys[slot] for slot in operation.inputs if slot in keys])
-        for operation in graph.operations
-        if operation.name in ELEMENTWISE and operation.outputs and _is_real(graph, operation.outputs[0])
+def mapped(graph: Graph, over: Collection[int]) -> Graph:
+    """Under `vmap` over a new first axis of some of its inputs."""
+    axes = [0 if slot in over else None for slot in graph.inputs]
+    examples = [
+        jax.ShapeDtypeStruct((2,) * (slot in over) + graph.types[slot].shape, graph.types[slot].dtype)
+        for slot in graph.inputs
     ]
+    return Graph.trace(jax.vmap(graph, in_axes=tuple(axes)), *examples, without_rules=True)[0]
+
+
+def arithmetic(graph: Graph) -> list[frozenset[Hashable]]:
+    """A digest of each output's formula, without layout and indexing, which JAX simplifies where there is one row."""
+    digests: dict[int, frozenset[Hashable]] = {slot: frozenset([("input", slot)]) for slot in graph.inputs}
+    for slot, value in graph.constants.items():
+        numbers = np.asarray(value) if _is_real(graph, slot) and not is_traced(value) else np.empty(0)
+        digests[slot] = frozenset([numbers.astype(float).tobytes()] if numbers.size else [])
+    for operation in graph.operations:
+        operands = tuple(digests[slot] for slot in operation.inputs)
+        digest = frozenset[Hashable]().union(*operands)
+        if operation.name in ELEMENTWISE and any(_is_real(graph, slot) for slot in operation.inputs):
+            digest = frozenset([hash((operation.name, operands))])
+        digests.update(dict.fromkeys(operation.outputs, digest))
+    return [digests[slot] for slot in graph.outputs]
 
 
 def _is_real(graph: Graph, slot: int) -> bool:

@@ -153,7 +153,10 @@ NEAR_MISSES = {
     "reshaped": (regression_on(lambda b, x, y: b * jnp.stack([x, x**2]).reshape(-1, 2)[:, 0]), "whole"),
     "share of a sum": (regression_on(lambda b, x, y: b * x / x.sum()), "whole"),
     "branch on many": (regression_on(lambda b, x, y: b * x if len(x) < 100 else b), "whole"),
-    "branch on one": (regression_on(lambda b, x, y: b * x if len(x) > 1 else b + x), "whole"),
+    "branch on one": (regression_on(lambda b, x, y: b * x if len(x) > 1 else b * y), "whole"),
+    "filled by column": (regression_on(lambda b, x, y: jnp.ones((len(x), 2)).at[:, 0].set(b * x).sum(1)), "predicts"),
+    "piecewise": (regression_on(lambda b, x, y: jnp.piecewise(b * x, [x > 2], [jnp.sin, jnp.cos])), "predicts"),
+    "filled by row": (regression_on(lambda b, x, y: (b * x).at[0].set(0)), "whole"),
     "reads its response": (regression_on(lambda b, x, y: b * (y > 50)), "by row"),
     "loop within a row": (
         regression_on(lambda b, x, y: jax.lax.fori_loop(0, 3, lambda _, z: jnp.sin(b * z), x)),
@@ -260,11 +263,11 @@ def test_priors_that_read_the_data():
 
 def test_a_matrix_column(float64):
     def program(X, y=None):
-        numpyro.sample("y", dist.Normal(X @ numpyro.sample("b", dist.Normal(0, 1).expand([3])), 1), obs=y)
+        numpyro.sample("y", dist.Normal(X @ numpyro.sample("b", dist.Normal(0, 1).expand([2])), 1), obs=y)
 
-    X, y = (section(1, 8)[name] for name in "Xy")
+    X, y = section(1, 8)["X"][:, :2], section(1, 8)["y"]
     model = jb.Model.from_numpyro(program, example={"X": X[:2], "y": y[:2]}, linear=["b"])
-    expected = np.linalg.solve(X.T @ X + np.eye(3), X.T @ y)
+    expected = np.linalg.solve(X.T @ X + np.eye(2), X.T @ y)
     np.testing.assert_allclose(jb.infer(model, {"X": X, "y": y}).mean["b"], expected, atol=1e-4)
     with pytest.raises(ValueError, match="example="):
         jb.Model.from_numpyro(program)

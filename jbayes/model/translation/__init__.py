@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 from jbayes.model.translation.family import FromNumPyro
 from jbayes.model.translation.likelihoods import choose_form
 from jbayes.model.translation.priors import read_priors
-from jbayes.model.translation.survey import survey
+from jbayes.model.translation.survey import trace_program
 
 
 def translate(
@@ -41,7 +41,7 @@ def translate(
         raise ValueError("The NumPyro model must take its data as arguments that are named as the columns.")
     shapes = {name: (0,) if example is None else _shape(name, example[name]) for name in names}
     with jax.enable_x64(True):
-        traces = survey(partial(function, **fixed), shapes)
+        traces = trace_program(partial(function, **fixed), shapes)
         program, priors = read_priors(traces)
         form, is_unpadded = choose_form(program, traces)
         family = FromNumPyro(is_unpadded, traces[0].optional_columns(program.stand_ins), program, priors)

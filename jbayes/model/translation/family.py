@@ -60,9 +60,9 @@ class FromNumPyro(OwnModel):
         if wrong.any():
             place = np.argmax(wrong)
             raise ValueError(
-                f"On a section of {count} rows, the translated model's log density is {ours[place]:.8g} where NumPyro's "
-                f"is {theirs[place]:.8g}. The NumPyro model may branch on the number of rows, or read something that "
-                "has changed since from_numpyro. Translate it again, or write a log_joint_likelihood."
+                f"On a section of {count} rows, the translated model's log density is {ours[place]:.8g} where "
+                f"NumPyro's is {theirs[place]:.8g}. The NumPyro model may branch on the number of rows, or read "
+                "something that has changed since from_numpyro. Translate it again, or write a log_joint_likelihood."
             )
 
     def _log_densities(self, model: "Model", rows: Mapping[str, np.ndarray], phase: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The likelihood of a NumPyro program, in the most useful form that its trace proves to be right."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -64,7 +65,12 @@ def _is_the_same_on_one_row(program: Program, trace: Trace) -> bool:
         alone = Trace(program, 1)
     except ValueError:
         return False
-    return dependence.arithmetic(_graph(program, alone)) == dependence.arithmetic(_graph(program, trace))
+    graph, expected = _graph(program, alone), dependence.arithmetic(_graph(program, trace))
+    if dependence.arithmetic(graph) == expected:
+        return True
+    # `jnp.piecewise` branches on one row, and selects on several.
+    mapped = dependence.mapped(replace(graph, inputs=alone.graph.inputs), list(alone.columns.values()))
+    return dependence.arithmetic(mapped) == expected
 
 
 def _response(program: Program, trace: Trace) -> str | None:

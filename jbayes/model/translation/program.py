@@ -61,7 +61,7 @@ class Site:
     def log_prob(self) -> Array:
         with validation_enabled(False):  # `checks` does that, where it cannot be taken for the user's test for NaN
             found = jnp.asarray(self.distribution.log_prob(self.value))
-        return found if self.scale is None else self.scale * found
+        return found if self.scale is None else found * self.scale
 
     def layers(self) -> list[Any]:
         """The distribution, and those inside it that plates, `to_event` and masks have wrapped."""

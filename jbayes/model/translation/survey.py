@@ -93,7 +93,7 @@ def _parts(site: Site, with_distribution: bool) -> tuple[object, ...]:
     return Slots(value, site.log_prob(), site.checks(), distribution, support)  # type: ignore[arg-type]
 
 
-def survey(function: Callable[..., object], shapes: Mapping[str, tuple[int, ...]]) -> list[Trace]:
+def trace_program(function: Callable[..., object], shapes: Mapping[str, tuple[int, ...]]) -> list[Trace]:
     """Traces at two lengths, or at the example's alone if the program takes no other."""
     try:
         first = _with_fitting_dtypes(function, shapes, _LENGTHS[0])
