@@ -20,8 +20,9 @@ _LAYOUT = IDENTITIES | {"broadcast_in_dim", "convert_element_type", "device_put"
 
 # These keep rows apart whenever their result has one row axis: reducing or contracting that axis would remove it.
 _ROW_WISE = (_LAYOUT - {"reshape"}) | set(ELEMENTWISE) | {
-    "argmax", "argmin", "bitcast_convert_type", "dot_general", "integer_pow", "polygamma", "reduce_and", "reduce_max",
-    "reduce_min", "reduce_or", "reduce_prod", "reduce_sum", "round", "stack", "unstack", "zeta",
+    "argmax", "argmin", "bitcast_convert_type", "dot_general", "integer_pow", "le_to", "lt_to", "polygamma",
+    "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum", "round", "stack", "unstack",
+    "zeta",
 }  # fmt: skip
 
 # The parameter that names the axes along which each of these mixes or moves elements.
