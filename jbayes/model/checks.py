@@ -1,6 +1,5 @@
 """Whether a section's data are possible, and whether the claim of `linear=` holds."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,34 +7,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import checkify
 
-from jbayes._jax import host
+from jbayes._jax import host, indexes
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters, assemble, elements
+from jbayes.priors.dependent import resolve
 
 
-def row_is_possible(density: Density, row: Row) -> Any:
-    model = density.model
+def row_is_possible(density: Density, row: Row) -> Array | bool:
+    model, typical = density.model, density.space.typical
     possible = model.family.is_possible(row)
     if model.form.likelihood is not None:
-        support: Any = model.observation(density.space.typical, row).support
+        support: Any = model.observation(typical, row).support
         if not jax.tree.leaves(support):  # bounds might move with the parameters
             possible &= jnp.all(support(row[str(model.response)]))
+    if model.form.log_joint_likelihood is None:
+        possible &= indexes.in_range(model.row_log_likelihood, typical, dict(row))
     return possible
 
 
+def prediction_is_possible(density: Density, row: Row) -> Array:
+    """False where a new row, which needs no response, has an index that is out of range."""
+
+    def numbers(p: Parameters, row: Row) -> list[Array]:
+        return _arrays(density.model.observation(p, row))
+
+    return jnp.asarray(indexes.in_range(numbers, density.space.typical, dict(row)))
+
+
 def is_possible(density: Density) -> Array:
-    """False where the data or a section's prior numbers rule out every value of the parameters."""
-    model, typical = density.model, density.space.typical
-    possible = density.section.valid & density.space.valid & density.section.all(partial(row_is_possible, density))
-    if all(jnp.issubdtype(column.dtype, jnp.floating) for column in density.section.rows.values()):
-        return possible
-    # JAX clamps an index that is out of range, which would credit a row to the wrong element.
-    if model.form.log_joint_likelihood:
-        return possible & _indexes_in_range(lambda: model.log_likelihood(typical, density.section))
-    return possible & density.section.all(lambda row: _indexes_in_range(lambda: model.row_log_likelihood(typical, row)))
+    """False where the data or a section's prior numbers rule out every value of the parameters, or index nothing."""
+    model, section, typical = density.model, density.section, density.space.typical
+    possible = section.valid & density.space.valid & section.all(partial(row_is_possible, density))
+    if model.form.log_joint_likelihood is not None:
+        in_range = indexes.in_range(model.form.log_joint_likelihood, typical, section.rows, section.mask)
+        possible &= in_range | (section.size == 0)
+    if model.form.by_section is not None:
+
+        def prior_numbers(p: Parameters, attributes: Row) -> list[Array]:
+            return _arrays([resolve(prior, p) for prior in model.priors(attributes).values()])
+
+        possible &= indexes.in_range(prior_numbers, typical, section.attributes)
+    return possible
+
+
+def _arrays(distributions: object) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(distributions) if isinstance(leaf, Array)]
 
 
 def _log_joint(density: Density, others: Parameters, linear: Any) -> Array:
@@ -64,11 +82,6 @@ def collapse_at(density: Density, u: Array) -> tuple[Array, Array]:
     heights = host.vmap(lambda step: _log_joint(density, point.parameters, given.at(step)), 1)(jnp.asarray(steps))
     miss = jnp.abs(given.peak - heights - np.sum(steps**2, axis=0) / 2)
     return jnp.all(miss <= 0.05) | ~jnp.isfinite(point.log_density), given.singular
-
-
-def _indexes_in_range(function: Callable[[], Array]) -> Array:
-    error = checkify.checkify(function, checkify.index_checks)()[0]
-    return ~jnp.any(jnp.array([flag.any() for flag in jax.tree.leaves(error) if jnp.result_type(flag) == jnp.bool_]))
 
 
 def _directions(size: int, count: int) -> np.ndarray:
