@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes._jax import host
+from jbayes._jax import host, loops
 from jbayes.engines.contract import LEVELS, Engine, Hint, Outline, Report, Solution, existing_moments, worst_error
 from jbayes.engines.sampling import chains, diagnostics
 from jbayes.engines.sampling.draws import Draws
@@ -25,6 +25,7 @@ from jbayes.model.status import Status
 from jbayes.numerics import linalg
 from jbayes.numerics.histogram import Histogram
 from jbayes.numerics.newton import Laplace
+from jbayes.numerics.trees import choose, take
 
 _SEARCH_LIMIT = 12  # a Newton step costs the square of the dimension in evaluations
 _MOST_DRAWS = 2**18
@@ -32,6 +33,16 @@ _MOST_EVALUATIONS = 8e6
 _MOST_ROW_EVALUATIONS = 4e9
 _ROW_EVALUATIONS_AT_ONCE = 2**23  # a fraction of a second, after which Ctrl-C is heard
 _STANDARD_ERRORS = 2.5
+_CLIMB_STEPS = 40  # the warm-up does the rest
+_SHARES = 0.4 ** np.arange(12)  # of a step or a distance, that a line search tries
+_MOST_GROWTH = 10.0  # of a scale in one step
+_LONGEST_STEP = 1e6  # in scales
+
+
+class _Foothold(NamedTuple):
+    position: Array
+    scale: Array  # each coordinate's sd, given the others
+    log_mass: Array  # Laplace's estimate from those, less a constant
 
 
 class Placement(NamedTuple):
@@ -44,6 +55,8 @@ class Placement(NamedTuple):
 @dataclass(frozen=True)
 class NUTS(Engine):
     """NUTS, started at the modes and scaled by their curvature.
+
+    Above twelve dimensions there is no search for modes: each chain climbs a short way from a point of its own.
 
     Args:
         draws: for each chain. By default it draws until the error is within `tol`, up to 262,144 in all.
@@ -86,11 +99,7 @@ class NUTS(Engine):
     def place(self, density: Density, key: Any, hint: Hint) -> Placement:
         space, key = density.space, _raw(key)
         if space.dimension > _SEARCH_LIMIT:
-            starts = choose_starts(density, self.chains)[0]
-            outline = Outline(space.centre, jnp.diag(jnp.minimum(space.spread, 1)))
-            findings = unexplored(density, starts[0], outline.cholesky)
-            status = jnp.where(jnp.isfinite(density(starts[0])), findings.status, Status.INVALID_DATA)
-            return Placement(starts, outline, findings._replace(status=status), key)
+            return self._place_without_search(density, key)
         thorough = not self.draws or space.proper is not True
         findings = explore(density, 8 if self.draws else MOST_STARTS, thorough)._replace(ridge=None)
         best = findings.best
@@ -109,6 +118,21 @@ class NUTS(Engine):
         modes, steps = findings.modes.position[source], _normal(key, 1, (self.chains, space.dimension))
         starts = modes + host.vmap(linalg.product)(findings.modes.cholesky[source], steps)
         starts = jnp.where(jnp.isfinite(host.vmap(density)(starts))[:, None], starts, modes)
+        return lax.stop_gradient(Placement(starts, outline, findings, key))
+
+    def _place_without_search(self, density: Density, key: Array) -> Placement:
+        """Each chain climbs from a probe of its own, so that chains in different basins still disagree."""
+        probes = choose_starts(density, self.chains)[0]
+        ends = host.vmap(lambda probe: _climb(density, _drawn_in(density, probe)))(probes)
+        best = take(ends, jnp.argmax(ends.log_mass))
+        starts = ends.position + ends.scale * _normal(key, 1, probes.shape)
+        starts = jnp.where(jnp.isfinite(host.vmap(density)(starts))[:, None], starts, ends.position)
+        outline = Outline(best.position, jnp.diag(best.scale))
+        findings = unexplored(density, *outline)
+        findings = findings._replace(
+            status=jnp.where(jnp.isfinite(density(best.position)), findings.status, Status.INVALID_DATA),
+            evaluations=findings.evaluations + self.chains * _CLIMB_STEPS * (2 * len(best.scale) + len(_SHARES)),
+        )
         return lax.stop_gradient(Placement(starts, outline, findings, key))
 
     def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
@@ -146,9 +170,7 @@ class NUTS(Engine):
 
         u = positions(run)
         tally, report, marginal = _summarise(density, findings, u, steps, count)
-        ess, r_hat = lax.map(
-            lambda x: (diagnostics.effective_size(x, count), diagnostics.split_r_hat(x, count)), marginal
-        )
+        ess, r_hat = lax.map(lambda x: (diagnostics.effective_size(x, count), diagnostics.r_hat(x, count)), marginal)
         divergences = run.divergences.sum()
         # A divergence marks a region that the chains cannot enter, and so a bias that no scatter shows.
         error = report.error + 20 * divergences / (count * self.chains)
@@ -159,10 +181,52 @@ class NUTS(Engine):
             error=findings.error(error),
             evaluations=findings.evaluations + run.evaluations.sum(),
             ess=ess.min(),
-            r_hat=r_hat.max(),
+            r_hat=jnp.nanmax(r_hat),  # an element that cannot vary has none
             divergences=divergences.astype(float),
         )
         return lax.stop_gradient(Solution(Draws(u, count, tally._replace(effective_count=ess.min())), report))
+
+
+def _highest(density: Density, points: Array) -> tuple[Array, Array]:
+    """The row with the greatest log density, and that."""
+    log_densities = host.vmap(density)(points)
+    return linalg.at(points, jnp.argmax(log_densities)), log_densities.max()
+
+
+def _drawn_in(density: Density, probe: Array) -> Array:
+    """A vague prior's probes lie where the likelihood has saturated. Try the same direction nearer the origin."""
+    space = density.space
+    is_wide = space.spread > 1
+    anchor = jnp.where(is_wide & (jnp.abs(space.centre) < 2 * space.spread), 0, space.centre)
+    shares = jnp.maximum(_SHARES[:, None], jnp.where(is_wide, 1 / space.spread, 1)[None])
+    return _highest(density, jnp.vstack([probe, anchor[None] + shares * (probe - anchor)[None]]))[0]
+
+
+def _climb(density: Density, start: Array) -> _Foothold:
+    """Newton's method with the Hessian's diagonal alone, whose cost is linear in the dimension.
+
+    It gives the point on its path with the most mass, not the last: a hierarchical density soars in a funnel's neck.
+    """
+    space, axes = density.space, np.eye(len(start))
+    widest = jnp.where(space.vague, space.widest, jnp.minimum(space.spread, space.widest))
+
+    def step(_: Array, state: tuple[Array, Array, Array, _Foothold]) -> tuple[Array, Array, Array, _Foothold]:
+        u, log_density, h, best = state
+        ahead, behind = host.vmap(density)(u[None] + np.vstack([axes, -axes]) * h[None]).reshape(2, -1)
+        slope, curvature = (ahead - behind) / 2, 2 * log_density - ahead - behind  # in units of h
+        is_finite = jnp.isfinite(curvature)
+        growth = jnp.where(is_finite, jnp.clip(jnp.maximum(curvature, 0) ** -0.5, 1 / _MOST_GROWTH, _MOST_GROWTH), 0.25)
+        scale = jnp.minimum(h * growth, widest)
+        here = _Foothold(u, scale, log_density + jnp.log(scale).sum())
+        newton = h * jnp.where(is_finite, slope / jnp.maximum(curvature, jnp.abs(slope) / _LONGEST_STEP), 0)
+        newton = jnp.nan_to_num(jnp.where(curvature > 0, newton, jnp.clip(newton, -_MOST_GROWTH * h, _MOST_GROWTH * h)))
+        newton = jnp.clip(newton, -space.widest, space.widest)
+        moved = _highest(density, u[None] + np.append(_SHARES[:-1], 0)[:, None] * newton[None])
+        return *moved, scale, choose(here.log_mass > best.log_mass, here, best)
+
+    h, log_density = jnp.minimum(widest, 1) + 0 * start, density(start)
+    first = _Foothold(start, h, jnp.full_like(log_density, -jnp.inf))
+    return loops.fori_loop(0, _CLIMB_STEPS, step, (start, log_density, h, first))[-1]
 
 
 def _raw(key: Array) -> Array:
