@@ -1,10 +1,16 @@
-"""Counts of successes, of failures and of events."""
+"""Counts of successes, of failures and of events.
+
+The log factorials of a count of 10⁷ are near 10⁸, and cancel to about 10. So in float32 the evidence takes each mass
+function in its saddle-point form, log Poisson(k; m) = −D(k, m) − S(k), where D = k log(k/m) + m − k is half the
+deviance and S = log k! − k log k + k. Neither is large where the mass is not small.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
@@ -13,6 +19,28 @@ from jbayes.model.beliefs import Model
 from jbayes.model.section import Row
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
+from jbayes.numerics.incomplete import stirling_remainder
+
+_LOG_OF_A_LARGE_COUNT = 30.0  # at 10¹³, where the log factorials begin to tell in float64
+_REMAINDER_SIZE = 4.0  # of the numbers that cancel in `stirling_remainder`
+
+
+def _log_poisson(count: Array, mean: Array) -> tuple[Array, Array]:
+    """The log mass, for a count that need not be whole, and the size of the numbers that cancel in it."""
+    some = count > 0
+    k, m = jnp.where(some, count, 1), jnp.where(some, mean, 1)
+    near = jnp.abs(m - k) < k / 2
+    log_ratio = jnp.where(near, jnp.log1p(jnp.where(near, (m - k) / k, 0)), jnp.log(m / k))
+    log_mass = (k * log_ratio - (m - k)) - jnp.log(2 * np.pi * k) / 2 - stirling_remainder(k)
+    log_mass = jnp.where(some, log_mass, -mean)
+    return log_mass, jnp.abs(log_mass) + jnp.where(some, jnp.abs(m - k) + _REMAINDER_SIZE, 0)
+
+
+def _log_binomial(successes: Array, failures: Array, p: Array) -> tuple[Array, Array]:
+    """As two Poisson counts, given their sum."""
+    n = successes + failures
+    (a, of_a), (b, of_b), (c, of_c) = map(_log_poisson, (successes, failures, n), (n * p, n * (1 - p), n))
+    return a + b - c, of_a + of_b + of_c
 
 
 @dataclass(frozen=True)
@@ -29,6 +57,23 @@ class _Counts(ExponentialFamily):
     def statistics(self, name: str, row: Row) -> tuple[Any, Any]:
         return row[self.response], known(self.size, row)
 
+    def saddle_point(self, theta: Array, count: Array, size: Array) -> tuple[Array, Array]:
+        """The log mass, and the size of the numbers that cancel in it."""
+        raise NotImplementedError
+
+    def largest_count(self, count: Array, size: Array) -> Array:
+        """Whose factorial the mass function has, within a factor of two."""
+        return jnp.maximum(count, size)
+
+    def log_likelihood_and_size(self, model: Model, name: str, theta: Array, row: Row) -> tuple[Array, Array]:
+        count, size = jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in self.statistics(name, row)))
+        if count.dtype == jnp.float64:  # it has the digits for the plain form, which is faster
+            term, cancelled = super().log_likelihood_and_size(model, name, theta, row)
+            return term, cancelled + _LOG_OF_A_LARGE_COUNT * jnp.sum(self.largest_count(count, size))
+        term, cancelled = self.saddle_point(theta, count, size)
+        possible = dist.constraints.nonnegative_integer(count) & self.is_possible(row)
+        return jnp.sum(jnp.where(possible, term, -jnp.inf)), jnp.sum(cancelled)
+
     def as_model(self, prior: Any) -> Model:
         return Model(likelihood=self, response=self.response, prior=prior, family=self)  # type: ignore[arg-type]
 
@@ -43,6 +88,12 @@ class _Binomial(_Counts):
 
     def d(self, name: str, theta: Array) -> Array:
         return jnp.log1p(-theta)
+
+    def saddle_point(self, theta: Array, count: Array, size: Array) -> tuple[Array, Array]:
+        if self.size == 1:  # no factorials
+            log_mass = jnp.where(count > 0, jnp.log(theta), jnp.log1p(-theta))
+            return log_mass, jnp.abs(log_mass)
+        return _log_binomial(count, size - count, theta)
 
     def is_possible(self, row: Row) -> Any:
         trials = known(self.size, row)
@@ -67,6 +118,10 @@ class _NegativeBinomial(_Counts):
     def d(self, name: str, theta: Array) -> Array:
         return jnp.log(theta)
 
+    def saddle_point(self, theta: Array, count: Array, size: Array) -> tuple[Array, Array]:
+        log_mass, cancelled = _log_binomial(size, count, theta)
+        return log_mass - jnp.log1p(count / size), cancelled
+
     def is_possible(self, row: Row) -> Any:
         return known(self.size, row) > 0
 
@@ -87,6 +142,12 @@ class _Poisson(_Counts):
 
     def d(self, name: str, theta: Array) -> Array:
         return -theta
+
+    def saddle_point(self, theta: Array, count: Array, size: Array) -> tuple[Array, Array]:
+        return _log_poisson(count, theta * size)
+
+    def largest_count(self, count: Array, size: Array) -> Array:
+        return count
 
     def is_possible(self, row: Row) -> Any:
         exposure = known(self.size, row)

@@ -26,6 +26,8 @@ from jbayes.priors import Flat, Jeffreys, NaturalConjugate
 from jbayes.priors.natural import ByKernel
 
 _PROBES = np.linspace(-7, 7.1, 48)  # on the logit, log or plain scale
+_EVIDENCE_TOLERANCE = 0.1  # nats, so a tenth of a Bayes factor. A log evidence that rounding may move further is NaN.
+_ROUNDINGS = 4  # in the last place of a term's size, that working it out may cost
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class ExponentialFamily(Family):
     def d(self, name: str, theta: Array) -> Array:
         raise NotImplementedError
 
+    def log_likelihood_and_size(self, model: Model, name: str, theta: Array, row: Row) -> tuple[Array, Array]:
+        """A row's log likelihood, and the size of the numbers that cancel in it, to which rounding is in proportion."""
+        term = jnp.sum(model.row_log_likelihood({name: theta}, row))
+        return term, jnp.abs(term) + 1
+
     def bound(self, stated: Any, *names: str) -> dict[str, Any]:
         """`select`, with b and d given to a natural conjugate prior."""
         priors = self.select(stated, *names)
@@ -56,10 +63,7 @@ class ExponentialFamily(Family):
         return name if name is not None and isinstance(stated[name], NaturalConjugate) else None
 
     def _sums(self, name: str, section: Section) -> tuple[Array, Array]:
-        def add(sums: Any, row: Row, real: Array) -> Any:
-            return tuple(x + jnp.where(real, y, 0) for x, y in zip(sums, self.statistics(name, row), strict=True))
-
-        return section.fold(add, (jnp.zeros(()), jnp.zeros(())))
+        return _totals(section, partial(self.statistics, name))
 
     def conjugate(self, stated: Any) -> Any:
         if (name := self.parameter(stated)) is None:
@@ -93,12 +97,19 @@ class ExponentialFamily(Family):
         old = jax.tree.map(lambda x, y: jnp.where(known, x, y), prior, posterior)
         (before,), (after,) = old.marginals(), posterior.marginals()
         centre, spread = lax.stop_gradient(after.outline())
-        log_likelihood = model.log_likelihood({name: posterior.values(centre)[0, 0]}, section)
-        log_evidence = log_likelihood + (before.log_pdf(centre) - after.log_pdf(centre))[0, 0]
+        terms = partial(self.log_likelihood_and_size, model, name, posterior.values(centre)[0, 0])
+        log_likelihood, size = _totals(section, section.stage(terms))
+        log_prior, log_posterior = before.log_pdf(centre)[0, 0], after.log_pdf(centre)[0, 0]
+        log_evidence = log_likelihood + (log_prior - log_posterior)
         status = jnp.where(jnp.isfinite(log_likelihood), Status.OK, Status.INVALID_DATA)
         status = jnp.where(posterior.is_proper() | ~jnp.isfinite(total + count), status, Status.IMPROPER)
         (mean,), (variance,) = posterior.moments()
-        error = 8 * jnp.finfo(centre.dtype).eps * jnp.fmax(abs(centre / spread)[0, 0], abs(mean) * variance**-0.5)
+        eps = jnp.finfo(centre.dtype).eps
+        error = 8 * eps * jnp.fmax(abs(centre / spread)[0, 0], abs(mean) * variance**-0.5)
+        # The three densities are taken up to `error` sds apart, which tells where the prior is steep.
+        steepness = jnp.sqrt(2 * abs(log_prior)) * (spread / before.outline()[1])[0, 0]
+        rounding = _ROUNDINGS * eps * (size + abs(log_prior)) + error * (error + steepness)
+        known &= ~(jnp.isfinite(log_likelihood) & (rounding > _EVIDENCE_TOLERANCE))
         return Update(posterior, jnp.where(known, log_evidence, jnp.nan), lax.stop_gradient(error), status)
 
     def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
@@ -116,6 +127,23 @@ class ExponentialFamily(Family):
         """The uniform prior, whose posterior is the normalised likelihood."""
         name = self.parameter(priors)
         return None if name is None else {name: Flat(priors[name].support)}
+
+
+def _totals(section: Section, terms: Callable[[Row], tuple[Any, Any]]) -> tuple[Array, Array]:
+    """Two sums over the rows. In float32 they are Kahan's: a plain sum of 10,000 like terms can be out by 1."""
+    zero = jnp.zeros(())
+
+    def add(sums: list[tuple[Array, Array]], row: Row, real: Array) -> list[tuple[Array, Array]]:
+        return [plus(*old, jnp.where(real, term, 0)) for old, term in zip(sums, terms(row), strict=True)]
+
+    def plus(total: Array, excess: Array, term: Array) -> tuple[Array, Array]:
+        if zero.dtype == jnp.float64:
+            return total + term, excess
+        new = total + (term - excess)
+        return new, jnp.where(jnp.isfinite(new), (new - total) - (term - excess), 0)
+
+    (first, _), (second, _) = section.fold(add, [(zero, zero)] * 2)
+    return first, second
 
 
 def _components(prior: Any) -> tuple[Any, Any]:
@@ -165,6 +193,11 @@ class _Stated(ExponentialFamily):
         ((name, theta),) = p.items()
         a, n = self.statistics(name, row)
         return a * self.b(name, theta) + n * self.d(name, theta) + self.functions[2](row[self.response])
+
+    def log_likelihood_and_size(self, model: Model, name: str, theta: Array, row: Row) -> tuple[Array, Array]:
+        a, n = self.statistics(name, row)
+        parts = a * self.b(name, theta), n * self.d(name, theta), self.functions[2](row[self.response])
+        return jnp.sum(model.row_log_likelihood({name: theta}, row)), jnp.sum(sum(map(jnp.abs, parts)))
 
     def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "_Stated":
         theta = jax.ShapeDtypeStruct((), jnp.result_type(float))
