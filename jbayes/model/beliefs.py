@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import Distribution
+from numpyro.distributions import Delta, Distribution
 
 from jbayes._jax import host
 from jbayes._jax.graph import is_traced
@@ -192,8 +192,22 @@ def check_prior(name: str, prior: Any) -> None:
         raise TypeError(f"The prior of {name!r} is an elicitation's result. Give its .prior.")
     if not isinstance(prior, Distribution):
         raise TypeError(f"The prior of {name!r} must be a NumPyro distribution, not {prior!r}.")
+    if _has_point_mass(prior):
+        raise ValueError(
+            f"The prior of {name!r} fixes its value (dist.Delta), but parameters must have a density. In a likelihood "
+            f"of your own, write the number in place of p[{name!r}] and leave {name!r} out of the prior. In a ready "
+            "model, give it as an argument where there is one for it, and else use a narrow prior, such as "
+            "dist.Uniform(0.999 * value, 1.001 * value)."
+        )
     if prior.support is None or prior.support.is_discrete:
         raise ValueError(f"The prior of {name!r} is discrete, but parameters must be continuous.")
     for argument, valid in argument_checks(prior):
         if not is_traced(valid) and not np.all(valid):
             raise ValueError(f"The prior of {name!r} is invalid: see the {argument} of its {type(prior).__name__}.")
+
+
+def _has_point_mass(prior: object) -> bool:
+    """At any depth: expanded, transformed or as a component of a mixture."""
+    if isinstance(prior, list | tuple):
+        return any(map(_has_point_mass, prior))
+    return isinstance(prior, Delta) or (isinstance(prior, Distribution) and _has_point_mass([*vars(prior).values()]))
