@@ -109,7 +109,11 @@ class ExponentialFamily(Family):
         # The three densities are taken up to `error` sds apart, which tells where the prior is steep.
         steepness = jnp.sqrt(2 * abs(log_prior)) * (spread / before.outline()[1])[0, 0]
         rounding = _ROUNDINGS * eps * (size + abs(log_prior)) + error * (error + steepness)
-        known &= ~(jnp.isfinite(log_likelihood) & (rounding > _EVIDENCE_TOLERANCE))
+        is_lost = jnp.isfinite(log_likelihood) & (rounding > _EVIDENCE_TOLERANCE)
+        if _components(model.stated_prior(section.attributes)[name])[0] is None:
+            known &= ~is_lost
+        else:  # a mixture's weights are its components' evidences, so the posterior is as doubtful as they are
+            error = jnp.where(is_lost, jnp.maximum(error, rounding), error)
         return Update(posterior, jnp.where(known, log_evidence, jnp.nan), lax.stop_gradient(error), status)
 
     def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:

@@ -187,3 +187,9 @@ def test_an_evidence_that_rounding_has_taken_is_nan():
 def test_a_fixed_prior_is_refused_by_name(fixed):
     with pytest.raises(ValueError, match="'shape' fixes its value"):
         jb.Model(log_likelihood=lambda p, row: 0.0, prior={"shape": fixed()})
+
+
+def test_a_mixture_whose_evidences_are_lost_is_flagged_but_keeps_its_numbers():
+    prior = dist.MixtureSameFamily(dist.Categorical(jnp.ones(2) / 2), dist.Gamma(jnp.array([1.0, 2.0]), 1.0))
+    posterior = jb.infer(jb.models.poisson("k", prior={"rate": prior}), {"k": np.full(50_000, 3, np.float32)})
+    assert posterior.status == jb.Status.INACCURATE and posterior.mean["rate"] == pytest.approx(3, abs=1e-3)
