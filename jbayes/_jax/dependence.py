@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._jax.graph import Graph, Jaxprs, Operation, _constant_key, _parameter_key, is_traced
+from jbayes._jax.graph import Graph, Jaxprs, Operation, constant_key, is_traced, parameter_key
 from jbayes._jax.host.rules import ELEMENTWISE, IDENTITIES
 
 _LAYOUT = IDENTITIES | {"broadcast_in_dim", "convert_element_type", "device_put", "reshape", "squeeze", "transpose"}
@@ -93,8 +93,8 @@ class _Walk:
         if (slot, twin) in self.known:
             return self.known[slot, twin]
         _require(slot in self.first.constants and twin in self.second.constants)
-        key = _constant_key(self.first.constants[slot], self.first.types[slot])
-        _require(key == _constant_key(self.second.constants[twin], self.second.types[twin]))
+        key = constant_key(self.first.constants[slot], self.first.types[slot])
+        _require(key == constant_key(self.second.constants[twin], self.second.types[twin]))
         return _SHARED
 
     def _step(self, operation: Operation, twin: Operation) -> None:
@@ -205,7 +205,7 @@ def _is_search(parameter: object) -> bool:
 
 def _key(parameter: object) -> object:
     is_nan = isinstance(parameter, float | np.floating) and math.isnan(parameter)  # as a gather's fill is
-    return repr(parameter) if is_nan or _is_search(parameter) else _parameter_key(parameter)
+    return repr(parameter) if is_nan or _is_search(parameter) else parameter_key(parameter)
 
 
 def _is_body(parameter: object) -> bool:

@@ -166,10 +166,10 @@ class Graph:
     @cached_property
     def _identity(self) -> tuple[Hashable, ...]:
         names: dict[int, Hashable] = {slot: place for place, slot in enumerate(self.inputs)}
-        names |= {slot: _constant_key(value, self.types[slot]) for slot, value in self.constants.items()}
+        names |= {slot: constant_key(value, self.types[slot]) for slot, value in self.constants.items()}
         steps: list[Hashable] = [tuple((self.types[s].shape, self.types[s].dtype) for s in self.inputs)]
         for place, operation in enumerate(self.operations):
-            params = tuple((name, _parameter_key(value)) for name, value in sorted(operation.params.items()))
+            params = tuple((name, parameter_key(value)) for name, value in sorted(operation.params.items()))
             steps.append((operation.name, params, *(names[slot] for slot in operation.inputs)))
             names.update((slot, (place, k)) for k, slot in enumerate(operation.outputs))
         return (*steps, tuple(names[slot] for slot in self.outputs))
@@ -189,7 +189,7 @@ def _is_numpy_array(value: object) -> bool:
     return not isinstance(value, jax.Array) and np.ndim(value) > 0  # type: ignore[arg-type]
 
 
-def _constant_key(value: Any, aval: ShapedArray) -> Hashable:
+def constant_key(value: Any, aval: ShapedArray) -> Hashable:
     if isinstance(value, Tracer):
         return "tracer", id(value)
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
@@ -199,12 +199,20 @@ def _constant_key(value: Any, aval: ShapedArray) -> Hashable:
     return aval.shape, aval.dtype, hashlib.blake2b(array.tobytes()).digest() if array.size > 8 else array.tobytes()
 
 
-def _parameter_key(value: Any) -> Hashable:
+def parameter_key(value: Any) -> Hashable:
     if isinstance(value, Jaxprs):
         return Graph.read(value)
     if isinstance(value, tuple):
-        return tuple(map(_parameter_key, value))
+        return tuple(map(parameter_key, value))
     # A rule for a derivative is wrapped anew in every trace. Where it was written stands for it.
     if hasattr(value, "call_wrapped"):
         return value.debug_info.func_src_info
     return value
+
+
+def scan_counts(params: dict[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:  # before JAX 0.11
+        return params["num_consts"], params["num_carry"]
+    constant, carried, _ = params["ft_in"].unpack()
+    return len(constant), len(carried)

@@ -17,8 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import loops
-from jbayes._jax.graph import Graph, Operation, is_traced
-from jbayes._jax.host.interpreter import _scan_counts
+from jbayes._jax.graph import Graph, Operation, is_traced, scan_counts
 from jbayes._jax.host.rules import ELEMENTWISE
 
 Pairs = list[tuple[Array, Array]]  # values and their taints, as a loop holds them
@@ -306,7 +305,7 @@ def _along(flags: Array, array: Array) -> Array:
 
 
 def _scan(params: dict[str, Any], operands: list[_Value]) -> list[Taint]:
-    body, (constant, carried) = _body(params["jaxpr"]), _scan_counts(params)
+    body, (constant, carried) = _body(params["jaxpr"]), scan_counts(params)
     constants, state, sequences = operands[:constant], operands[constant:][:carried], operands[constant + carried :]
     sources = _settled(body, constants, state, sequences) + [value.source for value in sequences]
 

@@ -114,9 +114,8 @@ class Predict:
             predict = predict or prediction.by_points(density, law, levels, self.way, self.moments)
 
             def fill(index: Array, found: Summaries) -> Summaries:
-                return jax.tree.map(
-                    lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), found, predict(row(index))
-                )
+                new = prediction.where_possible(density, row(index), predict(row(index)))
+                return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), found, new)
 
             blank = jnp.zeros((len(mask), 2 + len(levels)))
             return lax.fori_loop(0, mask.sum(), fill, Summaries(blank, blank))

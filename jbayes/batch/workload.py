@@ -18,7 +18,6 @@ from jbayes.engines.contract import Engine
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Plan, Source, inspect
 
-_SOME_ROWS = 16
 _VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
 
 
@@ -37,14 +36,14 @@ def traced(model: Model, rows: Source, attributes: Source, counts: np.ndarray | 
     if not model.family.is_unpadded:
         counts = np.append(2 ** np.arange(longest.bit_length()), longest)
     elif counts is None or not longest:
-        counts = np.array([_SOME_ROWS])
+        counts = np.array([model.family.workable_length])
     with jax_settings.for_tables():
         return inspect(model, rows, attributes, np.unique(_capacities(model, counts, False))[::-1].tolist())
 
 
 def _capacities(model: Model, counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
     if model.family.is_unpadded:  # a section with no rows has the shape of some other, and is masked
-        return np.where(counts > 0, counts, counts.max(initial=0) or _SOME_ROWS)
+        return np.where(counts > 0, counts, counts.max(initial=0) or model.family.workable_length)
     return scheduling.capacities(counts, padding_is_free)
 
 

@@ -89,7 +89,8 @@ class Model:
         """A NumPyro model of one section. Its arguments with no default, or a default of None, are the columns.
 
         Args:
-            example: some rows of data, by column. It is needed only where a column holds a vector for each row.
+            example: some rows of data, by column, of which only the shapes are read. It is needed only where a column
+                holds a vector for each row.
             fixed: values for its other arguments.
         """
         return cls(**translate(model, example, fixed), linear=linear)

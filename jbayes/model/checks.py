@@ -27,13 +27,13 @@ def row_is_possible(density: Density, row: Row) -> Array | bool:
     return possible
 
 
-def prediction_is_possible(density: Density, row: Row) -> Array:
+def prediction_is_possible(density: Density, row: Row) -> Array | bool:
     """False where a new row, which needs no response, has an index that is out of range."""
 
     def numbers(p: Parameters, row: Row) -> list[Array]:
         return _arrays(density.model.observation(p, row))
 
-    return jnp.asarray(indexes.in_range(numbers, density.space.typical, dict(row)))
+    return indexes.in_range(numbers, density.space.typical, dict(row))
 
 
 def is_possible(density: Density) -> Array:

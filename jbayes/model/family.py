@@ -21,6 +21,11 @@ class Family:
     is_ready: ClassVar[bool] = True  # it names its own parameters, and has one number a row in each column
 
     @property
+    def workable_length(self) -> int:
+        """A number of rows on which the likelihood is known to run."""
+        return 1
+
+    @property
     def is_unpadded(self) -> bool:
         """Whether its joint likelihood must be shown a section's real rows and no others."""
         return False

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from jbayes._jax import host
 from jbayes.engines.conjugate import scalars
-from jbayes.engines.conjugate.law import Update
+from jbayes.engines.conjugate.law import EVIDENCE_TOLERANCE, Update
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Family
 from jbayes.model.section import Row, Section
@@ -26,7 +26,6 @@ from jbayes.priors import Flat, Jeffreys, NaturalConjugate
 from jbayes.priors.natural import ByKernel
 
 _PROBES = np.linspace(-7, 7.1, 48)  # on the logit, log or plain scale
-_EVIDENCE_TOLERANCE = 0.1  # nats, so a tenth of a Bayes factor. A log evidence that rounding may move further is NaN.
 _ROUNDINGS = 4  # in the last place of a term's size, that working it out may cost
 
 
@@ -109,7 +108,7 @@ class ExponentialFamily(Family):
         # The three densities are taken up to `error` sds apart, which tells where the prior is steep.
         steepness = jnp.sqrt(2 * abs(log_prior)) * (spread / before.outline()[1])[0, 0]
         rounding = _ROUNDINGS * eps * (size + abs(log_prior)) + error * (error + steepness)
-        is_lost = jnp.isfinite(log_likelihood) & (rounding > _EVIDENCE_TOLERANCE)
+        is_lost = jnp.isfinite(log_likelihood) & (rounding > EVIDENCE_TOLERANCE)
         if _components(model.stated_prior(section.attributes)[name])[0] is None:
             known &= ~is_lost
         else:  # a mixture's weights are its components' evidences, so the posterior is as doubtful as they are

@@ -85,7 +85,9 @@ def climb(
         promised = state.promised_gain * state.length * (2 - jnp.minimum(state.length, 1))
         length = jnp.where((gain > _OUTRUN * promised) & (distance > 3) & (steps > 0), 2.0, 1.0)
         last_stride = jnp.max(jnp.abs(trial - end.position) / widest)
-        length = jnp.minimum(length, jnp.clip(3 * last_stride, 1, _LONGEST_STRIDE) / jnp.max(jnp.abs(direction) / widest))
+        length = jnp.minimum(
+            length, jnp.clip(3 * last_stride, 1, _LONGEST_STRIDE) / jnp.max(jnp.abs(direction) / widest)
+        )
 
         # A step too short to matter still measures the curvature anew.
         at_stake = state.promised_gain * state.length**2

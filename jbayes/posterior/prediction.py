@@ -10,6 +10,7 @@ from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
+from jbayes.model import checks
 from jbayes.model.density import Density
 from jbayes.model.family import AGE
 from jbayes.model.section import Row
@@ -89,6 +90,13 @@ def by_points(density: Density, law: Law, levels: Array, way: Way, moments: bool
         return Summaries(jnp.where(exists, values, jnp.inf), jnp.where(exists, errors, 0))
 
     return predict if noise.is_wide else _with_tails(density, law, predict)
+
+
+def where_possible(density: Density, row: Row, found: Summaries) -> Summaries:
+    """NaN for a row whose index is out of range. No other way would mend that, so it has no error."""
+    if (possible := checks.prediction_is_possible(density, row)) is True:
+        return found
+    return Summaries(jnp.where(possible, found.values, jnp.nan), jnp.where(possible, found.errors, 0))
 
 
 def _with_tails(density: Density, law: Law, predict: Predictor) -> Predictor:

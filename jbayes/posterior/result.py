@@ -304,4 +304,4 @@ def _predict(post: Posterior, row: dict[str, Array], levels: Array, fallback: St
     else:
         again = first_good(lambda: by_nodes(row), lambda: by_points(density), post.tol)
         found = with_gradient_of(again, density.attempt(solve, post.law.point_count, 2))
-    return post._vouched(found)
+    return post._vouched(prediction.where_possible(density, row, found))

@@ -28,7 +28,6 @@ ON_DEVICES = """
 import jax, pandas, jbayes as jb
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import programs
-from jbayes.batch import scheduling
 
 used, compiled = set(), programs.compiled
 
@@ -40,11 +39,11 @@ def watched(*key):
 
     return run
 
-programs.compiled, scheduling._WORTH_A_DEVICE = watched, 2**17
+programs.compiled = watched
 model, table = WORKLOADS["weibull"].model, WORKLOADS["weibull"].simulate(600)[0]
 one = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3, devices=jax.devices()[1:2]).summary()
 assert used == {jax.devices()[1]}
-several = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3).summary()
+several = jb.fit(model, table, by="section", method=jb.Quadrature("quick"), tol=1e3, devices=jax.devices()).summary()
 assert len(used) == 2
 pandas.testing.assert_frame_equal(one, several, check_exact=True)
 

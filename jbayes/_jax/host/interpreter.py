@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from jbayes._jax.graph import TRANSPARENT_CALLS, Graph, Operation
+from jbayes._jax.graph import TRANSPARENT_CALLS, Graph, Operation, scan_counts
 from jbayes._jax.host import control, indexing, kernels, marks, rules  # noqa: F401  (indexing adds rules)
 from jbayes._jax.host.kernels import Stopped, Varies
 from jbayes._jax.host.rules import Function, Shape
@@ -311,7 +311,7 @@ class _Body:
         elif name == "cond":
             function = partial(control.branch, [self._nested(branch, varying[1:], 0) for branch in params["branches"]])
         elif name == "scan":
-            constant, carried = _scan_counts(params)
+            constant, carried = scan_counts(params)
             varying[constant:] = [bits | _CHANGES] * carried + [x | _CHANGES for x in varying[constant + carried :]]
             shapes = [kind.shape for kind in types[carried:]]
             order = range(params["length"])[:: -1 if params["reverse"] else 1]
@@ -370,14 +370,6 @@ class _Body:
                 return compiled(operands, (*lanes, sections), run.stop)
 
         return run_kernel
-
-
-def _scan_counts(params: dict[str, Any]) -> tuple[int, int]:
-    """How many of a scan's operands are constants, and how many are carried."""
-    if "num_consts" in params:  # before JAX 0.11
-        return params["num_consts"], params["num_carry"]
-    constant, carried, _ = params["ft_in"].unpack()
-    return len(constant), len(carried)
 
 
 @contextmanager

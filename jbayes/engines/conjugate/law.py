@@ -20,6 +20,7 @@ from jbayes.numerics.trees import take
 
 _NODES = (32, 24)  # on an axis, in one and two dimensions
 _REACH = 4.6  # normal scores
+EVIDENCE_TOLERANCE = 0.1  # nats, so a tenth of a Bayes factor. A log evidence that rounding may move further is NaN.
 
 
 class Update(NamedTuple):

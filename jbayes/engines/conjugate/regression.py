@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.engines.conjugate.forecasts import Continuous
-from jbayes.engines.conjugate.law import Update
+from jbayes.engines.conjugate.law import EVIDENCE_TOLERANCE, Update
 from jbayes.engines.conjugate.marginals import Marginal, Student
 from jbayes.engines.conjugate.scalars import Gamma
 from jbayes.model.section import Row, Section
@@ -119,4 +119,6 @@ def update(prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], sect
     terms = jnp.sqrt(fit.response_square) + jnp.sum(jnp.sqrt(fit.column_squares) * jnp.abs(fit.solution))
     condition = jnp.max(jnp.sqrt(fit.column_squares) * linalg.row_norms(fit.root))
     error = 2 * eps * (terms * jnp.sqrt(df / sum_squares) + condition * jnp.sqrt(df + 1))
-    return Update(law, jnp.where(proper, log_evidence, jnp.nan), error, status)
+    # The residual's rounding grows as the root of the rows, and the evidence has its log half as many times.
+    is_known = proper & (2 * eps * jnp.sqrt(count) * half <= EVIDENCE_TOLERANCE)
+    return Update(law, jnp.where(is_known, log_evidence, jnp.nan), error, status)

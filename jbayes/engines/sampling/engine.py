@@ -11,7 +11,17 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import host, loops
-from jbayes.engines.contract import LEVELS, Engine, Hint, Outline, Report, Solution, existing_moments, worst_error
+from jbayes.engines.contract import (
+    LEVELS,
+    Engine,
+    Hint,
+    Outline,
+    Report,
+    Solution,
+    existing_moments,
+    raw_key,
+    worst_error,
+)
 from jbayes.engines.sampling import chains, diagnostics
 from jbayes.engines.sampling.draws import Draws
 from jbayes.engines.search import Findings, explore
@@ -97,7 +107,7 @@ class NUTS(Engine):
         return Density(model, section.without_gradient())
 
     def place(self, density: Density, key: Any, hint: Hint) -> Placement:
-        space, key = density.space, _raw(key)
+        space, key = density.space, raw_key(key)
         if space.dimension > _SEARCH_LIMIT:
             return self._place_without_search(density, key)
         thorough = not self.draws or space.proper is not True
@@ -227,11 +237,6 @@ def _climb(density: Density, start: Array) -> _Foothold:
     h, log_density = jnp.minimum(widest, 1) + 0 * start, density(start)
     first = _Foothold(start, h, jnp.full_like(log_density, -jnp.inf))
     return loops.fori_loop(0, _CLIMB_STEPS, step, (start, log_density, h, first))[-1]
-
-
-def _raw(key: Array) -> Array:
-    """Two words, from a key of any kind. Unlike a typed key they are an array that NumPy can hold."""
-    return key if key.shape == (2,) and key.dtype == jnp.uint32 else jax.random.bits(key, (2,), jnp.uint32)
 
 
 def _normal(key: Array, stream: int, shape: tuple[int, ...]) -> Array:

@@ -40,6 +40,10 @@ class FromNumPyro(OwnModel):
         return self.reads_all_rows
 
     @property
+    def workable_length(self) -> int:
+        return next(iter(self.program.columns.values())).shape[0]
+
+    @property
     def optional(self) -> tuple[str, ...]:
         return self.may_be_empty
 
