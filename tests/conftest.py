@@ -4,6 +4,8 @@ import tempfile
 import jax
 import pytest
 
+from jbayes._jax import settings
+
 
 def pytest_configure(config):
     """Workers and child processes share the programs that this run compiles."""
@@ -32,3 +34,18 @@ def forget_programs():
     """Thousands of compiled kernels would otherwise run into the operating system's limit on memory maps."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    settings.compiler_options(True)  # which compiles once, to try them
+    seen = []
+
+    def listen(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(seconds)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

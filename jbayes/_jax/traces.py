@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import ShapeDtypeStruct, lax
+from jax.extend.core import set_current_trace, take_current_trace
 
 from jbayes._jax import loops
 from jbayes._jax.graph import Graph
@@ -61,7 +62,10 @@ class _Recording(NamedTuple):
     float_type: Any
 
 
+@jax.tree_util.register_pytree_node_class
 class _Reader(Mapping[str, jax.Array]):
+    """A dict that notes what is read. A JAX transformation that is given it reads all of it."""
+
     def __init__(self, offer: Offer, provide: Callable[[str, ShapeDtypeStruct], jax.Array]) -> None:
         self._offer, self._provide = offer, provide
 
@@ -79,6 +83,13 @@ class _Reader(Mapping[str, jax.Array]):
 
     def __len__(self) -> int:
         return len(self._offer)
+
+    def tree_flatten(self) -> tuple[list[jax.Array], tuple[str, ...]]:
+        return list(self.values()), tuple(self)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: list[jax.Array]) -> dict[str, jax.Array]:
+        return dict(zip(names, values, strict=True))
 
 
 class Traced:
@@ -145,17 +156,21 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
     placeholders: dict[tuple[int, str | None], jax.Array] = {}
     outlines: list[_Outline] = []
 
-    def provide(place: int, name: str | None, kind: ShapeDtypeStruct) -> jax.Array:
-        if (place, name) not in placeholders:
-            placeholders[place, name] = lax.optimization_barrier(jnp.ones(kind.shape, kind.dtype))
-        return placeholders[place, name]
-
-    def argument(place: int, example: Example) -> Any:
-        if isinstance(example, Mapping):
-            return _Reader(example, lambda name, kind: provide(place, name, kind))
-        return provide(place, None, example)
-
     def run() -> list[jax.Array]:
+        with take_current_trace() as outermost:
+            pass
+
+        def provide(place: int, name: str | None, kind: ShapeDtypeStruct) -> jax.Array:
+            if (place, name) not in placeholders:
+                with set_current_trace(outermost):  # the first read may be inside a loop or a branch
+                    placeholders[place, name] = lax.optimization_barrier(jnp.ones(kind.shape, kind.dtype))
+            return placeholders[place, name]
+
+        def argument(place: int, example: Example) -> Any:
+            if isinstance(example, Mapping):
+                return _Reader(example, lambda name, kind: provide(place, name, kind))
+            return provide(place, None, example)
+
         outline, arrays = _Outline.of(function(*(argument(place, x) for place, x in enumerate(examples))))
         outlines.append(outline)
         return [*placeholders.values(), *arrays]

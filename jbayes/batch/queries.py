@@ -1,6 +1,6 @@
 """What a `Fit` asks of each section's law. All have the signature of `programs.Query`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ class Derive:
         """For a function of the user's, which is traced now."""
 
         def as_arrays(found: Any) -> Any:
-            named = found if isinstance(found, dict) else {"": found}
+            named = found if isinstance(found, Mapping) else {"": found}
             return {name: jnp.asarray(value, float) for name, value in named.items()}
 
         with settings.for_tables():
@@ -81,7 +81,7 @@ class Derive:
 
         def quantities(p: Parameters) -> list[dict[str, Array]]:
             found = self.function(p, *arguments)
-            named = found if isinstance(found, dict) else {"": found}
+            named = found if isinstance(found, Mapping) else {"": found}
             return [{name: jnp.asarray(value, float)} for name, value in named.items()]
 
         def vector(p: Parameters) -> Array:

@@ -152,9 +152,9 @@ def test_an_uneven_loop_equals_a_plain_one():
     np.testing.assert_array_equal(found[1], expected[1])
 
 
-def forget_programs():
+def forget_programs(compiled=programs.compiled):
     jax.clear_caches()
-    programs.compiled.cache_clear()
+    compiled.cache_clear()
 
 
 @pytest.fixture

@@ -137,9 +137,8 @@ def reinforce(space: Space, mixture: Mixture, findings: Findings, count: int) ->
     """
     ridge = findings.ridge
     assert ridge is not None
-    log_share = importance(space, jax.tree.map(lambda *x: jnp.concatenate(x), take(findings.modes, slice(1)), ridge))[
-        1:
-    ]
+    places = jax.tree.map(lambda *x: jnp.concatenate(x), take(findings.modes, slice(1)), ridge)
+    log_share = importance(space, places, findings.moments == 2)[1:]
     need = ridge.log_density + log_share - ridge.log_mass - mixture.prepared().log_pdf(ridge.position.T)
     need = jnp.where((log_share > -9) & jnp.isfinite(need + log_share), need, -jnp.inf)
     chosen = jnp.argsort(-need)[np.arange(count) % len(need)]
@@ -207,7 +206,7 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
 
 
 def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Array, Array]:
-    """Each component's weighted mean and covariance in its own cholesky, from points z in the last one's cholesky."""
+    """Each component's weighted mean and covariance in its own whitened axes, from points z in the last one's."""
     dimension = len(z)
     first, second = np.triu_indices(dimension + 1)
     terms = [jnp.ones_like(z[0]), *z]

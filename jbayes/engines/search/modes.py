@@ -146,11 +146,12 @@ def count_kept(starts: int) -> int:
     return min(starts + starts // _STARTS_A_SCOUT, _KEPT_MODES)
 
 
-def importance(space: Space, modes: Laplace) -> Array:
+def importance(space: Space, modes: Laplace, has_variance: Array | bool = True) -> Array:
     """The log of each mode's mass plus its part in a variance, over the heaviest one's, which gets infinity."""
     heaviest = jnp.argmax(modes.log_mass)
     best = take(modes, heaviest)
-    far = outposts.remoteness(space, modes.position, *outposts.values_and_sds(space, best))
+    values, sds = outposts.values_and_sds(space, best)
+    far = outposts.remoteness(space, modes.position, values, jnp.where(has_variance, sds, jnp.inf))
     found = jnp.where(jnp.isfinite(modes.log_mass), modes.log_mass - best.log_mass + jnp.log1p(far), -jnp.inf)
     return jnp.where(np.arange(len(found)) == heaviest, jnp.inf, found)
 
