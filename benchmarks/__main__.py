@@ -12,14 +12,14 @@ import jax
 import pandas as pd
 
 import jbayes as jb
-from benchmarks import calibration, command, curves, gradients, interfaces, reference, speed
+from benchmarks import calibration, command, curves, first_fit, gradients, interfaces, reference, speed
 from benchmarks.measure import CORES
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         speed.speed,
-        speed.first_fit,
+        first_fit.first_fit,
         speed.nuts,
         speed.untuned,
         speed.accelerator,

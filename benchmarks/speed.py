@@ -1,4 +1,4 @@
-"""jbayes against the peers: warm, from a pandas table to the summaries; and on a first fit, with compiling."""
+"""jbayes against the peers: warm, from a pandas table to the summaries."""
 
 from importlib.util import find_spec
 
@@ -10,7 +10,6 @@ from benchmarks.measure import CORES, in_new_process
 SAMPLERS = {"BlackJAX map": 64, "NumPyro map": 64, "BlackJAX vmap": 64, "NumPyro vmap": 64, "nutpie": 16}
 SECTIONS = {"weibull": 100_000, "power": 50_000, "sigmoid": 3000, "linear": 1_000_000}
 UNTUNED = {"logistic": 3000, "lognormal": 10_000}
-FIRST_FIT = 1000
 ON_ACCELERATOR = {"weibull": (1_000_000, 65_536), "sigmoid": (100_000, 16_384)}  # sections for jbayes, and for a peer
 
 
@@ -118,19 +117,6 @@ def at_scale(references, figures) -> pd.DataFrame:
         found = in_new_process(tool="jbayes", workload=workload, sections=sections, repeats=1)
         rows.append((workload, sections, found["warm"], found["memory"], found["ok"]))
     return pd.DataFrame(rows, columns=["workload", "sections", "seconds", "peak GiB", "ok"])
-
-
-def first_fit(references, figures) -> pd.DataFrame:
-    """A peer's time is its compiling, on all cores, plus its sampling at the credited rate."""
-    rows = []
-    for workload in "weibull", "power":
-        row = {"workload": workload}
-        row["jbayes s"] = in_new_process(tool="jbayes", workload=workload, sections=FIRST_FIT, repeats=0)["first"]
-        for tool in filter(_installed, ("BlackJAX map", "NumPyro map")):
-            found = in_new_process(tool=tool, workload=workload, sections=64, repeats=1)
-            row[f"{tool} s"] = found["first"] - found["warm"] + found["warm"] / 64 * FIRST_FIT / CORES
-        rows.append(row)
-    return pd.DataFrame(rows)
 
 
 def nuts(references, figures) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Functions of the parameters come from nodes only where those are right."""
 
+from jbayes.posterior.summaries import Way
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -21,12 +22,13 @@ def awkward(p):
 def test_nodes_vouch_for_smooth_functions_and_for_no_wrong_answer():
     fit = jb.fit(WORKLOADS["power"].model, WORKLOADS["power"].simulate(60, seed=3)[0], by="section")
     nodes, points = (
-        fit.climb.ask(queries.Derive(awkward, by_points=flag), 4096, (np.array(LEVELS), ()))[0][""]
-        for flag in (False, True)
+        fit.climb.ask(queries.Derive(awkward, way=way), 4096, (np.array(LEVELS), ()))[0][""]
+        for way in (Way.NODES, Way.POINTS)
     )
-    vouched = (nodes[..., -1] <= 0.05) & (points[..., 1] > 1e-9)
+    sd = points.values[..., 1]
+    vouched = (nodes.errors.max(axis=-1) <= 0.05) & (sd > 1e-9)
     assert vouched[:, :2].mean() > 0.8
-    assert (np.abs(nodes - points)[vouched][:, :-1].max(axis=1) < 0.07 * points[vouched][:, 1]).all()
+    assert (np.abs(nodes.values - points.values)[vouched].max(axis=1) < 0.07 * sd[vouched]).all()
 
 
 def test_a_predicted_lifetime_is_the_mixture_of_the_nodes():
