@@ -245,8 +245,8 @@ def _carried(operation: Operation, operands: list[_Value]) -> Taint:
     if operation.name in ("mul", "and"):  # a zero from the data masks the other operand
 
         def unmasked(value: _Value, mask: _Value) -> Taint:
-            may_mask = value.taint is not None and mask.taint is None and not mask.source & _Source.PARAMETERS
-            return value.taint & (mask.array != 0) if may_mask else value.taint
+            may_mask = mask.taint is None and not mask.source & _Source.PARAMETERS
+            return value.taint & (mask.array != 0) if may_mask and value.taint is not None else value.taint
 
         return _either(unmasked(*operands), unmasked(*operands[::-1]))
     if operation.name in _MOVES:

@@ -82,7 +82,7 @@ def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray
 def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
     """The values of a query that gives `Summaries`. Sections go on to the next way while any of theirs wants it."""
     found, tol = climb.ask(query, work, shared, sections, own), climb.workload.settings.tol
-    parts, structure = jax.tree.flatten(found, lambda x: isinstance(x, Summaries))
+    parts, structure = jax.tree.flatten(found, _is_summaries)
     status = climb.report.status[sections]
     for way in list(Way)[1:] if parts else []:
         wanted = np.concatenate([part.wants(way, tol).reshape(len(sections), -1) for part in parts], axis=1).any(axis=1)
@@ -91,7 +91,12 @@ def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray,
         if len(again):
             inputs = own and (lambda members, again=again: own(again[members]))
             more = climb.ask(replace(query, way=way), max(work, way.value or _POINTS), shared, sections[again], inputs)
-            for part, new in zip(parts, structure.flatten_up_to(more), strict=True):
+            for part, new in zip(parts, jax.tree.leaves(more, _is_summaries), strict=True):
                 assign(part, again, take(part, again).better_of(new, np))
     is_ok = status == Status.OK
-    return structure.unflatten([x.vouched(tol, is_ok.reshape(-1, *[1] * (x.values.ndim - 1)), np) for x in parts])
+    vouched = [x.vouched(tol, is_ok.reshape(-1, *[1] * (x.values.ndim - 1)), np) for x in parts]
+    return jax.tree.unflatten(structure, vouched)
+
+
+def _is_summaries(node: object) -> bool:
+    return isinstance(node, Summaries)

@@ -63,5 +63,5 @@ def _culprit(workload: Workload) -> str:
     )
 
 
-def _possible_rows(engine: Engine, model: Model, section: Section, own: None, shared: None) -> Array:
+def _possible_rows(engine: Engine, model: Model, section: Section, own: None, shared: None) -> Array | bool:
     return jax.vmap(partial(checks.row_is_possible, Density(model, section)), axis_size=len(section.mask))(section.rows)

@@ -40,7 +40,8 @@ def mismatch(workload: Workload, report: Report, saved: Mapping[str, np.ndarray]
         both = np.clip(np.nan_to_num(both, nan=-_HUGE), -_HUGE, _HUGE)
         # An underflow gives -inf on one machine and some hundreds below zero on another.
         same &= (
-            np.isclose(*both, rtol=1e-6, atol=1e-6) | (both.max(axis=0) < -700) & (both.min(axis=0) == -_HUGE)
+            np.isclose(both[0], both[1], rtol=1e-6, atol=1e-6)
+            | (both.max(axis=0) < -700) & (both.min(axis=0) == -_HUGE)
         ).all((0, 1))
     return None if same.all() else "likelihood" if same[0] else "prior"
 

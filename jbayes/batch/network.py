@@ -114,7 +114,7 @@ def pad_rows(columns: Any, starts: Any, counts: Any, places: Any, xp: Any) -> An
 
 def by_row(flags: np.ndarray) -> np.ndarray:
     """Whether any is set in each row, of a column that may hold arrays."""
-    return flags.any(axis=tuple(range(1, flags.ndim)))
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _sections(chunk: Chunk, capacity: int, xp: Any) -> Section:
     rows, mask = pad_rows(chunk.rows, *places), places[2] < chunk.counts
     rows = {name: xp.moveaxis(column, 1, -1) for name, column in rows.items()}
     attributes = {name: xp.moveaxis(values, 0, -1) for name, values in chunk.attributes.items()}
-    return Section(rows, mask, attributes, valid, chunk.counts, chunk.counts, differentiable=False)
+    return Section(rows, mask, attributes, valid, chunk.counts, chunk.counts, differentiable=False)  # type: ignore[arg-type]
 
 
 def _one(task: Task, engine: Engine, shared: tuple[Model, Any], own: tuple[Section, Any]) -> Any:
@@ -48,7 +48,7 @@ def on_host(
     each = _sections(chunk, capacity, np), jax.tree.map(lambda x: np.moveaxis(x, 0, -1), own)
     leaves, structure = jax.tree.flatten(((model, shared), jax.tree.map(lambda x: x[..., 0], each)))
     program = _host_program(task, engine, structure, tuple((np.shape(x), np.result_type(x)) for x in leaves))
-    return program and partial(program, (model, shared), each, len(chunk.counts))
+    return None if program is None else partial(program, (model, shared), each, len(chunk.counts))
 
 
 @lru_cache(maxsize=_HOST_PROGRAMS_KEPT)

@@ -73,7 +73,7 @@ def inspect(model: Model, rows: Source, attributes: Source, lengths: Sequence[in
         sources = replace(rows, floats=floats), replace(attributes, floats=floats)
         traced = tracing.trace(model, *sources, lengths)
         leaves, structure = jax.tree.flatten(traced)
-        response = sources[0].dtype(model.response) if model.response in rows.shapes else None
+        response = sources[0].dtype(str(model.response)) if model.response in rows.shapes else None
         offered = tuple(tuple(source.shapes.items()) for source in sources)
         key = structure, tuple(map(jnp.shape, leaves)), offered, floats, response, jnp.result_type(float)
         return traced, _plan(_Question(key, traced, *sources, lengths[0]))

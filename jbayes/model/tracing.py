@@ -61,7 +61,7 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
         by_section = Traced.of(form.by_section, attributes, finish=lambda stated: _trace_priors(stated, shapes, _pin))
         form = replace(form, by_section=by_section)
     elif form.names is not None:
-        packed = dict(zip(form.names, numbers, strict=True))
+        packed = dict(zip(form.names, numbers or (), strict=True))
 
         def pin_packed(name: str, prior: Distribution) -> Any:
             return _pin_packed(packed[name], prior)

@@ -99,7 +99,7 @@ class Kernels(NamedTuple):
         limit = jnp.finfo(dtype).max ** 0.25
         centre, inverse_width = (self.centre - origin) / unit, self.inverse_width * unit
         numbers = self.weight, jnp.clip(centre, -limit, limit), jnp.minimum(inverse_width, limit), self.widened
-        return Kernels(*(x if isinstance(x, float) else lax.stop_gradient(x).astype(dtype) for x in numbers))
+        return Kernels(*(x if isinstance(x, float) else lax.stop_gradient(x).astype(dtype) for x in numbers))  # type: ignore[arg-type]
 
 
 def quantiles(groups: Sequence[Kernels], levels: Array, central: bool = False) -> tuple[Array, Array, Array]:

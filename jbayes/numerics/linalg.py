@@ -56,7 +56,7 @@ def cholesky(matrix: Array) -> Array:
         column = jnp.where(positive & (index >= k), row * lax.rsqrt(jnp.where(positive, pivot, 1)), 0)
         return rest - column[:, None] * column[None, :], column
 
-    return lax.scan(eliminate, matrix, index, unroll=size <= 2)[1].T
+    return lax.scan(eliminate, matrix, jnp.asarray(index), unroll=size <= 2)[1].T
 
 
 def log_determinant(triangle: Array) -> Array:

@@ -160,5 +160,5 @@ def _refit(cholesky: Array, slope: Array, curvature: Array, widest: Array) -> tu
         return (cholesky, slope, curvature - row[:, None] * ratio[None, :]), growth
 
     state = loops.alike((cholesky, slope, curvature))
-    (cholesky, slope, _), growth = lax.scan(eliminate, state, index, reverse=True, unroll=len(index) <= 2)
+    (cholesky, slope, _), growth = lax.scan(eliminate, state, jnp.asarray(index), reverse=True, unroll=len(index) <= 2)
     return cholesky, slope, growth

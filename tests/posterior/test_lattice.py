@@ -1,6 +1,5 @@
 """Functions of the parameters come from nodes only where those are right."""
 
-from jbayes.posterior.summaries import Way
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from scipy import stats
 import jbayes as jb
 from benchmarks.workloads import WORKLOADS
 from jbayes.batch import queries
+from jbayes.posterior.summaries import Way
 from tests.truth import LEVELS, SUMMARIES
 
 

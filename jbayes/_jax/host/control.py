@@ -16,8 +16,9 @@ _WORTH_GATHERING = 0.85  # the share of sections still in a loop, below which th
 
 def _of_sections(arrays: Sequence[np.ndarray], chosen: np.ndarray | slice) -> Arrays:
     def pick(x: np.ndarray) -> np.ndarray:
-        keeps_layout = isinstance(chosen, slice) or x.size >= MANY * x.shape[-1]
-        return x[..., chosen] if keeps_layout else x.take(chosen, -1)
+        if isinstance(chosen, slice) or x.size >= MANY * x.shape[-1]:
+            return x[..., chosen]  # which keeps its layout
+        return x.take(chosen, -1)
 
     return [x if x.shape[-1] == 1 else pick(x) for x in arrays]
 
@@ -87,7 +88,7 @@ def loop(test: Body[Run], step: Body[Run], tested: int, stepped: int, run: Run, 
         if not count:
             return _assemble([*finished, (present, state)], sections) if finished else state
         if count < going.size and going.shape[-1] > 1:
-            unfinished = going.reshape(-1, going.shape[-1]).any(axis=0)
+            unfinished = going.reshape(-1, going.shape[-1]).max(axis=0)
             if np.count_nonzero(unfinished) <= _WORTH_GATHERING * len(unfinished):
                 if not finished:
                     present, sections = np.arange(len(unfinished)), len(unfinished)

@@ -126,7 +126,7 @@ class _Body:
         self.least_cost_a_section = 0.0  # with what it calls, and a few turns of each loop
         self._steps = self._schedule()
         # What is the same in every call and section, such as a prior's constants, is worked out once in a run.
-        self._once = [(step, []) for step, _ in self._steps if self._is_fixed(step)]
+        self._once = [(step, list[int]()) for step, _ in self._steps if self._is_fixed(step)]
         self._steps = [(step, done) for step, done in self._steps if not self._is_fixed(step)]
         self._start = [self.known.get(slot) for slot in range(len(self.types))]
 

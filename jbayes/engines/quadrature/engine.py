@@ -222,7 +222,7 @@ class Refinement(Quadrature):
         best = Outline(findings.best.position, findings.best.cholesky)
         same_mode = jnp.sum(linalg.solve_lower(best.cholesky, hint.findings.best.position - best.centre) ** 2) < 1
         outline = choose(same_mode & jnp.isfinite(hint.outline.cholesky.sum()), hint.outline, best)
-        return Placement(_grid_around(*outline, self._axis(density.space.dimension)), findings)
+        return Placement(_grid_around(outline.centre, outline.cholesky, self._axis(density.space.dimension)), findings)
 
 
 def _grid_around(centre: Array, cholesky: Array, size: int) -> Grid:

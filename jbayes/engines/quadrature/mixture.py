@@ -53,7 +53,7 @@ class Components(NamedTuple):
         dimension = len(whitened)
         closeness = DF / sum((r * r for r in whitened), DF)
         power = closeness ** ((DF + dimension) // 2) * (jnp.sqrt(closeness) if dimension % 2 else 1)
-        return self.peaks[:, None] * power, closeness
+        return self.peaks[:, None] * power, jnp.asarray(closeness)
 
     def total(self, u: Array) -> Array:
         return lax.optimization_barrier(self.densities(self.whiten(u))[0]).sum(axis=0)

@@ -107,7 +107,7 @@ def solve(
         nodes = density.nodes(u, linalg.product(turned[1], steps) if len(steps) else steps)
 
         def add_group(group: Array, total: Array) -> Array:
-            return total + Components(*_picked(shapes, group), components.log_scale).total(u)
+            return total + Components._make([*_picked(shapes, group), components.log_scale]).total(u)
 
         bound = len(mixture.centres) // GROUP if density.section.differentiable else host.longest(groups)
         proposal = loops.fori_loop(0, bound, add_group, jnp.zeros(count))
@@ -172,7 +172,7 @@ def solve(
     return Solution(law, report, outline)
 
 
-def _picked(parts: Any, index: Array) -> Any:
+def _picked(parts: Any, index: Array | int) -> Any:
     """Behind a barrier, or XLA would look each number up again for every point."""
     return lax.optimization_barrier(jax.tree.map(lambda x: linalg.at(x, index), parts))
 
