@@ -52,7 +52,9 @@ def on_host(
 
 
 @lru_cache(maxsize=_HOST_PROGRAMS_KEPT)
-def _host_program(task: Task, engine: Engine, structure: Any, types: tuple[Any, ...]) -> host.HostProgram | None:
+def _host_program(
+    task: Task, engine: Engine, structure: Any, types: tuple[tuple[tuple[int, ...], np.dtype], ...]
+) -> host.HostProgram | None:
     examples = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*kind) for kind in types])
     try:
         return host.HostProgram(partial(_one, task, engine), *examples)

@@ -160,14 +160,14 @@ class Engine:
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section)
 
-    def place(self, density: Density, key: Any, hint: Hint) -> Any:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Any:
         """Decide where to look. No gradient flows through this."""
         raise NotImplementedError
 
-    def build(self, density: Density, placement: Any, tol: Any) -> Solution:
+    def build(self, density: Density, placement: Any, tol: Array | float) -> Solution:
         raise NotImplementedError
 
-    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Any, Solution | None]:
+    def settle(self, density: Density, key: Array | None, tol: Array | float) -> tuple[Any, Solution | None]:
         """For `infer`: the placement and, where that is faster without a gradient, the solution too."""
         return self.place(density, key, Hint()), None
 
@@ -211,7 +211,9 @@ def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Arr
     return jnp.where(moments >= 1, mean, jnp.nan), jnp.where(moments < 2, jnp.inf, jnp.where(sd < jnp.inf, sd, jnp.nan))
 
 
-def quantiles_from_marginal_scale(space: Space, solve: Any, levels: Array) -> tuple[Array, Array]:
+def quantiles_from_marginal_scale(
+    space: Space, solve: Callable[[Array], tuple[Array, Array]], levels: Array
+) -> tuple[Array, Array]:
     """Quantiles and their errors, from solve(levels) on the marginal scales. There, `levels` has a row an element."""
     centre, miss = solve(jnp.where(space.reversed[:, None], 1 - levels, levels))
     points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
@@ -221,7 +223,7 @@ def quantiles_from_marginal_scale(space: Space, solve: Any, levels: Array) -> tu
     return values, jnp.abs(high - low) / 2
 
 
-def conclude(report: Report, tol: Any) -> Report:
+def conclude(report: Report, tol: Array | float) -> Report:
     """Settle the status: a fault that an engine found stands and blanks the numbers, and else the error decides."""
     failed = report.status > Status.INACCURATE
     error = jnp.where(failed | jnp.isnan(report.error), jnp.inf, report.error)

@@ -22,7 +22,7 @@ METHODS = ("auto", "conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
 
 
-def rungs(method: Any, plan: Plan, tol: float) -> list[Engine]:
+def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:
     """A section goes on to the next while its answer is inaccurate. An engine as the method is a ladder of one."""
     if isinstance(method, Engine):
         return [method]
@@ -69,7 +69,7 @@ def improves(new: Report, old: Report) -> np.ndarray:
 class Screened(Quadrature):
     """The standard grid, with the standard search only where a quick one falls short: a ladder for use inside JAX."""
 
-    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+    def settle(self, density: Density, key: Array | None, tol: Array | float) -> tuple[Placement, Solution | None]:
         def solve(density: Density, attempt: Array) -> tuple[tuple[Placement, Solution], Array]:
             placement = loops.cond(attempt == 0, lambda: self.screen(density), lambda: self.place(density, key, Hint()))
             found = self.build(density, placement, tol)
@@ -88,13 +88,13 @@ def for_evidence(plan: Plan) -> Engine:
 class Unwary(Quadrature):
     """A quick rule that heeds no doubt about light modes or far tails, since those hardly move an evidence."""
 
-    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         rule, findings = super().place(density, key, hint)
         is_found = (findings.status == Status.INACCURATE) & jnp.isfinite(findings.best.log_density)
         return Placement(rule, findings._replace(status=jnp.where(is_found, Status.OK, findings.status)))
 
 
-def single(method: Any, plan: Plan) -> Engine:
+def single(method: str | Engine, plan: Plan) -> Engine:
     """For code inside JAX, whose shapes are fixed: one rule that is enough for most posteriors."""
     first = rungs(method, plan, DEFAULT_TOL)[0]
     if not isinstance(method, str) or not isinstance(first, Quadrature):
@@ -102,6 +102,6 @@ def single(method: Any, plan: Plan) -> Engine:
     return Quadrature() if plan.needs_care or plan.dimension > MAX_GRID_DIMENSION else Screened()
 
 
-def check_tol(tol: Any) -> None:
+def check_tol(tol: object) -> None:
     if isinstance(tol, bool) or not isinstance(tol, int | float) or not 0 < tol < math.inf:
         raise ValueError(f"tol must be a positive number of posterior sds, such as 0.05, not {tol!r}.")

@@ -1,7 +1,7 @@
 """The engine that asks a ready model for its closed form."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Conjugate(Engine):
     def work(self, dimension: int) -> int:
         return 4
 
-    def place(self, density: Density, key: Any, hint: Hint) -> None:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> None:
         if not density.model.has_closed_form(density.section.attributes):
             raise ValueError(
                 "This model has no closed form: that takes a model from jbayes.models with its conjugate prior. "
@@ -33,7 +33,7 @@ class Conjugate(Engine):
     def is_sound(self, density: Density, placement: None) -> Array:
         return _update(density)[-1] == Status.OK
 
-    def build(self, density: Density, placement: None, tol: Any) -> Solution:
+    def build(self, density: Density, placement: None, tol: Array | float) -> Solution:
         law, log_evidence, error, status = _update(density)
         quantiles = law.quantiles(None, jnp.array(LEVELS))[0]
         return Solution(law, Report(*law.moments(), quantiles, log_evidence, error, status, jnp.asarray(0)))

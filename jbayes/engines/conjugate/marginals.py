@@ -27,7 +27,7 @@ class StandardNormal(NamedTuple):
     def quantiles(self, levels: Array) -> Array:
         return jax_special.ndtri(levels)
 
-    def outline(self) -> tuple[Any, Any]:
+    def outline(self) -> tuple[Array | float, Array | float]:
         """A centre and a spread, which exist for any shape."""
         return 0.0, 1.0
 
@@ -48,7 +48,7 @@ class Student(NamedTuple):
     def quantiles(self, levels: Array) -> Array:
         return special.student_quantile(self.df, levels)
 
-    def outline(self) -> tuple[Any, Any]:
+    def outline(self) -> tuple[Array | float, Array | float]:
         return 0.0, 1.0
 
 
@@ -64,7 +64,7 @@ class LogGamma(NamedTuple):
     def quantiles(self, levels: Array) -> Array:
         return special.log_gamma_quantile(self.shape, levels)
 
-    def outline(self) -> tuple[Any, Any]:
+    def outline(self) -> tuple[Array | float, Array | float]:
         return jnp.log(self.shape), jnp.sqrt(1 / self.shape + 0.5 / self.shape**2)
 
 
@@ -81,7 +81,7 @@ class LogitBeta(NamedTuple):
     def quantiles(self, levels: Array) -> Array:
         return special.logit_beta_quantile(self.a, self.b, levels)
 
-    def outline(self) -> tuple[Any, Any]:
+    def outline(self) -> tuple[Array | float, Array | float]:
         return jnp.log(self.a / self.b), jnp.sqrt(sum(1 / x + 0.5 / x**2 for x in self))
 
 

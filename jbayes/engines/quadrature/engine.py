@@ -115,7 +115,7 @@ class Quadrature(Engine):
         """Sampling does worse than the finest grid on a tail that runs past the floats, and takes 50 times as long."""
         return self.effort == "thorough" and isinstance(placements.rule, Grid) and placements.findings.sluggish
 
-    def settle(self, density: Density, key: Any, tol: Any) -> tuple[Placement, Solution | None]:
+    def settle(self, density: Density, key: Array | None, tol: Array | float) -> tuple[Placement, Solution | None]:
         """A table's Sobol points stop once they are enough, which would make `infer` jump as its data move."""
         dimension = density.space.dimension
 
@@ -131,7 +131,7 @@ class Quadrature(Engine):
         best, size = findings.best, self._axis(density.space.dimension)
         return Placement(Grid.around(best.position, best.cholesky, _SCREEN_REACH, size), findings)
 
-    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
         if dimension > MAX_DIMENSION:
             raise ValueError(
@@ -168,7 +168,7 @@ class Quadrature(Engine):
             replace(grid, size=size), findings._replace(ridge=None, evaluations=findings.evaluations + pilots)
         )
 
-    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+    def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
         rule, findings = placement
         if isinstance(rule, Grid):
             closed = self._on_bounds(density) if self.ranges else False
@@ -216,7 +216,7 @@ class Refinement(Quadrature):
     def _axis(self, dimension: int) -> int:
         return _REFINED_AXIS[dimension - 1]
 
-    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         assert hint.outline is not None
         findings = explore(density, _EFFORTS[self.effort].starts[1], False, persist=False, most_peaks=1)
         best = Outline(findings.best.position, findings.best.cholesky)

@@ -79,7 +79,7 @@ class _Progress(NamedTuple):
 
 
 def solve(
-    density: Density, mixture: Mixture, findings: Findings, most: int, margin: float, tol: Any, rough: bool
+    density: Density, mixture: Mixture, findings: Findings, most: int, margin: float, tol: Array | float, rough: bool
 ) -> Solution:
     """Use up to `most` points; the error is `margin` standard errors. With `rough`, they are weighed in float32.
 

@@ -106,7 +106,8 @@ class NUTS(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section.without_gradient())
 
-    def place(self, density: Density, key: Any, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
+        assert key is not None
         space, key = density.space, raw_key(key)
         if space.dimension > _SEARCH_LIMIT:
             return self._place_without_search(density, key)
@@ -145,7 +146,7 @@ class NUTS(Engine):
         )
         return lax.stop_gradient(Placement(starts, outline, findings, key))
 
-    def build(self, density: Density, placement: Placement, tol: Any) -> Solution:
+    def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
         starts, (centre, cholesky), findings, key = placement
         space, searched = density.space, density.space.dimension <= _SEARCH_LIMIT
         length = self.draws or max(_MOST_DRAWS // self.chains, 2048)
