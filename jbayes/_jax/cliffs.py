@@ -7,11 +7,12 @@ import numpy as np
 from jbayes._jax.graph import Graph
 
 _ORDERINGS = frozenset({"gt", "ge", "lt", "le"})
+_STEPS = frozenset({"floor", "ceil", "round"})
 _LOGIC = frozenset({"and", "or", "not", "reduce_and", "reduce_or", "broadcast_in_dim", "reshape", "squeeze"})
 
 
 def moving_jumps(graph: Graph, variables: Collection[int]) -> set[int]:
-    """The other inputs that are compared with any of `variables`, where the function then jumps. All are places.
+    """The inputs of comparisons with any of `variables`, where the function then jumps. All are places.
 
     A choice between two branches that both read the variables is taken to be continuous, as in a hinge or in `ndtr`.
     """
@@ -28,6 +29,8 @@ def moving_jumps(graph: Graph, variables: Collection[int]) -> set[int]:
             infinite.update(operation.outputs)
         elif operation.name in _ORDERINGS and own & variables:
             compared.update(dict.fromkeys(operation.outputs, own))
+        elif operation.name in _STEPS and own & variables:
+            found |= own
         elif operation.name in _LOGIC:
             compared.update(dict.fromkeys(operation.outputs, behind))
         elif operation.name == "select_n":
@@ -37,4 +40,4 @@ def moving_jumps(graph: Graph, variables: Collection[int]) -> set[int]:
                 found |= behind
         elif operation.name == "convert_element_type":
             found |= behind
-    return found - variables
+    return found

@@ -53,7 +53,7 @@ def under_reference(workload: Workload, prior: Any, quadrature: Any = None) -> W
                 prior,
             )
     workload = Workload.of(model.with_prior(prior), workload.network, workload.settings)
-    plan = workload.network.plan
+    plan = workload.plan
     method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else quadrature or Quadrature()
     return replace(workload, settings=replace(workload.settings, method=method))
 

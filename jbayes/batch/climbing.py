@@ -104,7 +104,7 @@ def climb(workload: Workload) -> Climb:
     shared = np.int64(settings.seed), np.float64(settings.tol)
     purchases, obstacles = host.Purchases(), list[str]()
     for engine in workload.engines:
-        sections = waiting[ladder.can_afford(engine, network.plan, network.rows.counts[waiting])] if rungs else waiting
+        sections = waiting[ladder.can_afford(engine, workload.plan, network.rows.counts[waiting])] if rungs else waiting
         hints = Hint(np.full(len(sections), bool(rungs) and rungs[-1].engine == engine))
         if engine.takes_hints and rungs:
             last = rungs[-1]

@@ -22,7 +22,7 @@ _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
 
 
 def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Climb:
-    plan, count = workload.network.plan, len(workload)
+    plan, count = workload.plan, len(workload)
     size = max(16, min(_NODES_A_PART // workload.engines[0].work(plan.dimension), 2**18, max(count // 16, 256)))
     answers, pending = (
         Answers.empty(count, len(labels(plan.shapes))),

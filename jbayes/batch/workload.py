@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import Event, Lock
 from typing import Any
 
@@ -64,9 +64,19 @@ class Workload:
     def __len__(self) -> int:
         return len(self.network)
 
+    @cached_property
+    def _simplified(self) -> tuple[Model, Plan]:
+        with jax_settings.for_tables():
+            return ladder.simplified(self.settings.method, self.model, self.network.plan)
+
+    @property
+    def plan(self) -> Plan:
+        """Of the model as the engines see it."""
+        return self._simplified[1]
+
     @property
     def engines(self) -> list[Engine]:
-        return ladder.rungs(self.settings.method, self.network.plan, self.settings.tol)
+        return ladder.rungs(self.settings.method, self.plan, self.settings.tol)
 
     def take(self, sections: np.ndarray) -> "Workload":
         return replace(self, network=self.network.take(sections))
@@ -89,7 +99,7 @@ class Workload:
         own(positions in `sections`) gives their own inputs. `work` is the least number of points that the task holds.
         Tasks of one job share their `purchases`.
         """
-        model, network, dimension = self.model, self.network, self.network.plan.dimension
+        model, network, dimension = self._simplified[0], self.network, self.plan.dimension
         demand = scheduling.Demand(
             nodes=max(engine.work(dimension), work),
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,

@@ -1,7 +1,7 @@
 """Which engines to try, cheapest first, and which sections go on to the next."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,12 +14,27 @@ from jbayes.engines.contract import Engine, Hint, Report, Solution, conclude
 from jbayes.engines.quadrature import MAX_DIMENSION, MAX_GRID_DIMENSION, Quadrature, Refinement
 from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.sampling import NUTS
+from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
 from jbayes.model.inspection import Plan
 from jbayes.model.status import DEFAULT_TOL, Status
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
+_MOST_FOUND_LINEAR = 128  # elements; with more, NUTS may be faster
+
+
+def simplified(method: str | Engine, model: Model, plan: Plan) -> tuple[Model, Plan]:
+    """With the parameters integrated out that are proven linear, where that is faster and no rule was asked for."""
+    linear = plan.linear
+    is_open = method in ("auto", "quadrature") or (type(method) is Quadrature and method == Quadrature(method.effort))
+    if linear.is_unrolled:
+        is_faster = linear.dimension <= MAX_DIMENSION
+    else:  # its normal equations also need float64
+        is_faster = linear.dimension <= 2 and linear.size <= _MOST_FOUND_LINEAR and jnp.result_type(float) == np.float64
+    if not (linear.names and is_open and is_faster):
+        return model, plan
+    return model.with_proven_linear(linear.names), replace(plan, dimension=linear.dimension)
 
 
 def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:

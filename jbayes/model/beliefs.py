@@ -1,7 +1,7 @@
 """What is believed: a likelihood and a prior."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ from jbayes.priors.packing import pack, unpack
 from jbayes.priors.validity import argument_checks, has_valid_arguments
 
 CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
+_DERIVED = "by_section", "names", "linear_is_proven"  # the fields of a form that are no arguments
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class _Form:
     family: Family
     by_section: Callable[..., Any] | None
     names: tuple[str, ...] | None  # of a prior that is a dict, whose order a pytree would lose
+    linear_is_proven: bool = False
 
 
 @jax.tree_util.register_pytree_node_class
@@ -113,8 +115,12 @@ class Model:
 
     def with_prior(self, prior: Any) -> "Model":
         """The same likelihood under another prior."""
-        form = {name: value for name, value in vars(self.form).items() if name not in ("by_section", "names")}
+        form = {name: value for name, value in vars(self.form).items() if name not in _DERIVED}
         return Model(prior=prior, **form)
+
+    def with_proven_linear(self, names: tuple[str, ...]) -> "Model":
+        """For the engines, which then check no claim."""
+        return Model.tree_unflatten(replace(self.form, linear=names, linear_is_proven=True), (self.numbers,))
 
     def refusal(self) -> ValueError:
         """The error for `Status.INVALID_MODEL`."""

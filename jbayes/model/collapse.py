@@ -1,6 +1,7 @@
 """Integrate out the parameters in which the log posterior is quadratic."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,10 +21,10 @@ _HALF_LOG_2PI = float(np.log(2 * np.pi) / 2)
 
 
 class Conditional(NamedTuple):
-    """The linear parameters given the others: normal, with this mean and covariance root·rootᵀ."""
+    """The linear parameters given the others: normal, with this mean."""
 
     mean: Sequence[Any]
-    root: Any  # an array, or lists of scalars
+    root: Any  # of the covariance, as lists of scalars; or of the precision, as a lower triangular array
     peak: Any  # the log of the likelihood times their prior, at the mean
     log_volume: Any  # add this to the peak for the log of the integral
     singular: Any
@@ -31,13 +32,13 @@ class Conditional(NamedTuple):
     def at(self, steps: Any) -> list[Any]:
         """The point that is `steps` standard normal units from the mean."""
         if isinstance(self.root, Array):
-            return list(jnp.stack(self.mean) + linalg.product(self.root, steps))
+            return list(jnp.stack(self.mean) + linalg.solve_transposed(self.root, jnp.asarray(steps)))
         return [m + sum(r * steps[k] for k, r in enumerate(row)) for m, row in zip(self.mean, self.root, strict=True)]
 
     @property
     def variance(self) -> list[Any]:
         if isinstance(self.root, Array):
-            return list(jnp.sum(self.root**2, axis=1))
+            return list(jnp.sum(linalg.solve_lower(self.root, jnp.eye(len(self.root))) ** 2, axis=0))
         return [sum(r * r for r in row) for row in self.root]
 
 
@@ -50,25 +51,27 @@ def collapse(model: Model, section: Section, space: Space, others: Parameters, p
     def log_prior(offset: Any) -> Array:
         return prior_weight * space.linear_log_prior(parameters(offset))
 
-    if len(origin) <= least_squares.UNROLL_LIMIT and _has_normal_rows(model, section, space):
+    if is_unrolled(model, section, space, len(origin)):
         found = _by_least_squares(model, section, space, parameters, log_prior)
     else:
         found = host.kernel(lambda: _by_curvature(model, section, space, parameters, log_prior))
     return found._replace(mean=[b + offset for b, offset in zip(origin, found.mean, strict=True)])
 
 
-def _has_normal_rows(model: Model, section: Section, space: Space) -> bool:
-    if model.form.likelihood is None or section.rows[str(model.response)].ndim > 1:
+def is_unrolled(model: Model, section: Section, space: Space, size: int) -> bool:
+    """Whether so many linear elements take scalar least squares. If not, they take a matrix at every node."""
+    if size > least_squares.UNROLL_LIMIT or model.form.likelihood is None or section.rows[str(model.response)].ndim > 1:
         return False
-    return type(model.observation(space.typical, section.row(0))) is dist.Normal
+    return type(model.observation(space.typical, section.row(0))) in (dist.Normal, dist.LogNormal)
 
 
 def _by_least_squares(
     model: Model, section: Section, space: Space, parameters: Callable[..., Any], log_prior: Callable[..., Array]
 ) -> Conditional:
-    """For a normal likelihood. Where rows share their noise, they are summed once for all its values."""
+    """For a normal or lognormal likelihood. Where rows share their noise, they are summed once for all its values."""
     size = space.linear_size
-    zeros = [jnp.zeros(())] * size
+    zeros, response = [jnp.zeros(())] * size, str(model.response)
+    is_lognormal = type(model.observation(space.typical, section.row(0))) is dist.LogNormal
 
     def equation(row: Row) -> tuple[list[Array], Array, Array]:
         def mean_and_sd(offset: list[Array]) -> tuple[Array, Array]:
@@ -77,7 +80,7 @@ def _by_least_squares(
 
         mean, slope, sd = jax.linearize(mean_and_sd, zeros, has_aux=True)
         design = [slope([zero + (j == k) for j, zero in enumerate(zeros)]) for k in range(size)]
-        return [*design, row[str(model.response)] - mean], sd**-2, jnp.log(sd)
+        return [*design, (jnp.log(row[response]) if is_lognormal else row[response]) - mean], sd**-2, jnp.log(sd)
 
     staged = section.stage(equation)
     _, common_weight, common_log_sd = staged.shared
@@ -91,6 +94,8 @@ def _by_least_squares(
     data, log_sds = section.fold(absorb, (Squares.empty(size), jnp.zeros(())))
     if common_weight is not None:
         log_sds = section.size * common_log_sd
+    if is_lognormal:
+        log_sds += section.total(lambda row: jnp.log(row[response]))
     prior, prior_peak = _as_squares(log_prior, zeros)
     joint = prior.merge(data, 1.0 if common_weight is None else common_weight)
     peak = prior_peak - joint.residual / 2 - log_sds - section.size * _HALF_LOG_2PI
@@ -123,13 +128,22 @@ def _by_curvature(
 ) -> Conditional:
     """For any form of likelihood: one Newton step reaches the peak of a quadratic."""
 
-    def log_joint(offset: Array) -> Array:
-        return log_prior(offset) + model.log_likelihood(parameters(offset), section, looped=False)
-
     size = space.linear_size
-    curvature, slope = jax.jacfwd(lambda offset: (jax.grad(log_joint)(offset),) * 2, has_aux=True)(jnp.zeros(size))
-    lower = linalg.cholesky(-curvature)
-    root = linalg.solve_lower(lower, jnp.eye(size)).T
-    mean = linalg.product(root, linalg.product(root.T, slope))
+
+    def slope_and_curvature(quadratic: Callable[[Array], Array]) -> tuple[Array, Array]:
+        return jax.jacfwd(lambda offset: (jax.grad(quadratic)(offset),) * 2, has_aux=True)(jnp.zeros(size))[::-1]
+
+    def log_likelihood(rows: Section, offset: Array) -> Array:
+        return model.log_likelihood(parameters(offset), rows, looped=False)
+
+    def add_rows(total: tuple[Array, Array], rows: Section) -> tuple[Array, Array]:
+        return jax.tree.map(jnp.add, total, slope_and_curvature(partial(log_likelihood, rows)))
+
+    of_prior = slope_and_curvature(log_prior)
+    is_joint = model.form.log_joint_likelihood is not None
+    slope, curvature = add_rows(of_prior, section) if is_joint else section.fold_blocks(add_rows, of_prior)
+    lower = linalg.definite_cholesky(-curvature)
+    mean = linalg.solve_transposed(lower, linalg.solve_lower(lower, slope))
     log_volume = size * _HALF_LOG_2PI - linalg.log_determinant(lower)
-    return Conditional(list(mean), root, log_joint(mean), log_volume, jnp.any(jnp.diagonal(lower) == 0))
+    peak = log_prior(mean) + log_likelihood(section, mean)
+    return Conditional(list(mean), lower, peak, log_volume, jnp.any(jnp.diagonal(lower) == 0))

@@ -15,12 +15,13 @@ from jbayes._jax.fusion import flatten, stack
 from jbayes._jax.staging import Staged
 from jbayes.model import fisher
 from jbayes.model.beliefs import Model
-from jbayes.model.collapse import Conditional, collapse
+from jbayes.model.collapse import Conditional, collapse, is_unrolled
 from jbayes.model.section import Section
 from jbayes.model.space import Parameters, Space, assemble, elements
+from jbayes.numerics import least_squares
 from jbayes.numerics.gradients import through_live_nodes, with_gradient_of
 
-_ROWS_AT_ONCE = 2**18
+_NUMBERS_AT_ONCE = 2**18
 _NODES_AT_ONCE = 2**15
 
 
@@ -73,10 +74,17 @@ class Density:
 
     @property
     def _batch(self) -> int | None:
-        """How many points to evaluate at once, where each takes memory for every row and the rows are many."""
-        form, rows = self.model.form, len(self.section.mask)
-        holds_all_rows = form.log_joint_likelihood or (form.log_likelihood and form.linear)
-        return max(1, _ROWS_AT_ONCE // rows) if holds_all_rows and rows > 64 and not host.is_tracing() else None
+        """How many points to evaluate at once, where each takes memory for a matrix, or for each of many rows."""
+        size, is_joint = self.space.linear_size, self.model.form.log_joint_likelihood is not None
+        rows = len(self.section.mask) if is_joint or (size and not self._is_unrolled) else 0
+        numbers = max(rows * (max(size, 1) if is_joint else 1), size**2)
+        # The interpreter slices the points of a kernel itself, but would hold a matrix for each.
+        is_sliced = host.is_tracing() and size <= least_squares.UNROLL_LIMIT
+        return max(1, _NUMBERS_AT_ONCE // numbers) if numbers > 64 and not is_sliced else None
+
+    @property
+    def _is_unrolled(self) -> bool:
+        return is_unrolled(self.model, self.section, self.space, self.space.linear_size)
 
     def frozen(self, function: Callable[["Density"], Any], nodes: int) -> Any:
         """function(density), with no gradient, for work that holds about so many nodes.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jbayes.model import tracing
+from jbayes.model import linearity, tracing
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Section
 from jbayes.model.space import Space
@@ -64,6 +64,7 @@ class Plan:
     dimension: int
     has_closed_form: bool
     needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
+    linear: linearity.Linear
 
 
 def inspect(model: Model, rows: Source, attributes: Source, lengths: Sequence[int]) -> tuple[Model, Plan]:
@@ -146,7 +147,15 @@ def _plan(question: _Question) -> Plan:
             model.observation(space.typical, new_row)
             predictors = tuple(new_row.read)
         closed, needs_care = model.has_closed_form(section), space.proper is False or bool(space.components)
-        plans.append(Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care))
+        blank = {name: jnp.ones((length, *row.source.shapes[name]), dtype) for name, dtype in row.read.items()}
+        linear = (
+            linearity.Linear()
+            if closed
+            else linearity.find(model, Section.masked(blank, jnp.ones(length, bool)), space)
+        )
+        plans.append(
+            Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care, linear)
+        )
 
     jax.eval_shape(run, question.model)
     del question.model, question.rows, question.attributes

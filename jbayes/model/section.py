@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes._jax import host, loops
 from jbayes._jax.staging import Staged
@@ -14,6 +14,8 @@ from jbayes.numerics.linalg import at
 
 Carry = TypeVar("Carry")
 Row = Mapping[str, Any]
+
+_BLOCK = 32  # rows
 
 
 @jax.tree_util.register_dataclass
@@ -63,9 +65,24 @@ class Section:
         def body(index: Array, carry: Carry) -> Carry:
             return step(carry, self.row(index), at(self.mask, index))
 
+        return self._loop(body, start, 1)
+
+    def fold_blocks(self, step: Callable[[Carry, "Section"], Carry], start: Carry) -> Carry:
+        """Apply step(carry, some rows) to all the rows, for work that takes much memory for each."""
+        size = min(_BLOCK, len(self.mask))
+
+        def body(index: Array, carry: Carry) -> Carry:
+            first = jnp.minimum(index * size, len(self.mask) - size)  # the last block may overlap the one before
+            rows, mask = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), (self.rows, self.mask))
+            return step(carry, replace(self, rows=rows, mask=mask & (first + jnp.arange(size) >= index * size)))
+
+        return self._loop(body, start, size)
+
+    def _loop(self, body: Callable[[Array, Carry], Carry], start: Carry, stride: int) -> Carry:
         if self.differentiable:
-            return loops.fori_loop(0, len(self.mask), body, start)
-        return host.kernel(lambda: loops.fori_loop(0, host.longest(self.end), body, start))
+            return loops.fori_loop(0, -(-len(self.mask) // stride), body, start)
+        turns = self.end if stride == 1 else (self.end + stride - 1) // stride
+        return host.kernel(lambda: loops.fori_loop(0, host.longest(turns), body, start))
 
     def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
         """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""

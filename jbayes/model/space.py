@@ -21,6 +21,8 @@ from jbayes.priors.validity import has_valid_arguments
 Parameters = dict[str, Any]
 Shapes = Mapping[str, tuple[int, ...]]
 
+MOST_LINEAR = 512  # elements. A node costs the cube of their number, and this many take a section minutes.
+
 
 def elements(parameters: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
     """Every element as a scalar. Under `vmap` each is then a contiguous vector, which XLA vectorises."""
@@ -106,6 +108,11 @@ class Space:
             half_line += [not plain and sum(bounds) == 1] * centre.size
         self.shapes = {name: jnp.shape(self.typical[name]) for name in priors}
         self.linear_shapes = {name: shape for name, shape in self.shapes.items() if name in linear}
+        if self.linear_size > MOST_LINEAR:
+            raise ValueError(
+                f"linear= takes up to {MOST_LINEAR} elements, but has {self.linear_size:,}. "
+                "Fit the groups as sections, or leave out linear= and use NUTS."
+            )
         # Where every parameter is integrated out, one idle normal coordinate spares the engines a special case.
         self.warped = np.array(warped or [False])
         self.half_line = np.array(half_line or [False])  # the coordinate is a logarithm

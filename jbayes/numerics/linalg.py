@@ -46,8 +46,7 @@ def solve_lower(lower: Array, right: Array) -> Array:
 def cholesky(matrix: Array) -> Array:
     """The lower root of a positive semidefinite matrix. A pivot lost to rounding gives a zero column."""
     size = len(matrix)
-    floor = 4 * size * jnp.finfo(matrix.dtype).eps * diagonal(matrix)
-    index = np.arange(size)
+    floor, index = _least_pivots(matrix), np.arange(size)
 
     def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
         row = at(rest, k)
@@ -57,6 +56,25 @@ def cholesky(matrix: Array) -> Array:
         return rest - column[:, None] * column[None, :], column
 
     return lax.scan(eliminate, matrix, jnp.asarray(index), unroll=size <= 2)[1].T
+
+
+def definite_cholesky(matrix: Array) -> Array:
+    """As `cholesky`, but faster for a large matrix, of which a lost pivot zeroes every column."""
+    if len(matrix) <= UNROLL_LIMIT:
+        return cholesky(matrix)
+    lower, floor = lax.linalg.cholesky(matrix, symmetrize_input=False), _least_pivots(matrix)
+    return jnp.where(jnp.all(diagonal(lower) ** 2 > floor) | jnp.isnan(floor).any(), lower, 0)
+
+
+def _least_pivots(matrix: Array) -> Array:
+    return 4 * len(matrix) * jnp.finfo(matrix.dtype).eps * diagonal(matrix)
+
+
+def solve_transposed(lower: Array, right: Array) -> Array:
+    """lower⁻ᵀ right, for a vector."""
+    if len(lower) > UNROLL_LIMIT:
+        return lax.linalg.triangular_solve(lower, right, left_side=True, lower=True, transpose_a=True)
+    return solve_lower(lower.T[::-1, ::-1], right[::-1])[::-1]
 
 
 def log_determinant(triangle: Array) -> Array:

@@ -62,6 +62,7 @@ def infer(
             f"{data[model.response].shape}. For many sections, map it with jax.vmap."
         )
     model, plan = inspect(model, _source("data", data, 1), _source("section=", section, 0), [max(length, 1)])
+    model, plan = ladder.simplified(method, model, plan)
     engine = ladder.single(method, plan)
     if key is None and isinstance(engine, NUTS):
         raise ValueError("NUTS needs a random key: infer(..., key=jax.random.key(0)).")

@@ -28,6 +28,8 @@ from jbayes.numerics.trees import take
 from jbayes.posterior.summaries import Summaries, moment_errors
 from jbayes.priors.spread import centre_and_spread, moments_of
 
+_MOST_PROBED = 16  # linear elements. The probes hold the square of their number at each node.
+
 
 class Lattice(NamedTuple):
     """Parameters by probe and node. Probe 0 is the node itself.
@@ -43,7 +45,7 @@ class Lattice(NamedTuple):
 
     @classmethod
     def of(cls, density: Density, law: Law) -> "Lattice | None":
-        if (nodes := law.nodes(density, _steps)) is None:
+        if density.space.linear_size > _MOST_PROBED or (nodes := law.nodes(density, _steps)) is None:
             return None
         grid, weight, points, again = nodes
 

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from jbayes._jax import loops, settings
 from jbayes._jax.cache import Static, bounded_jit
+from jbayes._jax.cliffs import moving_jumps
 from jbayes._jax.graph import is_traced
 from jbayes._jax.traces import Traced
 from jbayes.engines.contract import LEVELS, Engine, Law, Report, raw_key
@@ -23,7 +24,7 @@ from jbayes.model.family import AGE, as_age
 from jbayes.model.section import Section
 from jbayes.model.space import Parameters, assemble
 from jbayes.model.status import Status
-from jbayes.numerics.gradients import first_order, with_gradient_of
+from jbayes.numerics.gradients import first_order, tangent_of, with_gradient_of, with_unknown_slope
 from jbayes.posterior import deriving, export, functionals, prediction
 from jbayes.posterior.lattice import Lattice
 from jbayes.posterior.summaries import Summaries, Tails, Way, are_far, first_good
@@ -231,7 +232,7 @@ def _as_vector(post: Posterior, function: Callable[[Parameters], Any]) -> tuple[
 @bounded_jit
 def _expect(post: Posterior, function: Static[Traced]) -> Array:
     density, law, each = post._density(), post.law, jax.vmap(function.value, out_axes=1)
-    if function.value.graph.may_jump:  # a chance may be small
+    if (graph := function.value.graph).may_jump:  # a chance may be small
         noise = functionals.noise_for(density, law, Way.WIDE_POINTS)
         parameters, points = functionals.held_points(density, law, noise)
     else:
@@ -240,7 +241,11 @@ def _expect(post: Posterior, function: Static[Traced]) -> Array:
     found = lax.stop_gradient(jax.vmap(points.moments)(values))
     if not points.is_wide and (far := functionals.far_points(density, law)) is not None:
         found = Tails(far[1], each(far[0])).checked(found)
-    return jnp.where(jnp.isnan(post._vouched(found)[:, 0]), jnp.nan, jnp.sum(points.weight * values, axis=1))
+    mean = jnp.sum(points.weight * values, axis=1)
+    if moving_jumps(graph, range(len(graph.inputs))):
+        # Points move with a prior's bounds, and differentiation would not see them cross the jump.
+        mean += tangent_of(with_unknown_slope(jnp.nansum(density.space.free_values(density.space.centre))))
+    return jnp.where(jnp.isnan(post._vouched(found)[:, 0]), jnp.nan, mean)
 
 
 @bounded_jit

@@ -85,3 +85,18 @@ def test_large_counts_under_a_vague_prior_are_proper_in_float32():
     post = jax.vmap(lambda y: jb.infer(model, {"y": y}))(counts)
     assert not np.any(post.status == jb.Status.IMPROPER)
     np.testing.assert_allclose(post.mean["rate"], (1 + counts.sum(1)) / 2, rtol=0.005)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_chance_in_a_bound_is_nan_and_in_the_data_is_right():
+    def chance(bound, y):
+        prior = {"m": dist.Uniform(0, bound)}
+        model = jb.Model(likelihood=lambda p, row: dist.Normal(p["m"], 1), response="y", prior=prior)
+        return jb.infer(model, {"y": y * np.ones(1)}).probability(lambda p: p["m"] < 1)
+
+    def exact(y):
+        return stats.truncnorm.cdf(1, -y, 2 - y, loc=y)
+
+    in_bound, in_data = jax.grad(chance, (0, 1))(2.0, 1.5)
+    assert np.isnan(in_bound)
+    assert in_data == pytest.approx((exact(1.501) - exact(1.499)) / 0.002, rel=0.02)

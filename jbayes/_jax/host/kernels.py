@@ -21,6 +21,7 @@ _KERNELS_KEPT = 128
 _POINTS = 32  # in a group, which shares a section's rows. Groups of 8 take twice as long for each point.
 _POINTS_ON_MANY_ROWS, _MANY_ROWS = 128, 512
 _IN_CACHE = 2**14  # numbers in the largest array of a block
+_MOST_IN_A_GROUP = 2**15  # likewise of a group, whose spare points are then not worth their cost
 _WIDEST = 32  # groups in a block, so that a few sections do not pay for many
 _BLOCKS = 32  # in a call, so that dispatching it costs little
 _SERIAL_BLOCKS, _MANY_NUMBERS = 8, 2**14
@@ -47,6 +48,7 @@ class Compiled:
         own = max((size for size, how in zip(sizes, varies, strict=True) if how is Varies.BY_SECTION), default=1)
         each = max((size for size, how in zip(sizes, varies, strict=True) if how is Varies.BY_POINT), default=0)
         self._points = 1 if not 0 < each < MANY else _POINTS if own < _MANY_ROWS else _POINTS_ON_MANY_ROWS
+        self._points = min(self._points, _power_of_two(_MOST_IN_A_GROUP // largest(graph)))
         own = max(own, each * self._points)
         width = min(_IN_CACHE // max(largest(graph) * self._points, own), _WIDEST)
         self._width = 1 if serial else _power_of_two(width)

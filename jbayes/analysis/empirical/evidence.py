@@ -52,9 +52,7 @@ def maximise(
     Also gives the summed evidence, and each family's information a section. That is the mean outer product of the
     sections' gradients, which turns L-BFGS into nearly Newton's method.
     """
-    run = partial(
-        workload.run, _Evidence(free), ladder.for_evidence(workload.network.plan), np.arange(len(workload)), work=32
-    )
+    run = partial(workload.run, _Evidence(free), ladder.for_evidence(workload.plan), np.arange(len(workload)), work=32)
     latest: list[Any] = [None, None]
 
     def evaluate(vectors: np.ndarray) -> Any:

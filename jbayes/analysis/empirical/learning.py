@@ -89,7 +89,7 @@ def empirical_bayes(
         raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
     by, workload = frames.as_names(by), read(model, table, by, None, Settings("auto", DEFAULT_TOL, seed, False))
     network = workload.network
-    if network.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
+    if workload.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
         raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
     free, (leaves, structure) = _hyperparameters(model, learn), jax.tree.flatten(model)
     names, member = _families(Table(table, "the table"), by, family)[1:] if family else ([], None)

@@ -151,6 +151,7 @@ def _judge(density: Density, findings: Findings) -> Findings:
         matches, singular = checks.collapse_at(density, findings.best.position)
         status = jnp.where(matches, status, jnp.maximum(status, Status.INACCURATE))
         status = jnp.where(singular & ~jnp.asarray(space.proper), Status.IMPROPER, status)
+    if space.linear_shapes and not density.model.form.linear_is_proven:
         status = jnp.where(checks.is_quadratic(density), status, Status.INVALID_MODEL)
     for prior in space.priors.values():
         status = jnp.where(getattr(prior, "derivable", True), status, Status.INVALID_MODEL)
