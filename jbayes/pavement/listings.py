@@ -67,6 +67,9 @@ def audit(state: State) -> Any:
         "action": ([cause.action for cause in Reason], reason),
         "reason": ([cause.text for cause in Reason], reason),
     }
+    if state.settings.treatment_type:
+        types = records.treatments.cells["type"].take(pa.array(position - surveyed, mask=position < surveyed))
+        columns.setdefault("treatment", types)  # a section column of that name keeps its place
     return state.native(columns)
 
 
