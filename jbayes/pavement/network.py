@@ -107,6 +107,10 @@ class Network:
         checked = number(threshold, "threshold"), whole_years(horizon, "horizon"), levels(quantiles)
         return remaining_life.table(self._state, *checked, start)
 
+    def chance_past(self, threshold: float, years: int = 10, *, start: Any = None) -> Any:
+        """A row a section and year of the outlook, from 0: the chance of a reading past the threshold."""
+        return remaining_life.chances(self._state, number(threshold, "threshold"), whole_years(years, "years"), start)
+
     def outlook(self, bands: Any, years: int = 10, quantiles: Sequence[float] = _BANDS, *, start: Any = None) -> Any:
         """A row a year and band: its share of the network's length, from the latest survey or `start`.
 

@@ -1,6 +1,7 @@
 """The years until a section is past a threshold."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,20 @@ def table(state: State, threshold: float, horizon: int, levels: Mapping[str, flo
         "chance_within_horizon": np.where(past, 1, ndtr(scores[:, -1]).round(12)),
     }
     return state.table(section, columns)
+
+
+def chances(state: State, threshold: float, years: int, start: float | str | date | None) -> Any:
+    """In the outlook's years, however old a section's last survey is.
+
+    Each falls on an anniversary of the section's own start, so it is the forecast's figure wherever both have the year.
+    """
+    first, ahead = state.start(start), np.arange(years + 1)
+    has_own_years = start is None and state.records.kind != "ages"
+    behind = np.floor(state.present()) - np.floor(first) if has_own_years else np.zeros(len(first))
+    origin, time = (x.ravel() for x in state.yearly(first, np.maximum(behind[:, None].astype(int) + ahead, 0)))
+    columns = {
+        state.settings.date: state.dates(time),
+        "years_ahead": np.tile(ahead, len(first)),
+        "chance_past": ndtr(-state.scores_within(origin, time, threshold)).round(12),
+    }
+    return state.table(state.forecaster.section[origin], columns)
