@@ -1,17 +1,20 @@
 """What the report must be told, beyond the network and its tables."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from datetime import date
+from typing import NamedTuple
+
+from jbayes.pavement import Bands
 
 
 class Brief(NamedTuple):
-    bands: Any
+    bands: Bands | None
     limit: float | None  # where a section's life ends
     unit: str | None
     horizon: int
     start: str | None
     ending: str  # of the tables' files
-    cutoff: Any  # of the backtest, or None
+    cutoff: date | float | None  # of the backtest
     untested: str  # why there is no backtest
     files: Mapping[str, int]  # the rows read from each
     notes: Sequence[str]

@@ -1,66 +1,87 @@
 """Every section's readings, repairs and forecast, as the flat arrays from which the page draws any one of them."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbayes.pavement import Network
+from jbayes.report.figures import cut, numbers, rounded
+from jbayes.report.passing import Passing
+
 QUANTILES = ("q05", "q25", "q50", "q75", "q95")
-
-
-def numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """Floats, with NaN where empty. A date is its days since 1970."""
-    days = column.cast(pa.date32()).cast(pa.int32()) if pa.types.is_temporal(column.type) else column
-    return days.cast(pa.float64()).to_numpy()
-
-
-def listed(values: np.ndarray, digits: int) -> list[Any]:
-    """For JSON, which has no NaN. Whole numbers are written without their point."""
-    rounded, known = np.round(values, digits), np.isfinite(values)
-    found = rounded[known].astype(np.int64 if np.all(rounded[known] % 1 == 0) else float)
-    cells = np.full(len(values), None)
-    cells[known] = found
-    return cells.tolist()
+_LIFE_DIGITS, _TIME_DIGITS = 2, 3
+_LARGEST = 2**52  # past this a browser's sums are inexact, and one runaway forecast would spoil those after it
 
 
 def names(table: pa.Table, keys: list[str]) -> pa.ChunkedArray:
-    return pc.binary_join_element_wise(*(table[key].cast(pa.string()) for key in keys), " / ")
+    """A link finds its section by name, so parts are quoted if that is what it takes to tell two apart."""
+    parts = [table[key].cast(pa.string()) for key in keys]
+    joined = pc.binary_join_element_wise(*parts, " / ")
+    if len(joined.unique()) == len(joined):
+        return joined
+    return pc.binary_join_element_wise(*(pc.binary_join_element_wise("“", part, "”", "") for part in parts), " / ")
 
 
-def payload(network: Any, tables: Mapping[str, pa.Table], life: pa.Table, digits: int) -> dict[str, Any]:
-    """Section s has the readings from `starts[s]` to `starts[s + 1]`, and likewise the repairs."""
+def _steps(units: np.ndarray, digits: int = 0) -> dict[str, object]:
+    """Whole units of a decimal place, each as its change from the last, which is shorter to write."""
+    exact = np.clip(units, -_LARGEST, _LARGEST).astype(np.int64)
+    return {"digits": digits, "steps": np.diff(exact.ravel(), prepend=0).tolist()}
+
+
+def _amounts(values: np.ndarray, digits: int) -> dict[str, object]:
+    return _steps(cut(values, digits), digits)
+
+
+def _labels(column: pa.ChunkedArray) -> dict[str, object]:
+    """Each distinct text once, and every row's place among them."""
+    distinct = column.unique().sort()
+    return {"labels": distinct.to_pylist(), "codes": pc.index_in(column, distinct).to_pylist()}
+
+
+def payload(
+    network: Network, tables: Mapping[str, pa.Table], life: pa.Table, passing: Passing, digits: int
+) -> dict[str, object]:
+    """Section s has the readings from `starts[s]` to `starts[s + 1]`, and likewise the repairs.
+
+    Values have one digit more than is shown, so that charts are smooth.
+    """
     roles, sections = network.settings, tables["sections"]
     readings, repairs = tables["readings"], tables["repairs"]
     # No section column has the name of the date.
     numbered = sections.select(roles.section).append_column(roles.date, pa.array(np.arange(len(sections))))
     owners = repairs.select(roles.section).join(numbered, roles.section)[roles.date].to_numpy()
     first = network.forecast(sections.select(roles.section).append_column(roles.date, life["start_date"]))
+    time_digits = 0 if pa.types.is_temporal(readings[roles.date].type) else _TIME_DIGITS
 
-    def fan(name: str, digits: int) -> list[Any]:
-        later = numbers(tables["forecast"][name]).reshape(len(sections), -1)
-        return listed(np.column_stack([numbers(first[name]), later]).ravel(), digits)
+    def times(values: np.ndarray) -> dict[str, object]:
+        return _steps(rounded(values, time_digits), time_digits)
+
+    def fan(name: str) -> np.ndarray:
+        return np.column_stack([numbers(first[name]), numbers(tables["forecast"][name]).reshape(len(sections), -1)])
 
     return {
         "names": names(sections, roles.section).to_pylist(),
-        "family": sections["family"].to_pylist() if roles.family else None,
-        "status": sections["status"].to_pylist(),
-        "lastDate": listed(numbers(sections["last_date"]), 3),
-        "lastValue": listed(numbers(sections["last_value"]), digits + 1),
-        "condition": listed(numbers(life["condition"]), digits + 3),
-        "past": life["already_past"].cast(pa.int8()).to_pylist(),
-        "life": {name: listed(numbers(life[name]), 2) for name in ("q05", "q50", "q95")},
+        "family": _labels(sections["family"]) if roles.family else None,
+        "status": _labels(sections["status"]),
+        "condition": _amounts(numbers(life["condition"]), digits + 1),
+        "alreadyPast": life["already_past"].cast(pa.int8()).to_pylist(),
+        "life": {name: _amounts(numbers(life[name]), _LIFE_DIGITS) for name in ("q05", "q50", "q95")},
+        "past": passing.past.astype(int).tolist(),
+        "year": None if np.isnan(passing.year).any() else _steps(passing.year),
+        "chances": _steps(rounded(passing.chances, 2)),
+        "orders": {"worst": passing.worst_first.tolist(), "life": passing.soonest_first.tolist()},
         "readings": {
-            "starts": np.r_[0, np.cumsum(sections["visits"].to_numpy())].tolist(),
-            "date": listed(numbers(readings[roles.date]), 3),
-            "value": listed(numbers(readings[roles.value]), digits + 1),
+            "starts": _steps(np.r_[0, np.cumsum(sections["visits"].to_numpy())]),
+            "date": times(numbers(readings[roles.date])),
+            "value": _amounts(numbers(readings[roles.value]), digits + 1),
         },
         "repairs": {
-            "starts": np.r_[0, np.cumsum(np.bincount(owners, minlength=len(sections)))].tolist(),
-            "date": listed(numbers(repairs[roles.date]), 3),
+            "starts": _steps(np.r_[0, np.cumsum(np.bincount(owners, minlength=len(sections)))]),
+            "date": times(numbers(repairs[roles.date])),
             "found": pc.equal(repairs["source"], "found").cast(pa.int8()).to_pylist(),
-            "type": repairs["treatment"].to_pylist(),
+            "type": _labels(repairs["treatment"]),
         },
-        "fan": {"date": fan(roles.date, 3), **{name: fan(name, digits + 1) for name in QUANTILES}},
+        "fan": {"date": times(fan(roles.date)), **{name: _amounts(fan(name), digits + 1) for name in QUANTILES}},
     }

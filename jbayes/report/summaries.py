@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from datetime import date
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from jbayes.report.sections import numbers
+from jbayes.report.figures import numbers, one_year
 
+TARGET_YEARS = (0, 2, 4)  # the baseline of a federal performance period, and its two targets
 _LISTED = 10
 _STALE_YEARS = 5
+_MOST_VISITS = 0.9
 
 
-def year_of(moment: Any) -> Any:
-    return moment.year if isinstance(moment, date) else moment if moment is None else int(moment)
+def year_of(moment: date | float) -> int:
+    return moment.year if isinstance(moment, date) else int(moment)
 
 
 def weights(sections: pa.Table) -> np.ndarray:
@@ -25,16 +25,14 @@ def weights(sections: pa.Table) -> np.ndarray:
     return np.nan_to_num(length, nan=np.nanmedian(length)) if np.any(length > 0) else np.ones(len(length))
 
 
-def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -> dict[str, Any]:
+def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -> dict[str, object]:
     """Its rows by band, the label of each year, and how many sections had long gone unsurveyed by the first."""
     rows = table.to_pylist()
     bands = {name: [row for row in rows if row["band"] == name] for name in dict.fromkeys(row["band"] for row in rows)}
     first = next(iter(bands.values()))
     years = [row["years_ahead"] if by_age else year_of(row[date_name]) for row in first]
     since = numbers(table[date_name])[0] - numbers(sections["last_date"])
-    stale = (
-        0 if by_age else np.sum(since > _STALE_YEARS * (365.25 if pa.types.is_temporal(table[date_name].type) else 1))
-    )
+    stale = 0 if by_age else np.sum(since > _STALE_YEARS * one_year(table[date_name]))
     return {
         "years": years,
         "bands": [
@@ -46,7 +44,7 @@ def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -
     }
 
 
-def lives(life: pa.Table, weight: np.ndarray, horizon: int) -> list[dict[str, Any]]:
+def lives(life: pa.Table, weight: np.ndarray, horizon: int) -> list[dict[str, object]]:
     """The sections in each span of median remaining life."""
     edges = [edge for edge in (0, 2, 5, 10, 15, 20) if edge < horizon] + [horizon]
     labels = ["Past it", *(f"{low}–{high}" for low, high in pairwise(edges)), f"Over {horizon}"]
@@ -58,7 +56,7 @@ def lives(life: pa.Table, weight: np.ndarray, horizon: int) -> list[dict[str, An
     ]
 
 
-def families(sections: pa.Table, life: pa.Table, weight: np.ndarray) -> list[dict[str, Any]]:
+def families(sections: pa.Table, life: pa.Table, weight: np.ndarray) -> list[dict[str, object]]:
     """The largest families, then the whole network."""
     labels, member, counts = np.unique(sections["family"].to_numpy(), return_inverse=True, return_counts=True)
     groups = [(labels[k], member == k) for k in np.argsort(-counts, kind="stable")[:_LISTED] if len(labels) > 1]
@@ -75,40 +73,20 @@ def families(sections: pa.Table, life: pa.Table, weight: np.ndarray) -> list[dic
     ]
 
 
-def rankings(life: pa.Table, sign: int) -> dict[str, list[int]]:
-    """The worst sections, and those that will be the next to pass the limit."""
-    read = np.isfinite(numbers(life["last_value"]))
-    worst = np.argsort(-sign * numbers(life["condition"]), kind="stable")
-    soonest = np.argsort(numbers(life["q50"]), kind="stable")
-    coming = read & ~life["already_past"].to_numpy() & ~life["capped"].to_numpy()
-    return {"worst": worst[read[worst]][:_LISTED].tolist(), "next": soonest[coming[soonest]][:_LISTED].tolist()}
-
-
-def backtest(tables: Mapping[str, pa.Table]) -> dict[str, Any] | None:
+def backtest(tables: Mapping[str, pa.Table]) -> dict[str, object] | None:
     if "backtest" not in tables:
         return None
     scores, by_year = tables["backtest"].to_pylist(), tables["backtest_by_year"].to_pylist()
     ours, rival = scores[0], min(scores[1:], key=lambda row: row["pinball"])
+    our_years, rival_years = ([row for row in by_year if row["method"] == own["method"]] for own in (ours, rival))
+    # A few visits after a long gap would make the test seem to reach further than it does.
+    most = np.searchsorted(np.cumsum([row["visits"] for row in our_years]), _MOST_VISITS * ours["visits"])
     return {
         "scores": scores,
         "ours": ours,
         "rival": rival,
         "gain": 100 * (1 - ours["pinball"] / rival["pinball"]) if rival["pinball"] else 0,
-        "by_year": [
-            {**row, "rival_mae": other["mae"]}
-            for row, other in zip(
-                *([row for row in by_year if row["method"] == own["method"]] for own in (ours, rival)), strict=True
-            )
-        ],
+        "reach": our_years[most]["years_ahead"],
+        "farthest": our_years[-1]["years_ahead"],
+        "by_year": [{**row, "rival_mae": other["mae"]} for row, other in zip(our_years, rival_years, strict=True)],
     }
-
-
-def audit(table: pa.Table) -> list[dict[str, Any]]:
-    """A row for each file and reason, with its first few places. What was dropped comes first."""
-    found = []
-    keys = ["input_file", "action", "reason"]
-    for group in table.group_by(keys, use_threads=False).aggregate([([], "count_all")]).to_pylist():
-        file, action, reason = (pc.field(key) == group[key] for key in keys)
-        first = table.select([*keys, "input_row", "input_cell"]).filter(file & action & reason)[:4].to_pylist()
-        found.append(group | {"first": [row for row in first if row["input_row"] is not None]})
-    return sorted(found, key=lambda group: (group["action"] != "dropped", group["action"], -group["count_all"]))

@@ -1,12 +1,7 @@
-// Axes, marks and a legend, in SVG. Users' words only ever enter the page as text nodes.
+// Axes, marks and a legend, in SVG.
 
-function make(tag, attributes = {}, ...children) {
-  const drawn = ["svg", "line", "path", "rect", "circle", "text", "title"].includes(tag);
-  const node = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
+const [BLUE, RED, GREY] = ["var(--blue)", "var(--red)", "#8a95a3"];
+const PAPER_WIDTH = 400; // of a chart on half a page
 
 function ticks(low, high, most, least = 0) {
   const rough = Math.max((high - low) / most, least);
@@ -25,9 +20,15 @@ function padded(values, share = 0.06) {
 }
 
 class Chart {
+  static onPaper = false;
+
+  static widthIn(holder) {
+    return Chart.onPaper ? PAPER_WIDTH : Math.max(holder.clientWidth, 300);
+  }
+
   // xLabels, as [position, text] pairs, take the place of numbered ticks.
   constructor(holder, { x, y, xTitle, yTitle, xLabels, ySuffix = "", height = 290 }) {
-    const width = Math.max(holder.clientWidth, 300);
+    const width = Chart.widthIn(holder);
     const [left, right, top, bottom] = [52, width - 14, 30, height - 40];
     Object.assign(this, { top, bottom });
     this.x = (value) => left + ((value - x[0]) / (x[1] - x[0])) * (right - left);

@@ -1,9 +1,5 @@
 // The charts of the network as a whole.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const byId = (id) => document.getElementById(id);
-const [BLUE, RED, GREY] = ["var(--blue)", "var(--red)", "#8a95a3"];
-
 function bandColour(k, count) {
   if (k === count - 1) return RED;
   if (k === 0) return "var(--green)";
@@ -13,7 +9,7 @@ function bandColour(k, count) {
 function drawOutlook() {
   const { years, bands } = data.outlook;
   const holder = byId("shares-chart");
-  const every = Math.ceil((42 * years.length) / holder.clientWidth);
+  const every = Math.ceil((38 * years.length) / (Chart.widthIn(holder) - 50));
   const axis = {
     xTitle: data.byAge ? "Years ahead" : "Year",
     xLabels: years.map((year, k) => [k, year]).filter(([k]) => k % every === 0),
@@ -24,11 +20,11 @@ function drawOutlook() {
   years.forEach((year, k) => {
     let top = 100;
     bands.forEach(({ name, share }, band) => {
-      const tip = `${year}: ${share[k].toFixed(1)}% ${name}`;
+      const tip = `${year}: ${fixed(share[k], 1)}% ${name}`;
       const size = shares.bar(k, top - share[k], top, bandColour(band, bands.length), name, tip);
       const style = band === bands.length - 1 ? "on-dark" : "on-light";
       const middle = shares.y(top - share[k] / 2) + 4;
-      if (size.width > 20 && size.height > 13) shares.text(shares.x(k), middle, share[k].toFixed(0), "middle", style);
+      if (size.width > 20 && size.height > 13) shares.text(shares.x(k), middle, fixed(share[k]), "middle", style);
       top -= share[k];
     });
   });
@@ -50,9 +46,9 @@ function drawLives() {
     ySuffix: "%",
     height: 260,
   });
-  data.lives.forEach(({ share, sections }, k) => {
-    chart.bar(k, 0, share, k ? BLUE : RED, null, `${share.toFixed(1)}%`);
-    chart.text(chart.x(k), chart.y(share) - 5, sections.toLocaleString("en"), "middle", "on-light");
+  data.lives.forEach(({ share, sections: count }, k) => {
+    chart.bar(k, 0, share, k ? BLUE : RED, null, `${fixed(share, 1)}%`);
+    chart.text(chart.x(k), chart.y(share) - 5, fixed(count), "middle", "on-light");
   });
 }
 
@@ -84,6 +80,3 @@ function drawNetwork() {
   drawLives();
   if (data.backtest) drawBacktest();
 }
-
-drawNetwork();
-addEventListener("resize", drawNetwork);
