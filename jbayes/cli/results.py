@@ -88,7 +88,7 @@ def _headlines(tables: Mapping[str, pa.Table], brief: report.Brief) -> Iterator[
         yield f"Left out {counted(dropped, 'row')}. The audit table says why."
     if found := tables["repairs"]["source"].to_pylist().count("found"):
         yield f"Found {counted(found, 'unrecorded repair')}, where the readings improved and stayed so."
-    if "backtest" in tables:
+    if brief.cutoff is not None:
         ours = tables["backtest"].to_pylist()[0]
         yield (
             f"Backtested at {report.moment(brief.cutoff)}, the 90% ranges held {ours['cover90']:.0%} "
