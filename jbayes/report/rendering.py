@@ -90,6 +90,9 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
 
 
 def _filled(digits: int, /, **context: object) -> str:
+    def value(number: float, more_digits: int = 0) -> str:
+        return figures.fixed(number, digits + more_digits)
+
     page = resources.files("jbayes.report") / "page"
     script = "\n".join((page / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -97,7 +100,7 @@ def _filled(digits: int, /, **context: object) -> str:
     environment.filters |= {
         "count": "{:,}".format,
         "fixed": figures.fixed,
-        "value": lambda value, more_digits=0: figures.fixed(value, digits + more_digits),
+        "value": value,
         "stated": lambda limit: figures.stated(limit, digits),
         "percent": figures.percent,
         "moment": moment,

@@ -17,7 +17,7 @@ OPTIONS = {
     "bands": "up --value <b>iri --family family --length length --bands 1.5,2.7 --unit <b>m/km",
     "no bands": "up --value inches --family family --years 3 --no-backtest",
     "falling": "down --value pci --family family --bands 70,55",
-    "ages": "up --value <b>iri --family family --threshold 2.005 --no-backtest",
+    "ages": "up --value <b>iri --family family --threshold 2.005 --bands 1,1.3,1.6,1.9,2.2,2.5 --no-backtest",
 }
 
 

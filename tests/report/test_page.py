@@ -84,11 +84,13 @@ def test_the_outlook_and_the_federal_years_are_the_tables(visit, each):
     cells = [[shown(100 * share, 1) for share in (x.share, x.q05, x.q95)] for x in outlook.itertuples()]
     table = outlook.assign(cell=["{} ({} to {})".format(*cell) for cell in cells])
     table = table.pivot(index="years_ahead", columns="band", values="cell")
-    aims = table.loc[[0, 2, 4], ["Good", "Poor"] if each.bands else ["Poor"]]
+    aims = table.loc[[0, 2, 4], outlook.band.iloc[[0, -1] if each.bands else [-1]]]
     assert [cells[1:] for cells in rows(page, "#targets")] == aims.to_numpy().tolist()
     assert rows(page, "#targets")[2][0] == ("After 4 years" if each.by_age else "After 4 years, 2029")
     worst = [cells[-1] for cells in rows(page, "#outlook-table")]
-    assert len(worst) == each.table("forecast").years_ahead.max() + 1 and worst == list(table.Poor[: len(worst)])
+    assert len(worst) == each.table("forecast").years_ahead.max() + 1 and worst == list(
+        table[outlook.band.iloc[-1]][: len(worst)]
+    )
     assert f"the limit of {each.limit:g}" in page.inner_text("#life")
 
 
