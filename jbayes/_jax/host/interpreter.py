@@ -193,6 +193,9 @@ class _Body:
             return inputs
         if types and not any(kind.size for kind in types) and not operation.has_effects:
             return tuple(self._constant(np.zeros(kind.shape), kind) for kind in types)
+        if name == "scan" and not params["length"]:
+            constant, carried = scan_counts(params)
+            return inputs[constant:][:carried] + tuple(self._constant(np.zeros(x.shape), x) for x in types[carried:])
         if name in TRANSPARENT_CALLS:
             return self._inline(Graph.read(params[TRANSPARENT_CALLS[name]]), inputs)
         if name == "call_hi_primitive":  # one that JAX itself expands into others
