@@ -36,10 +36,15 @@ def _starts(indices: np.ndarray, own: Shape, operand_rank: int, ndim: int, numbe
     spread = tuple(slice(None) if axis in index_axes else None for axis in range(rank + len(window_axes)))
     starts: list[Any] = [0] * operand_rank
     for component, axis in enumerate(started_axes):
-        starts[axis] = indices[(*spread, component)].astype(np.intp)
+        starts[axis] = _as_places(indices[(*spread, component)])
     for axis, index_axis in zip(paired_axes, paired_index_axes, strict=True):
         starts[axis] = along(np.arange(own[index_axis]), index_axes[index_axis], ndim)
     return starts
+
+
+def _as_places(indices: np.ndarray) -> np.ndarray:
+    """An unsigned index that has wrapped around is past the end, and must not turn negative."""
+    return (np.minimum(indices, np.iinfo(np.intp).max) if indices.dtype == np.uint64 else indices).astype(np.intp)
 
 
 def _with_lanes(flat: np.ndarray, lanes: Shape) -> np.ndarray:
@@ -81,7 +86,8 @@ def _dynamic_slice(site: Site) -> Function:
                 max(min(s.item(), length - size), 0) for s, length, size in zip(starts, own, site.shape, strict=True)
             ]
             return full(x, own)[tuple(slice(low, low + size) for low, size in zip(lows, site.shape, strict=True))]
-        return _read(x, own, _positions(own, starts, site.shape, range(len(own)), ndim)[0], site.depth)
+        flat = _positions(own, list(map(_as_places, starts)), site.shape, range(len(own)), ndim)[0]
+        return _read(x, own, flat, site.depth)
 
     return read
 
@@ -91,7 +97,7 @@ def _dynamic_update_slice(site: Site) -> Function:
     window, ndim = site.shapes[1], len(site.shape) + site.depth
 
     def write(x: np.ndarray, update: np.ndarray, *starts: np.ndarray) -> np.ndarray:
-        flat = _positions(site.shape, starts, window, range(len(window)), ndim)[0]
+        flat = _positions(site.shape, list(map(_as_places, starts)), window, range(len(window)), ndim)[0]
         return _write(x, site, flat, True, full(update, window), None)
 
     return write

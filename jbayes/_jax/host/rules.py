@@ -71,12 +71,18 @@ def select(chosen: np.ndarray, *cases: np.ndarray) -> np.ndarray:
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, y)) // y
+    """XLA rounds whole numbers toward zero, and sets every bit where it divides one by zero."""
+    return x / y if x.dtype.kind in "fc" else select(y == 0, (x - np.fmod(x, y)) // y, ~np.zeros_like(x))
 
 
-def _shift_logically(x: np.ndarray, count: np.ndarray) -> np.ndarray:
-    unsigned = f"u{x.dtype.itemsize}"
-    return (x.astype(unsigned) >> count.astype(unsigned)).astype(x.dtype)
+def _remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.fmod(x, y) if x.dtype.kind == "f" else select(y == 0, np.fmod(x, y), x)
+
+
+def _shift_right(kind: str, x: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """As signed numbers ("i") or as unsigned ones ("u"), whichever they are."""
+    dtype = f"{kind}{x.dtype.itemsize}"
+    return (x.astype(dtype) >> count.astype(dtype)).astype(x.dtype)
 
 
 ELEMENTWISE: dict[str, Function] = {
@@ -93,10 +99,10 @@ ELEMENTWISE: dict[str, Function] = {
     "or": np.bitwise_or, "polynomial": lambda x, *terms: reduce(lambda total, term: total * x + term, terms[::-1]),
     "sinpi": lambda x: np.sin(np.pi * np.fmod(x, 2)), "fmuladd": lambda x, y, z: x * y + z,
     "pow": lambda x, y: np.power(x, y, dtype=x.dtype),
-    "regularized_incomplete_beta": special.betainc, "rem": np.fmod, "rsqrt": lambda x: 1 / np.sqrt(x),
-    "select_n": select, "shift_left": np.left_shift, "shift_right_arithmetic": np.right_shift,
-    "shift_right_logical": _shift_logically, "sign": np.sign, "sin": np.sin, "sinh": np.sinh, "sqrt": np.sqrt,
-    "square": np.square, "sub": np.subtract, "tan": np.tan, "tanh": np.tanh, "xor": np.bitwise_xor,
+    "regularized_incomplete_beta": special.betainc, "rem": _remainder, "rsqrt": lambda x: 1 / np.sqrt(x),
+    "select_n": select, "shift_left": np.left_shift, "shift_right_arithmetic": partial(_shift_right, "i"),
+    "shift_right_logical": partial(_shift_right, "u"), "sign": np.sign, "sin": np.sin, "sinh": np.sinh,
+    "sqrt": np.sqrt, "square": np.square, "sub": np.subtract, "tan": np.tan, "tanh": np.tanh, "xor": np.bitwise_xor,
 }  # fmt: skip
 IDENTITIES = frozenset({"copy", "copy_p", "name", "optimization_barrier", "stop_gradient"})
 RULES: dict[str, Callable[[Site], Function]] = {}
@@ -131,9 +137,12 @@ def _round(site: Site) -> Function:
 @rule("convert_element_type")
 def _convert(site: Site) -> Function:
     def convert(x: np.ndarray) -> np.ndarray:
+        if x.dtype.kind == "c" and site.dtype.kind != "c":
+            x = x.real
         if x.dtype.kind == "f" and site.dtype.kind in "iu":  # XLA saturates, and takes NaN to zero
             limits = np.iinfo(site.dtype)
-            x = np.where(x == x, np.clip(x, limits.min, np.nextafter(x.dtype.type(limits.max + 1), 0)), 0)
+            whole = np.where(x == x, np.maximum(x, limits.min), 0).astype(site.dtype)
+            return select(x >= float(limits.max), whole, np.asarray(limits.max, site.dtype))
         return x.astype(site.dtype, copy=False)
 
     return convert
@@ -270,6 +279,8 @@ def _window_maximum(site: Site) -> Function:
     params = site.params
     if {*params["window_strides"], *params["base_dilation"], *params["window_dilation"]} != {1}:
         raise NotImplementedError
+    if site.dtype.kind != "f" or np.min(params["padding"], initial=0) < 0:
+        raise NotImplementedError
 
     def slide(x: np.ndarray) -> np.ndarray:
         x = np.pad(full(x, site.shapes[0]), [*params["padding"], *[(0, 0)] * site.depth], constant_values=-np.inf)
@@ -290,11 +301,19 @@ def _sort(site: Site) -> Function:
     return sort
 
 
+def _in_total_order(x: np.ndarray) -> np.ndarray:
+    """Whole numbers in the order that XLA gives floats: by their bits, so that NaN has a place."""
+    if x.dtype.kind != "f":
+        return x
+    bits = x.view(f"i{x.dtype.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
 @rule("top_k")
 def _top(site: Site) -> Function:
     def top(x: np.ndarray) -> list[np.ndarray]:
         x, axis = full(x, site.shapes[0]), site.params["axis"]
-        order = np.argsort(-x, axis, kind="stable").take(range(site.params["k"]), axis)
+        order = np.argsort(~_in_total_order(x), axis, kind="stable").take(range(site.params["k"]), axis)
         return [np.take_along_axis(x, order, axis), order.astype(np.int32)]
 
     return top
