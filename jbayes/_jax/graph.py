@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
+from jax.interpreters.partial_eval import dce_jaxpr
 
 Jaxprs = Jaxpr | ClosedJaxpr  # one class since JAX 0.11
 
@@ -124,6 +125,12 @@ class Graph:
                 kept.append(operation)
         constants = {slot: value for slot, value in self.constants.items() if slot in live}
         return replace(self, constants=constants, operations=tuple(reversed(kept)))
+
+    def idle_inputs(self) -> set[int]:
+        """Those that no output reads, even though a loop or a branch may be given them."""
+        jaxpr = jax.make_jaxpr(self)(*(self.types[slot] for slot in self.inputs)).jaxpr
+        is_read = dce_jaxpr(jaxpr, [True] * len(self.outputs))[1][-len(self.inputs) :]
+        return {slot for slot, read in zip(self.inputs, is_read, strict=False) if not read}
 
     def lifted(self, every: bool = False) -> tuple["Graph", list[Any]]:
         """With the tracers that it closes over, or `every` array, as its first inputs. Also gives those."""

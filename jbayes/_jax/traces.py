@@ -64,12 +64,14 @@ class _Recording(NamedTuple):
 
 @jax.tree_util.register_pytree_node_class
 class _Reader(Mapping[str, jax.Array]):
-    """A dict that notes what is read. A JAX transformation that is given it reads all of it."""
+    """A dict that notes what is read. A JAX transformation that is given it takes all of it, and names nothing."""
 
     def __init__(self, offer: Offer, provide: Callable[[str, ShapeDtypeStruct], jax.Array]) -> None:
         self._offer, self._provide = offer, provide
+        self.named: set[str] = set()
 
     def __getitem__(self, name: str) -> jax.Array:
+        self.named.add(name)
         return self._provide(name, self._offer[name])
 
     def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +87,7 @@ class _Reader(Mapping[str, jax.Array]):
         return len(self._offer)
 
     def tree_flatten(self) -> tuple[list[jax.Array], tuple[str, ...]]:
-        return list(self.values()), tuple(self)
+        return [self._provide(name, kind) for name, kind in self._offer.items()], tuple(self)
 
     @classmethod
     def tree_unflatten(cls, names: tuple[str, ...], values: list[jax.Array]) -> dict[str, jax.Array]:
@@ -155,6 +157,7 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
     """What the function reads is not known beforehand. It gets placeholders, at which the graph is then cut."""
     placeholders: dict[tuple[int, str | None], jax.Array] = {}
     outlines: list[_Outline] = []
+    readers: dict[int, _Reader] = {}
 
     def run() -> list[jax.Array]:
         with take_current_trace() as outermost:
@@ -168,7 +171,8 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
 
         def argument(place: int, example: Example) -> Any:
             if isinstance(example, Mapping):
-                return _Reader(example, lambda name, kind: provide(place, name, kind))
+                readers[place] = _Reader(example, lambda name, kind: provide(place, name, kind))
+                return readers[place]
             return provide(place, None, example)
 
         outline, arrays = _Outline.of(function(*(argument(place, x) for place, x in enumerate(examples))))
@@ -176,8 +180,13 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
         return [*placeholders.values(), *arrays]
 
     graph, count = Graph.trace(run)[0], len(placeholders)
-    graph, captured = replace(graph, inputs=graph.outputs[:count], outputs=graph.outputs[count:]).pruned().lifted()
-    return _Recording(graph.with_own_constants(), tuple(placeholders), outlines[0], jnp.result_type(float)), captured
+    read, whole = dict(zip(graph.outputs, placeholders, strict=False)), replace(graph, outputs=graph.outputs[count:])
+    unnamed = {slot for slot, (place, name) in read.items() if name is not None and name not in readers[place].named}
+    if unnamed:  # those that are idle stay placeholders, so that a table need not hold numbers for them
+        idle = unnamed & replace(whole, inputs=tuple(read)).pruned().idle_inputs()
+        read = {slot: source for slot, source in read.items() if slot not in idle}
+    graph, captured = replace(whole, inputs=tuple(read)).pruned().lifted()
+    return _Recording(graph.with_own_constants(), tuple(read.values()), outlines[0], jnp.result_type(float)), captured
 
 
 def holds_code_from_outside(thing: object, packages: tuple[str, ...]) -> bool:
