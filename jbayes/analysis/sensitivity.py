@@ -110,6 +110,7 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     with np.errstate(all="ignore"):
         narrowing = np.where(np.isnan(prior_width), 0 * width, width / prior_width) ** 2
         weight = np.where(np.isnan(weight), np.minimum(narrowing, 1), weight)
+        weight[before.status == Status.INVALID_DATA] = np.nan  # a prior that reads the rows has no width without them
         # Before the data, the move of the posterior's centre has the prior's variance less the posterior's.
         move = found[..., 1] - expected[..., 1]
         old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
