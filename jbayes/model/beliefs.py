@@ -18,6 +18,7 @@ from jbayes.model.status import Status
 from jbayes.model.translation import translate
 from jbayes.priors.dependent import Given, parents_first
 from jbayes.priors.packing import pack, unpack
+from jbayes.priors.truncated import with_exact_tails
 from jbayes.priors.validity import argument_checks, has_valid_arguments
 
 CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
@@ -114,7 +115,7 @@ class Model:
     def with_prior(self, prior: Any) -> "Model":
         """The same likelihood under another prior."""
         form = {name: value for name, value in vars(self.form).items() if name not in ("by_section", "names")}
-        return Model(prior=prior, **form)
+        return Model(prior=prior, **form | {"family": self.family.under(prior)})
 
     def refusal(self) -> ValueError:
         """The error for `Status.INVALID_MODEL`."""
@@ -144,7 +145,7 @@ class Model:
         found = self.form.likelihood(p, row) if found is None and self.form.likelihood else found
         if not isinstance(found, Distribution):
             raise TypeError("likelihood= must return a NumPyro distribution. For a number, use log_likelihood=.")
-        return found
+        return with_exact_tails(found)
 
     def row_log_likelihood(self, p: Mapping[str, Any], row: Row) -> Array:
         if self.form.log_likelihood:
@@ -164,10 +165,8 @@ class Model:
         if self.form.log_joint_likelihood is None:
             return section.total(lambda row: self.row_log_likelihood(p, row), looped, saturate)
         joint = self.form.log_joint_likelihood
-        total = host.kernel(lambda: jnp.asarray(joint(p, section.rows, section.mask), float))
-        if total.size != 1:
-            raise ValueError(f"log_joint_likelihood must give one number, not an array of shape {total.shape}.")
-        return jnp.where(section.mask.any(), total.sum(), 0)
+        terms = host.kernel(lambda: jnp.asarray(joint(p, section.rows, section.mask), float))
+        return self.family.joint_total(terms, section.mask)
 
     def tree_flatten(self) -> tuple[tuple[Any], _Form]:
         return (self.numbers,), self.form

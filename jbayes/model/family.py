@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution
@@ -36,6 +37,16 @@ class Family:
     def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "Family":
         """With any functions of the user's replaced by of_a_number(function) or of_a_row(function, *examples)."""
         return self
+
+    def under(self, stated: Any) -> "Family":
+        """The family of the same model under another prior."""
+        return self
+
+    def joint_total(self, terms: Array, mask: Array) -> Array:
+        """A section's log likelihood, from what its `log_joint_likelihood` gave."""
+        if terms.size != 1:
+            raise ValueError(f"log_joint_likelihood must give one number, not an array of shape {terms.shape}.")
+        return jnp.where(mask.any(), terms.sum(), 0)
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
         """One prior a parameter, from the prior as the user stated it."""

@@ -16,6 +16,7 @@ from jbayes.priors import NaturalConjugate
 from jbayes.priors.dependent import Given, parents_first, resolve
 from jbayes.priors.packing import Pinned, pack, unpack
 from jbayes.priors.spread import moments_of
+from jbayes.priors.truncated import with_exact_tails
 from jbayes.tables.naming import Missing
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -109,7 +110,9 @@ def _trace_priors(stated: Any, shapes: dict[str, tuple[int, ...]], pin: Callable
         prior = stated[name]
         if isinstance(prior, Given):
             parents = {parent: _floats(shapes[parent]) for parent in prior.names}
-            traced[name] = Given(prior.names, Traced.of(prior.function, *parents.values(), finish=partial(_pin, name)))
+            traced[name] = replace(
+                prior, function=Traced.of(prior.function, *parents.values(), finish=partial(_pin, name))
+            )
             prior = resolve(traced[name], {parent: jnp.ones(kind.shape) for parent, kind in parents.items()})
         else:
             traced[name] = pin(name, prior)
@@ -140,7 +143,7 @@ def _pin_packed(packed: Any, prior: Distribution) -> Any:
     leaves, structure = jax.tree.flatten(packed)
 
     def log_prob(value: jax.Array, *numbers: jax.Array) -> jax.Array:
-        return unpack(jax.tree.unflatten(structure, numbers)).log_prob(value)
+        return with_exact_tails(unpack(jax.tree.unflatten(structure, numbers))).log_prob(value)
 
     examples = (ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves)
     return Pinned(packed, Traced.of(log_prob, _floats(prior.shape()), *examples))
@@ -155,6 +158,7 @@ def _pin_likelihood(found: Any) -> Any:
 
 def _with_traced_methods(distribution: Distribution, methods: list[str]) -> Any:
     """A copy, on which those of the methods that it has are traces."""
+    distribution = with_exact_tails(distribution)
     pinned = object.__new__(type(distribution))
     vars(pinned).update(vars(distribution))
     for name in methods:

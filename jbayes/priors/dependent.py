@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from jbayes.priors.truncated import with_exact_tails
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ def parents(prior: Any) -> tuple[str, ...]:
 
 
 def resolve(prior: Any, values: Mapping[str, Any]) -> Any:
-    return prior.function(*(values[name] for name in prior.names)) if isinstance(prior, Given) else prior
+    found = prior.function(*(values[name] for name in prior.names)) if isinstance(prior, Given) else prior
+    return with_exact_tails(found)
 
 
 def parents_first(priors: Mapping[str, Any]) -> Sequence[str]:

@@ -44,7 +44,8 @@ def translate(
         traces = trace_program(partial(function, **fixed), shapes)
         program, priors = read_priors(traces)
         form, is_unpadded = choose_form(program, traces)
-        family = FromNumPyro(is_unpadded, traces[0].optional_columns(program.stand_ins), program, priors)
+        optional = traces[0].optional_columns(program.stand_ins)
+        family = FromNumPyro(is_unpadded, optional, program.stand_ins, program, priors)
     return {"prior": priors, "family": family, **form}
 
 

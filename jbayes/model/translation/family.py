@@ -1,9 +1,9 @@
 """What a fit must know of a translated model, and the check of it against NumPyro on real rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,16 @@ from jax import Array
 from numpyro import handlers
 from numpyro.distributions.distribution import validation_enabled
 from numpyro.infer.util import log_density
+from numpyro.primitives import Messenger
 
 from jbayes._jax import host
 from jbayes.model.family import OwnModel
 from jbayes.model.section import Section
 from jbayes.model.translation.likelihoods import FEW
-from jbayes.model.translation.priors import Priors
+from jbayes.model.translation.priors import Priors, is_stand_in
 from jbayes.model.translation.program import Program, explained
 from jbayes.priors.dependent import resolve
+from jbayes.priors.truncated import with_exact_tails
 
 if TYPE_CHECKING:
     from jbayes.model.beliefs import Model
@@ -31,6 +33,7 @@ _PHASES = np.array([0.0, 2.0])  # each picks a value of the parameters
 class FromNumPyro(OwnModel):
     reads_all_rows: bool
     may_be_empty: tuple[str, ...]
+    carried: tuple[str, ...]  # the parameters whose priors are still stand-ins, with densities in the likelihood
     # Compiled programs are shared by equal families and equal traces, whichever function those came from.
     program: Program = field(compare=False, repr=False)
     own_priors: Priors = field(compare=False, repr=False)  # the model's may since have been replaced by `with_prior`
@@ -41,23 +44,40 @@ class FromNumPyro(OwnModel):
 
     @property
     def workable_length(self) -> int:
-        return next(iter(self.program.columns.values())).shape[0]
+        return self.program.length
 
     @property
     def optional(self) -> tuple[str, ...]:
         return self.may_be_empty
 
+    def under(self, stated: Any) -> "FromNumPyro":
+        priors = stated if isinstance(stated, Mapping) else {}
+        return replace(self, carried=tuple(name for name in self.program.stand_ins if is_stand_in(priors.get(name))))
+
+    def priors(self, stated: Any) -> Mapping[str, Any]:
+        for name, prior in stated.items() if isinstance(stated, Mapping) else ():
+            if is_stand_in(prior) and name not in self.carried:
+                raise ValueError(
+                    f"The prior of {name!r} is a stand-in for one that the NumPyro model works out itself. It can be "
+                    f"kept only in a dict of priors, under its own name. Give {name!r} a distribution."
+                )
+        return stated
+
+    def joint_total(self, terms: Array, mask: Array) -> Array:
+        places = [1 + self.program.stand_ins.index(name) for name in self.carried]
+        return sum((terms[place] for place in places), terms[0])
+
     def verify(self, model: "Model", rows: Mapping[str, np.ndarray]) -> None:
         count = len(next(iter(rows.values())))
         if not count:
             return
-        both = partial(self._log_densities, model, rows)
+        both = partial(self._log_densities, model.with_prior(self.own_priors), rows)
         try:
             try:
                 ours, theirs = host.each(both, _PHASES)
             except host.Unsupported:
                 ours, theirs = jax.jit(jax.vmap(both))(_PHASES)
-        except _TooShort:
+        except _CannotRun:
             return
         # Ours is minus infinity where a value or an argument is invalid, which NumPyro does not check in a trace.
         wrong = np.isfinite(ours) & ~np.isclose(ours, theirs, rtol=1e-6, atol=1e-6)
@@ -76,10 +96,10 @@ class FromNumPyro(OwnModel):
         p = {name: sites[name].value for name in self.own_priors}
         try:
             with explained(count), handlers.block(), validation_enabled(False):
-                theirs = log_density(program.function, (), data, p)[0]
+                theirs = log_density(_ExactTails(program.function), (), data, p)[0]
         except ValueError as error:
-            if count < FEW:
-                raise _TooShort from error
+            if count < FEW or self.is_unpadded:
+                raise _CannotRun from error
             raise
         ours = model.log_likelihood(p, Section.masked(data, jnp.ones(count, bool)), looped=False)
         for name, prior in self.own_priors.items():
@@ -87,5 +107,13 @@ class FromNumPyro(OwnModel):
         return ours, jnp.asarray(theirs)
 
 
-class _TooShort(Exception):
-    """NumPyro cannot run the program on so few rows, as where a lag leaves a plate empty."""
+class _ExactTails(Messenger):
+    """NumPyro's rounding in a truncated distribution is no fault of the translation."""
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample":
+            msg["fn"] = with_exact_tails(msg["fn"])
+
+
+class _CannotRun(Exception):
+    """NumPyro cannot run the program on this number of rows, as where a lag leaves a plate empty."""

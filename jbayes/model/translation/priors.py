@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -25,6 +26,15 @@ class StandIn(Flat):
 
     def log_mass(self) -> Array:
         return jnp.zeros(())
+
+
+@jax.tree_util.register_static
+class GivenStandIn(Given):
+    """A stand-in on a support that moves with other parameters."""
+
+
+def is_stand_in(prior: object) -> bool:
+    return isinstance(prior, StandIn | GivenStandIn)
 
 
 def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
@@ -54,10 +64,14 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
     roots = [name for name in parents if not parents[name]]
     with explained(first.length):  # the trace has shown that these priors do not read the blank rows
         sites = program.sites({}, program.blank_rows(), until=roots[-1])
-    return program, {
-        name: Given(names, partial(_given, program, name, names)) if names else _prior(program, name, sites[name])
-        for name, names in parents.items()
-    }
+
+    def prior(name: str) -> Distribution | Given:
+        if not parents[name]:
+            return _prior(program, name, sites[name])
+        kind = GivenStandIn if name in stand_ins else Given
+        return kind(parents[name], partial(_given, program, name, parents[name]))
+
+    return program, {name: prior(name) for name in parents}
 
 
 def _given(program: Program, name: str, parents: tuple[str, ...], *values: Array) -> Distribution:

@@ -1,7 +1,7 @@
 """Run a NumPyro program at given parameters and rows, and read its sites."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from numpyro import handlers
 from numpyro.distributions.distribution import validation_enabled
 from numpyro.primitives import Messenger
 
+from jbayes.priors.truncated import with_exact_tails
 from jbayes.priors.validity import argument_checks
 from jbayes.tables.naming import Missing
 
@@ -60,7 +61,7 @@ class Site:
 
     def log_prob(self) -> Array:
         with validation_enabled(False):  # `checks` does that, where it cannot be taken for the user's test for NaN
-            found = jnp.asarray(self.distribution.log_prob(self.value))
+            found = jnp.asarray(with_exact_tails(self.distribution).log_prob(self.value))
         return found if self.scale is None else found * self.scale
 
     def layers(self) -> list[Any]:
@@ -127,8 +128,16 @@ class Program:
     shapes: dict[str, tuple[int, ...]] | None = None  # of the latent sites, once they are known
     stand_ins: tuple[str, ...] = ()  # the latent sites whose densities the likelihood carries
 
-    def blank_rows(self) -> dict[str, Array]:
-        return {name: jnp.ones(kind.shape, kind.dtype) for name, kind in self.columns.items()}
+    @property
+    def length(self) -> int:
+        return next(iter(self.columns.values())).shape[0]
+
+    def blank_rows(self, length: int | None = None) -> dict[str, Array]:
+        length = self.length if length is None else length
+        return {
+            name: jnp.ones((length, *kind.shape[1:]), jax.dtypes.canonicalize_dtype(kind.dtype))
+            for name, kind in self.columns.items()
+        }
 
     def sites(self, p: Values, rows: Values, until: str | None = None, phase: ArrayLike = 0.0) -> dict[str, Site]:
         """The sample sites, up to one of them. Latent ones that are not in `p` get some value in their support."""
@@ -153,11 +162,18 @@ class Program:
                 trace[until] = reached.args[0]
         return {name: _site(message) for name, message in trace.items() if message["type"] == "sample"}
 
-    def likelihood_sites(self, p: Values, rows: Values) -> list[Site]:
+    def likelihood_sites(self, p: Values, rows: Values) -> dict[str, Site]:
         """The sites whose densities make up the likelihood."""
         sites = self.sites({name: p[name] for name in self.shapes or {}}, rows)
         check_latent_sites(self.shapes or {}, latent_shapes(sites))
-        return [site for name, site in sites.items() if site.is_observed or name in self.stand_ins]
+        return {name: site for name, site in sites.items() if site.is_observed or name in self.stand_ins}
+
+    def terms(self, by_site: Iterable[tuple[str, Array]]) -> Array:
+        """The sum for the observed sites, then that for each stand-in. A new prior drops one of those."""
+        sums = dict.fromkeys((None, *self.stand_ins), jnp.zeros(()))
+        for name, term in by_site:
+            sums[name if name in self.stand_ins else None] += term
+        return jnp.stack(list(sums.values()))
 
 
 def _site(message: dict[str, Any]) -> Site:

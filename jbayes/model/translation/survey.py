@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
+from numpyro.distributions import Unit
 
 from jbayes._jax import dependence
 from jbayes._jax.graph import Graph
@@ -35,6 +36,7 @@ class Trace:
         self.length, self.program = length, replace(program, columns=columns)
         self.weighted: set[str] = set()  # the sites with a mask or a scale
         self.plain: set[str] = set()  # those with neither, whose distribution is of one number a row
+        self.factors: set[str] = set()
         self.names: list[str] = []
         with explained(length):
             self.shapes = self._latent_shapes() if program.shapes is None else program.shapes
@@ -57,6 +59,7 @@ class Trace:
         sites = self.program.sites(*given)
         check_latent_sites(self.shapes, latent_shapes(sites))
         self.weighted = {name for name, site in sites.items() if site.is_weighted}
+        self.factors = {name for name, site in sites.items() if isinstance(site.layers()[-1], Unit)}
         self.names = list(sites)
         self.plain = {
             name
@@ -74,11 +77,11 @@ class Trace:
     def part(self, slots: list[int]) -> Graph:
         return dependence.part(self.graph, slots)
 
-    def likelihood_sites(self, stand_ins: Collection[str]) -> list[Slots]:
-        return [slots for name, slots in self.sites.items() if name not in self.shapes or name in stand_ins]
+    def likelihood_sites(self, stand_ins: Collection[str]) -> dict[str, Slots]:
+        return {name: slots for name, slots in self.sites.items() if name not in self.shapes or name in stand_ins}
 
     def optional_columns(self, stand_ins: Collection[str]) -> tuple[str, ...]:
-        graph = self.part([site.log_prob for site in self.likelihood_sites(stand_ins)])
+        graph = self.part([site.log_prob for site in self.likelihood_sites(stand_ins).values()])
         return tuple(name for name, slot in self.columns.items() if dependence.expects_nan(graph, slot))
 
 
