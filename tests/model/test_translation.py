@@ -175,6 +175,30 @@ def test_only_what_keeps_rows_apart_is_proved(name, float64):
     check(*NEAR_MISSES[name], (6,))
 
 
+def outliers_by_hand(y):
+    mu = numpyro.sample("mu", dist.Normal())
+    numpyro.factor("y", jnp.logaddexp(dist.Normal(mu, 1).log_prob(y), dist.Uniform(0, 1).log_prob(y)))
+
+
+def shift_by_hand(y):
+    numpyro.factor("y", dist.Exponential(1.0).log_prob(y - numpyro.sample("mu", dist.Normal())))
+
+
+@pytest.mark.parametrize(
+    ("program", "truth"),
+    [
+        (outliers_by_hand, lambda y, mu: np.log(stats.norm.pdf(y, mu) + stats.uniform.pdf(y))),
+        (shift_by_hand, stats.expon.logpdf),
+    ],
+)
+def test_an_inner_distribution_has_no_density_outside_its_support(program, truth, float64):
+    model, y, mu = jb.Model.from_numpyro(program), TABLE.y.to_numpy(), np.array([0.0, 0.45])
+    rows = Section.masked({"y": jnp.asarray(y)}, jnp.ones(len(y), bool))
+    found = host.each(lambda mu: model.log_likelihood({"mu": mu}, rows), mu)
+    np.testing.assert_allclose(found, truth(y[:, None], mu).sum(axis=0))
+    assert model.family.optional == ()
+
+
 def moments(log_density, *axes):
     """The mean and sd along each axis of a dense grid, and the log evidence."""
     points = np.meshgrid(*axes)

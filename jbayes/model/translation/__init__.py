@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 from jbayes.model.translation.family import FromNumPyro
 from jbayes.model.translation.likelihoods import choose_form
 from jbayes.model.translation.priors import read_priors
-from jbayes.model.translation.survey import trace_program
+from jbayes.model.translation.survey import optional_columns, trace_program
 
 
 def translate(
@@ -44,8 +44,7 @@ def translate(
         traces = trace_program(partial(function, **fixed), shapes)
         program, priors = read_priors(traces)
         form, is_unpadded = choose_form(program, traces)
-        optional = traces[0].optional_columns(program.stand_ins)
-        family = FromNumPyro(is_unpadded, optional, program.stand_ins, program, priors)
+        family = FromNumPyro(is_unpadded, optional_columns(program), program.stand_ins, program, priors)
     return {"prior": priors, "family": family, **form}
 
 

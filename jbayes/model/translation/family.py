@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions.distribution import validation_enabled
 from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
@@ -79,7 +78,7 @@ class FromNumPyro(OwnModel):
                 ours, theirs = jax.jit(jax.vmap(both))(_PHASES)
         except _CannotRun:
             return
-        # Ours is minus infinity where a value or an argument is invalid, which NumPyro does not check in a trace.
+        # Ours is minus infinity where an argument is invalid, which NumPyro does not check in a trace.
         wrong = np.isfinite(ours) & ~np.isclose(ours, theirs, rtol=1e-6, atol=1e-6)
         if wrong.any():
             place = np.argmax(wrong)
@@ -95,7 +94,7 @@ class FromNumPyro(OwnModel):
         sites = program.sites({}, program.blank_rows(), phase=phase)
         p = {name: sites[name].value for name in self.own_priors}
         try:
-            with explained(count), handlers.block(), validation_enabled(False):
+            with explained(count), handlers.block():
                 theirs = log_density(_ExactTails(program.function), (), data, p)[0]
         except ValueError as error:
             if count < FEW or self.is_unpadded:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
+from numpyro.distributions.distribution import validation_enabled
 
-from jbayes.model.translation.program import Program, Refusal, Site, explained
+from jbayes.model.translation.program import Program, Refusal, Site, Values, explained
 from jbayes.model.translation.survey import Trace
 from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Flat
@@ -62,8 +63,8 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
 
     program = replace(first.program, stand_ins=tuple(stand_ins))
     roots = [name for name in parents if not parents[name]]
-    with explained(first.length):  # the trace has shown that these priors do not read the blank rows
-        sites = program.sites({}, program.blank_rows(), until=roots[-1])
+    with explained(first.length):
+        sites = _sites_until(program, roots[-1], {})
 
     def prior(name: str) -> Distribution | Given:
         if not parents[name]:
@@ -74,8 +75,14 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
     return program, {name: prior(name) for name in parents}
 
 
+def _sites_until(program: Program, name: str, p: Values) -> dict[str, Site]:
+    """The trace has shown that no prior which is kept reads the blank rows. Other sites may be invalid on them."""
+    with validation_enabled(False):
+        return program.sites(p, program.blank_rows(), until=name)
+
+
 def _given(program: Program, name: str, parents: tuple[str, ...], *values: Array) -> Distribution:
-    sites = program.sites(dict(zip(parents, values, strict=True)), program.blank_rows(), until=name)
+    sites = _sites_until(program, name, dict(zip(parents, values, strict=True)))
     return _prior(program, name, sites[name])
 
 

@@ -12,7 +12,6 @@ import numpyro.distributions as dist
 from jax import Array, ShapeDtypeStruct
 from jax.typing import ArrayLike
 from numpyro import handlers
-from numpyro.distributions.distribution import validation_enabled
 from numpyro.primitives import Messenger
 
 from jbayes.priors.truncated import with_exact_tails
@@ -60,8 +59,7 @@ class Site:
     is_observed: bool
 
     def log_prob(self) -> Array:
-        with validation_enabled(False):  # `checks` does that, where it cannot be taken for the user's test for NaN
-            found = jnp.asarray(with_exact_tails(self.distribution).log_prob(self.value))
+        found = jnp.asarray(with_exact_tails(self.distribution).log_prob(self.value))
         return found if self.scale is None else found * self.scale
 
     def layers(self) -> list[Any]:
@@ -154,7 +152,7 @@ class Program:
 
         given = handlers.substitute(self.function, data={name: jnp.asarray(x) for name, x in p.items()})
         # A model around this one must not see its sites.
-        with handlers.block(), validation_enabled(False), handlers.trace() as trace:
+        with handlers.block(), handlers.trace() as trace:
             try:
                 with _Until(until):
                     handlers.substitute(given, substitute_fn=some_value)(**{n: jnp.asarray(x) for n, x in rows.items()})

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 from numpyro.distributions import Unit
+from numpyro.distributions.distribution import validation_enabled
 
 from jbayes._jax import dependence
 from jbayes._jax.graph import Graph
@@ -80,9 +81,13 @@ class Trace:
     def likelihood_sites(self, stand_ins: Collection[str]) -> dict[str, Slots]:
         return {name: slots for name, slots in self.sites.items() if name not in self.shapes or name in stand_ins}
 
-    def optional_columns(self, stand_ins: Collection[str]) -> tuple[str, ...]:
-        graph = self.part([site.log_prob for site in self.likelihood_sites(stand_ins).values()])
-        return tuple(name for name, slot in self.columns.items() if dependence.expects_nan(graph, slot))
+
+def optional_columns(program: Program) -> tuple[str, ...]:
+    """Those whose empty cells the program itself deals with."""
+    with validation_enabled(False):  # NumPyro's test of a support would be taken for the user's test for NaN
+        trace = Trace(program, program.length)
+    graph = trace.part([site.log_prob for site in trace.likelihood_sites(program.stand_ins).values()])
+    return tuple(name for name, slot in trace.columns.items() if dependence.expects_nan(graph, slot))
 
 
 def _parts(site: Site, with_distribution: bool) -> tuple[object, ...]:
