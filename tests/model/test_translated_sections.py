@@ -55,6 +55,7 @@ WITHOUT_ROWS = {
     "a factor after a plate": (penalty_in_a_plate, -4),
     "a soft constraint": (with_more(lambda b, y: numpyro.sample("c", dist.Laplace(), obs=b)), stats.laplace.logpdf(2)),
     "a sum and a constant": (with_more(lambda b, y: numpyro.factor("f", jnp.sum(b * y) - b**2)), -4),
+    "a term more than rows": (with_more(lambda b, y: numpyro.factor("f", -b * jnp.append(1.0, y))), -2),
     "a factor for each row": (with_more(lambda b, y: [numpyro.factor(str(k), -b) for k in range(len(y))]), 0),
     "a scaled prior": (tempered_prior, 3 * stats.norm.logpdf(2)),
     "a prior that reads the rows": (centred_prior, -np.inf),

@@ -37,8 +37,8 @@ class NoRows:
             elif name in program.stand_ins:
                 undefined.append(name)
             elif name in first.factors and name in last.sites:
-                grows = first.graph.types[site.log_prob].shape != last.graph.types[twin.log_prob].shape
-                if not grows and not (proof and proof[place].is_total):
+                is_total = proof is not None and proof[place].is_total
+                if not is_total and not _vanishes(name, first, last):
                     emptied.append(name)
         return cls(tuple(steady), tuple(emptied), tuple(undefined))
 
@@ -55,3 +55,9 @@ class NoRows:
             except ValueError:
                 totals |= dict.fromkeys(self.emptied, jnp.asarray(-jnp.inf))
         return program.terms(totals.items())
+
+
+def _vanishes(name: str, first: Trace, last: Trace) -> bool:
+    """Whether a site's density has an axis that shrinks to nothing with the rows."""
+    shapes = (trace.graph.types[trace.sites[name].log_prob].shape for trace in (first, last))
+    return any(few < many and few * last.length <= many * first.length for few, many in zip(*shapes, strict=False))
