@@ -59,7 +59,10 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
     """
     form, numbers, shapes = model.form, model.numbers, dict[str, tuple[int, ...]]()
     if form.by_section is not None:
-        by_section = Traced.of(form.by_section, attributes, finish=lambda stated: _trace_priors(stated, shapes, _pin))
+        finish = partial(_trace_priors, shapes=shapes, pin=_pin)
+        by_section = Traced.of(form.by_section, attributes, finish=finish)
+        if by_section is form.by_section:  # it was traced before, so only a replay shows the shapes
+            Traced.of(by_section.__call__, attributes, finish=finish)
         form = replace(form, by_section=by_section)
     elif form.names is not None:
         packed = dict(zip(form.names, numbers or (), strict=True))
