@@ -74,7 +74,9 @@ class _InLogs(dist.Distribution):
         """The base's log mass below x where `side` is 1, and above x where it is -1."""
         base, is_endless = self.base_dist, jnp.isinf(x)
         z = side * (jnp.where(is_endless, 0, x) - base.loc) / base.scale  # an infinite z would make gradients NaN
-        return jnp.where(is_endless, jnp.where(side * x > 0, 0, -jnp.inf), _STANDARD[type(base)].log_cdf(z))
+        return jnp.where(
+            is_endless, jnp.where(jnp.multiply(side, x) > 0, 0, -jnp.inf), _STANDARD[type(base)].log_cdf(z)
+        )
 
     def _log_mass(self, low: ArrayLike | None, high: ArrayLike | None) -> Array:
         if low is None or high is None:
@@ -90,13 +92,14 @@ class _InLogs(dist.Distribution):
     def cdf(self, value: ArrayLike) -> Array:
         low, high = self._bounds
         below = jnp.exp(self._log_mass(low, jnp.clip(value, low, high)) - self._log_mass(low, high))
-        return below if low is None else jnp.where(value <= low, 0, below)
+        return below if low is None else jnp.where(jnp.less_equal(value, low), 0, below)
 
     def icdf(self, q: ArrayLike) -> Array:
         base, (low, high) = self.base_dist, self._bounds
         low, high = -jnp.inf if low is None else low, jnp.inf if high is None else high
         side = jnp.where(low > base.loc, -1, 1)
-        log_level = jnp.logaddexp(jnp.log1p(-q) + self._log_tail(low, side), jnp.log(q) + self._log_tail(high, side))
+        at_low, at_high, q = self._log_tail(low, side), self._log_tail(high, side), jnp.asarray(q)
+        log_level = jnp.logaddexp(jnp.log1p(-q) + at_low, jnp.log(q) + at_high)
         return base.loc + side * base.scale * _STANDARD[type(base)].quantile(log_level)
 
 

@@ -21,7 +21,7 @@ VALUES = {
     "booleans": np.array([False, True]),
 }
 # At a pole or outside their domains, SciPy and XLA may differ between NaN and a limit.
-SPECIAL = {"igamma", "igammac", "lgamma", "regularized_incomplete_beta"}
+SPECIAL = {"digamma", "igamma", "igammac", "lgamma", "regularized_incomplete_beta"}
 ALIASES = {name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")} | {"regularized_incomplete_beta": "betainc"}
 PLAIN = {name for name in ELEMENTWISE if hasattr(lax, ALIASES.get(name, name))} - SPECIAL - {"polynomial", "select_n"}
 
@@ -65,7 +65,8 @@ def triples(values):
 @pytest.mark.parametrize("kind", VALUES)
 def test_elementwise_rules(kind):
     conversions = {f"to {to}": lambda x, *_, to=to: x.astype(to) for to in ("int64", "int32", "uint8", "bool")}
-    assert_same_as_xla(elementwise(PLAIN) | conversions, *triples(VALUES[kind]))
+    names = PLAIN - {"clamp"} if kind == "booleans" else PLAIN  # older versions of XLA cannot compile that
+    assert_same_as_xla(elementwise(names) | conversions, *triples(VALUES[kind]))
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class NoRows:
     @classmethod
     def of(cls, program: Program, traces: Sequence[Trace], proof: Sequence[Dependence] | None) -> "NoRows":
         first, last = traces[0], traces[-1]
-        steady, emptied, undefined = [], [], []
+        steady, emptied, undefined = list[str](), list[str](), list[str]()
         for place, (name, site) in enumerate(first.likelihood_sites(program.stand_ins).items()):
             twin = last.sites.get(name, site)
             graph = first.part([site.log_prob, *site.checks])
