@@ -112,10 +112,11 @@ class Model:
         stated = unpack(self.numbers)
         return dict(zip(self.form.names, stated, strict=True)) if self.form.names else stated
 
-    def with_prior(self, prior: Any) -> "Model":
-        """The same likelihood under another prior."""
+    def with_prior(self, prior: Any, *, family: Family | None = None) -> "Model":
+        """The same likelihood under another prior. `family` is as in `Model`, and by default follows the prior."""
         form = {name: value for name, value in vars(self.form).items() if name not in ("by_section", "names")}
-        return Model(prior=prior, **form | {"family": self.family.under(prior)})
+        form["family"] = family or self.family.under(prior)
+        return Model(prior=prior, **form)
 
     def refusal(self) -> ValueError:
         """The error for `Status.INVALID_MODEL`."""
