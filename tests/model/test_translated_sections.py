@@ -115,3 +115,15 @@ def test_a_section_that_is_too_short_fails_alone():
     assert list(fit.diagnostics().status) == ["ok", "invalid_data"]
     for found in fit, short.update(table[2:].assign(s=1)[2:]):
         assert found.summary()["mean"][0] == pytest.approx((Y[2:] - Y[:2].mean()).sum() / 3, abs=0.005)
+
+
+@pytest.mark.slow
+def test_a_prior_learned_by_family_keeps_the_stand_ins():
+    def program(y):
+        b, shift = numpyro.sample("b", dist.Normal(y.mean(), 0.1)), numpyro.sample("shift", dist.Normal())
+        numpyro.sample("y", dist.Normal(b, 1), obs=y)
+        numpyro.sample("first", dist.Normal(shift, 1), obs=y[0])
+
+    table = pd.concat(TABLE.assign(s=k, kind=k % 2, y=Y + k) for k in range(6))
+    learned = jb.empirical_bayes(jb.Model.from_numpyro(program), table, "s", family="kind")
+    assert learned.fit(table).summary()["sd"][0] == pytest.approx(104**-0.5, rel=0.01)

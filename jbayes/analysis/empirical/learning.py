@@ -114,7 +114,7 @@ def empirical_bayes(
     values = np.concatenate([x.reshape(len(x), -1) for x, n in zip(stacked, free.numbers, strict=True) if n.range], 1)
     columns = dict(zip(labels({number.label: number.shape for number in free.learned}), values.T, strict=True))
     fixed = tuple(() if n.range else tuple(np.ravel(x).tolist()) for n, x in zip(free.numbers, leaves, strict=True))
-    learned = model.with_prior(_FromColumns(structure, free, fixed) if family else overall)
+    learned = model.with_prior(_FromColumns(structure, free, fixed) if family else overall, family=model.family)
     return LearnedPrior(overall, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
 
