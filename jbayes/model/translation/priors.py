@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
+from numpyro.distributions.distribution import validation_enabled
 
-from jbayes.model.translation.program import Program, Refusal, Site, explained
+from jbayes.model.translation.program import Program, Refusal, Site, Values, explained
 from jbayes.model.translation.survey import Trace
 from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Flat
@@ -25,6 +27,15 @@ class StandIn(Flat):
 
     def log_mass(self) -> Array:
         return jnp.zeros(())
+
+
+@jax.tree_util.register_static
+class GivenStandIn(Given):
+    """A stand-in on a support that moves with other parameters."""
+
+
+def is_stand_in(prior: object) -> bool:
+    return isinstance(prior, StandIn | GivenStandIn)
 
 
 def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
@@ -52,16 +63,26 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
 
     program = replace(first.program, stand_ins=tuple(stand_ins))
     roots = [name for name in parents if not parents[name]]
-    with explained(first.length):  # the trace has shown that these priors do not read the blank rows
-        sites = program.sites({}, program.blank_rows(), until=roots[-1])
-    return program, {
-        name: Given(names, partial(_given, program, name, names)) if names else _prior(program, name, sites[name])
-        for name, names in parents.items()
-    }
+    with explained(first.length):
+        sites = _sites_until(program, roots[-1], {})
+
+    def prior(name: str) -> Distribution | Given:
+        if not parents[name]:
+            return _prior(program, name, sites[name])
+        kind = GivenStandIn if name in stand_ins else Given
+        return kind(parents[name], partial(_given, program, name, parents[name]))
+
+    return program, {name: prior(name) for name in parents}
+
+
+def _sites_until(program: Program, name: str, p: Values) -> dict[str, Site]:
+    """The trace has shown that no prior which is kept reads the blank rows. Other sites may be invalid on them."""
+    with validation_enabled(False):
+        return program.sites(p, program.blank_rows(), until=name)
 
 
 def _given(program: Program, name: str, parents: tuple[str, ...], *values: Array) -> Distribution:
-    sites = program.sites(dict(zip(parents, values, strict=True)), program.blank_rows(), until=name)
+    sites = _sites_until(program, name, dict(zip(parents, values, strict=True)))
     return _prior(program, name, sites[name])
 
 
