@@ -133,7 +133,8 @@ def quantiles(groups: Sequence[Kernels], levels: Array, central: bool = False) -
     )
     pdf, found = jnp.maximum(slope * bend / unit, 1e-6 / sd), mean + unit * root
     rounding = jnp.maximum(1e-7, 4 * jnp.finfo(dtype).eps * (1 + jnp.abs(root) * pdf * unit))
-    error = (1.5 * jnp.abs(across(standard, root.astype(dtype))[1]) + rounding) / pdf
+    reached, last_term = across(standard, root.astype(dtype))
+    error = (1.5 * jnp.abs(last_term) + jnp.maximum(jnp.abs(reached - levels), rounding)) / pdf
     if not host.is_tracing():  # no gradient is taken there, and this would only cost time to trace
         cdf, slope = across([g.cdf for g in groups], found)[0], across([g.pdf for g in groups], found)
         found += tangent_of((levels - cdf) / lax.stop_gradient(jnp.maximum(slope, 1e-6 / sd)))

@@ -43,7 +43,7 @@ def derive(
         found = host.vmap(lambda values: points.summarise(values, levels))(host.vmap(quantity, out_axes=1)(parameters))
     if not moments:
         return found._replace(errors=found.errors.at[:, :2].set(0))
-    if way in (Way.NODES, Way.POINTS) and (far := functionals.far_points(density, law)) is not None:
+    if (far := functionals.far_points(density, law, is_wide=way.value > 0)) is not None:
         return Tails(far[1], host.vmap(quantity, out_axes=1)(far[0])).checked(found)
     return found
 

@@ -43,13 +43,16 @@ def weighted_points(density: Density, law: Law, noise: Noise) -> tuple[Parameter
     return parameters, Points(jnp.where(weight <= 1e-30, 0, weight), margin, noise.is_wide)
 
 
-def far_points(density: Density, law: Law) -> tuple[Parameters, Array] | None:
-    """A few points far out along each coordinate, and roughly the share of the mass that each stands for."""
+def far_points(density: Density, law: Law, is_wide: bool = False) -> tuple[Parameters, Array] | None:
+    """A few points far out along each coordinate, and roughly the share of the mass that each stands for.
+
+    Wide points reach all but the farthest, where a moment that converges has nothing left.
+    """
     if (outline := law.outline()) is None:
         return None
     centre, cholesky = lax.stop_gradient(outline)
     headings = linalg.product(cholesky, cholesky.T) / linalg.row_norms(cholesky)
-    radii = np.concatenate([-_FAR_RADII, _FAR_RADII])
+    radii = np.outer([-1, 1], _FAR_RADII[-1:] if is_wide else _FAR_RADII).ravel()
     u = centre[:, None] + jnp.hstack([0 * centre[:, None], (headings[:, :, None] * radii).reshape(len(centre), -1)])
     parameters, log_density = density.frozen(
         lambda own: own.draws(u, jnp.zeros((own.space.linear_size, u.shape[1]))), 64

@@ -25,7 +25,7 @@ from jbayes.numerics import kernels
 from jbayes.numerics.gradients import only_where, tangent_of
 from jbayes.numerics.roots import increasing_root
 from jbayes.numerics.trees import take
-from jbayes.posterior.summaries import Summaries, moment_errors
+from jbayes.posterior.summaries import Summaries, bulk_sd, moment_errors, with_heavy_tails
 from jbayes.priors.spread import centre_and_spread, moments_of
 
 _MOST_PROBED = 16  # linear elements. The probes hold the square of their number at each node.
@@ -72,6 +72,10 @@ class Lattice(NamedTuple):
         found = Weighted(self.weight, Nodes(self.weight, values, values, variance), middle, self.weight[0])
         return grid_error.moments(self.grid, found, jnp.full(len(values), existing), False)
 
+    def _in_tails(self, errors: Array, moments: grid_error.Moments, values: Array, variance: Array) -> Array:
+        squares = lax.stop_gradient((values - moments.mean[:, None]) ** 2 + variance)
+        return jnp.where(moments.unbounded, jnp.inf, with_heavy_tails(errors, lax.stop_gradient(self.weight), squares))
+
     def summarise(
         self,
         values: Array,
@@ -95,8 +99,9 @@ class Lattice(NamedTuple):
         smooth = grid_law.node_kernels(self.grid, self.weight, centre, variance)
         quantiles, misses, _ = kernels.quantiles([smooth], jnp.tile(levels, (len(centre), 1)))
 
-        mean, sd = smooth.shape()[:2]
-        bounded = 4 * jnp.tanh((centre - mean[:, None]) / (4 * sd[:, None]))  # far nodes may be enormous
+        offset = centre - centre[:, jnp.argmax(self.weight), None]
+        sd = bulk_sd(self.weight, jnp.abs(offset) + 1 / smooth.inverse_width, smooth.shape()[1])
+        bounded = 4 * jnp.tanh(offset / (4 * sd[:, None]))  # far nodes may be enormous
         cube, weight = bounded.reshape(-1, *self.grid.shape), self.weight.reshape(self.grid.shape)
         rough = reduce(jnp.maximum, (_roughness(cube, weight, axis) for axis in range(weight.ndim)))
         crooked = rough + 2 * jnp.sqrt(jnp.sum(self.weight * bend**2, axis=1)) / sd
@@ -106,7 +111,7 @@ class Lattice(NamedTuple):
         floor = crooked if transform is None else 0
         own = [moments.sd * jnp.maximum(floor, x) for x in (moments.mean_error, moments.sd_error)]
         of_moments = moment_errors(moments.mean, moments.sd, own, is_chance)
-        of_moments = jnp.where((moments.unbounded & ~is_chance)[:, None], jnp.inf, of_moments)
+        of_moments = jnp.where(is_chance[:, None], of_moments, self._in_tails(of_moments, moments, quantity, variance))
         values = jnp.column_stack([moments.mean, moments.sd, quantiles if transform is None else transform(quantiles)])
         return Summaries(values, lax.stop_gradient(jnp.hstack([of_moments, of_quantiles])))
 
@@ -140,7 +145,8 @@ class Lattice(NamedTuple):
         means, variances = jnp.where(existing >= 1, means, 1), jnp.where(existing >= 2, variances, 1)
         moments = self._moments(means[None], variances[None], existing)
         exists = existing > np.arange(2)
-        of_moments = jnp.where(moments.unbounded, jnp.inf, jnp.hstack([moments.mean_error, moments.sd_error]))
+        of_moments = jnp.column_stack([moments.mean_error, moments.sd_error])
+        of_moments = self._in_tails(of_moments, moments, means[None], variances[None])[0]
         values = jnp.hstack([jnp.where(exists, jnp.hstack([moments.mean, moments.sd]), jnp.inf), quantiles])
         return Summaries(values, lax.stop_gradient(jnp.hstack([jnp.where(exists, of_moments, 0), of_quantiles])))
 

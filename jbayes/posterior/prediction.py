@@ -15,16 +15,15 @@ from jbayes.model.density import Density
 from jbayes.model.family import AGE
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters
-from jbayes.posterior import functionals
+from jbayes.posterior import functionals, responses
 from jbayes.posterior.lattice import Lattice
 from jbayes.posterior.summaries import Summaries, Tails, Way
-from jbayes.priors.spread import from_uniform, moments_of
+from jbayes.priors.spread import moments_of
 from jbayes.priors.validity import has_valid_arguments
 
 Predictor = Callable[[Row], Summaries]
 
 _WITH_CDF = dist.Weibull, dist.LogNormal, dist.Exponential, dist.Logistic, dist.Gumbel, dist.HalfNormal
-_RANDOM_RESPONSES = 8  # at each point, for a distribution that Sobol points cannot be sent through
 
 
 def exactly(density: Density, law: Law, row: Row, levels: Array) -> Predictor | None:
@@ -74,22 +73,24 @@ def by_points(density: Density, law: Law, levels: Array, way: Way, moments: bool
     existing = moments * model.family.predictive_moments(density.space.priors)
 
     def predict(row: Row) -> Summaries:
-        def at_point(p: Parameters, uniform: Array, index: Array) -> tuple[Array, tuple[Array, Array] | None]:
+        def at_point(p: Parameters, uniform: Array, index: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
             response = model.observation(p, row)
             if response.shape() not in ((), (1,)):
                 raise ValueError(f"predict needs one response a row, but the likelihood has shape {response.shape()}.")
-            drawn = jnp.where(has_valid_arguments(response), jnp.ravel(_draw(response, uniform, index)), jnp.nan)
-            return drawn, moments_of(response)
+            drawn, shares = responses.draw(response, uniform, index, noise.is_wide)
+            return jnp.where(has_valid_arguments(response), drawn, jnp.nan), shares, moments_of(response)
 
-        drawn, own = host.vmap(at_point, (0, 1, 0))(parameters, uniforms, jnp.arange(noise.count, dtype=jnp.uint32))
-        each = points._replace(weight=jnp.repeat(points.weight / drawn.shape[1], drawn.shape[1]))
-        values, errors = each.summarise(drawn.ravel(), levels, own)
+        indexes = jnp.arange(noise.count, dtype=jnp.uint32)
+        drawn, shares, own = host.vmap(at_point, (0, 1, 0))(parameters, uniforms, indexes)
+        weight = (points.weight[:, None] * shares).ravel()
+        each = points._replace(weight=weight / weight.sum())
+        values, errors = each.summarise(drawn.ravel(), levels, None if own is None else points.moments(*own))
         if model.observation(density.space.typical, row).is_discrete:
             values = jnp.concatenate([values[:2], jnp.round(values[2:])])
         exists = existing > jnp.concatenate([jnp.arange(2), jnp.full(len(levels), -1)])
         return Summaries(jnp.where(exists, values, jnp.inf), jnp.where(exists, errors, 0))
 
-    return predict if noise.is_wide else _with_tails(density, law, predict)
+    return _with_tails(density, law, predict, noise.is_wide)
 
 
 def where_possible(density: Density, row: Row, found: Summaries) -> Summaries:
@@ -99,8 +100,8 @@ def where_possible(density: Density, row: Row, found: Summaries) -> Summaries:
     return Summaries(jnp.where(possible, found.values, jnp.nan), jnp.where(possible, found.errors, 0))
 
 
-def _with_tails(density: Density, law: Law, predict: Predictor) -> Predictor:
-    far = functionals.far_points(density, law)
+def _with_tails(density: Density, law: Law, predict: Predictor, is_wide: bool = False) -> Predictor:
+    far = functionals.far_points(density, law, is_wide)
 
     def checked(row: Row) -> Summaries:
         found = predict(row)
@@ -109,19 +110,3 @@ def _with_tails(density: Density, law: Law, predict: Predictor) -> Predictor:
         return Tails(far[1], *host.vmap(lambda p: moments_of(density.model.observation(p, row)))(far[0])).checked(found)
 
     return checked
-
-
-def _draw(response: Any, uniform: Array, index: Array) -> Array:
-    """Responses from Sobol points where there is a formula for that, and else several at random."""
-    u, v = uniform
-    if isinstance(response, dist.StudentT):  # Bailey's polar method
-        radius = jnp.sqrt(response.df * jnp.expm1(-2 * jnp.log(u) / response.df))
-        return response.loc + response.scale * radius * jnp.cos(jnp.pi * v)
-    if isinstance(response, dist.BernoulliProbs | dist.BernoulliLogits):
-        return (u < response.probs).astype(float)
-    if (drawn := from_uniform(response, u)) is not None:
-        return drawn
-    if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
-        response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
-    key = jnp.stack([jnp.zeros_like(index), index])
-    return host.kernel(lambda: response.sample(key, (_RANDOM_RESPONSES,)).astype(float))

@@ -239,7 +239,7 @@ def _expect(post: Posterior, function: Static[Traced]) -> Array:
         parameters, points = functionals.weighted_points(density, law, functionals.noise_for(density, law, Way.POINTS))
     values = each(parameters)
     found = lax.stop_gradient(jax.vmap(points.moments)(values))
-    if not points.is_wide and (far := functionals.far_points(density, law)) is not None:
+    if (far := functionals.far_points(density, law, points.is_wide)) is not None:
         found = Tails(far[1], each(far[0])).checked(found)
     mean = jnp.sum(points.weight * values, axis=1)
     if moving_jumps(graph, range(len(graph.inputs))):

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import lanes, loops
-from jbayes.engines.contract import FAR_LEVEL, PROPORTION_UNIT, level_error
+from jbayes.engines.contract import FAR_LEVEL, PROPORTION_UNIT, level_error, unless_far
 from jbayes.numerics.gradients import with_gradient_of
 from jbayes.numerics.histogram import weighted_quantiles
 
@@ -21,6 +21,8 @@ _WITHHELD = 2.0
 _SMALLEST_CHANCE = 1e-7  # one that is smaller is wanted only to a share of this
 _SUREST_CHANCE = 0.002  # likewise the sd of a chance
 _DIVERGENT = 1e3  # a moment of which the far tails hold so many times what the rest does is not worth looking for
+# A mean of which the sd is so many mean deviations rests on millionths of the mass, where floats round and clip.
+_BOTTOMLESS = 300.0
 
 
 class Way(Enum):
@@ -74,6 +76,22 @@ class Tails(NamedTuple):
         )
 
 
+def bulk_sd(weight: Array, distance: Array, sd: Array) -> Array:
+    """The sd or, where a heavy tail has made that over three times as large, a normal's of the same bulk."""
+    log_distance = jnp.log(jnp.where(weight > 0, distance, 1) + jnp.finfo(sd.dtype).tiny)
+    bulk = 1.9 * jnp.exp(jnp.sum(weight * log_distance, axis=-1))  # a normal's sd is 1.9 geometric mean distances
+    return jnp.where(sd > 3 * bulk, bulk, sd)
+
+
+def with_heavy_tails(errors: Array, weight: Array, squares: Array) -> Array:
+    """The errors of a mean and sd, in units that hold where the sd may not exist. `squares` are about the mean."""
+    distance = jnp.sqrt(squares)
+    sd = jnp.sqrt(jnp.sum(weight * squares, axis=-1))
+    inflation = jnp.where(sd > 0, sd / bulk_sd(weight, distance, sd), 1)
+    is_bottomless = sd > _BOTTOMLESS * jnp.sum(weight * distance, axis=-1)
+    return jnp.where(is_bottomless[..., None], jnp.inf, errors * jnp.stack([inflation, jnp.ones_like(sd)], -1))
+
+
 def are_far(levels: np.ndarray) -> bool:
     return bool(np.any(np.minimum(levels, 1 - levels) < FAR_LEVEL))
 
@@ -105,7 +123,7 @@ class Points(NamedTuple):
 
     def moments(self, means: Array, variances: Array | float = 0.0) -> Summaries:
         """Of a quantity that has this mean and variance at each point."""
-        weight = self.weight.reshape(len(means), -1).sum(axis=1)
+        weight = self.weight
         mean = jnp.sum(weight * means)
         squares = (means - mean) ** 2 + variances
         variance = jnp.sum(weight * squares)
@@ -116,6 +134,7 @@ class Points(NamedTuple):
         of_sd = jnp.sqrt(jnp.sum((weight * (squares - variance)) ** 2)) / jnp.where(sd > 0, 2 * sd, 1)
         is_chance = jnp.all((means >= 0) & (means <= 1))
         errors = self.margin * moment_errors(mean, sd, (of_mean, of_sd), is_chance)
+        errors = jnp.where(is_chance, errors, with_heavy_tails(errors, weight, squares))
         # Where a few points carry the mean, they make the sd large too, and so its unit.
         parts = weight * jnp.abs(means - mean)
         is_carried = ~is_chance & (jnp.sum(parts**2) > 0.02 * parts.sum() ** 2) & (errors[1] > 0.1)
@@ -130,11 +149,12 @@ class Points(NamedTuple):
         variance = (1 - 2 * tail) * jnp.sum(beyond**2, axis=1) + tail**2 * jnp.sum(weight**2)
         is_atom = jnp.sum(values == at, axis=1) > 1
         unresolved = jnp.where(is_atom, 0, jnp.abs(tail - beyond.sum(axis=1)))
-        return Summaries(found, level_error(self.margin * jnp.sqrt(variance + unresolved**2), levels))
+        errors = level_error(self.margin * jnp.sqrt(variance + unresolved**2), levels)
+        return Summaries(found, errors if self.is_wide else jnp.where(is_atom, unless_far(errors, levels), errors))
 
-    def summarise(self, values: Array, levels: Array, moments: tuple[Array, Array] | None = None) -> Summaries:
-        """`moments` may give the mean and variance that each value was drawn with."""
-        parts = self.moments(*(moments or (values,))), self.quantiles(values, levels)
+    def summarise(self, values: Array, levels: Array, moments: Summaries | None = None) -> Summaries:
+        """`moments` may be given, where they are known better than the values show."""
+        parts = self.moments(values) if moments is None else moments, self.quantiles(values, levels)
         found, errors = (jnp.concatenate(both) for both in zip(*parts, strict=True))
         undefined = jnp.isnan(values).any()
         return Summaries(jnp.where(undefined, jnp.nan, found), jnp.where(undefined | ~jnp.isfinite(found), 0, errors))
