@@ -13,18 +13,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.graph import Graph
-from jbayes._jax.host.rules import ELEMENTWISE
 
 _SLOW = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh"})
-
-_PLAIN = frozenset(ELEMENTWISE) - {"lgamma", "nextafter"} | {
-    "broadcast_in_dim", "concatenate", "convert_element_type", "dynamic_slice", "integer_pow", "reduce_and",
-    "reduce_max", "reduce_or", "reduce_sum", "reshape", "slice", "squeeze", "stack", "stop_gradient",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -40,24 +34,18 @@ class Staged:
 
     With `saturate`, exp stops short of zero and infinity. A likelihood that levels off then stays level for ever,
     where overflow would end it with a cliff and make an improper posterior look proper.
-
-    With `single`, the part that needs the argument is in float32, if it is plain arithmetic. That is some three times
-    as fast, and has no gradient.
     """
 
-    def __init__(
-        self, function: Callable[[Any], Any], example: Any, saturate: bool = False, single: bool = False
-    ) -> None:
+    def __init__(self, function: Callable[[Any], Any], example: Any, saturate: bool = False) -> None:
         self._saturate = saturate
-        graph, self._structure = Graph.trace(function, example, without_rules=single)
+        graph, self._structure = Graph.trace(function, example)
         self._tape: list[tuple[Callable[..., Any], Sequence[Any]]] = []
         self._stored: set[int] = set()
         self._inputs = len(graph.inputs)
-        self._single = single and all(operation.name in _PLAIN for operation in graph.downstream(graph.inputs))
         self._outputs = self._run(graph)
 
     def __call__(self, argument: Any) -> Any:
-        values = [self._narrowed(x) for x in jax.tree.leaves(argument)]
+        values = jax.tree.leaves(argument)
 
         def read(item: Any) -> Any:
             return values[item.slot] if isinstance(item, _Later) else item
@@ -76,18 +64,12 @@ class Staged:
     def is_constant(self) -> bool:
         return not any(isinstance(output, _Later) for output in self._outputs)
 
-    def _narrowed(self, value: Any) -> Any:
-        def narrowed(x: Any) -> Any:
-            return lax.convert_element_type(x, jnp.float32) if jnp.result_type(x) == jnp.float64 else x
-
-        return jax.tree.map(narrowed, value) if self._single else value
-
     def _apply(self, operation: Callable[..., Any], *operands: Any, slow: bool = False) -> Any:
         later = [operand for operand in operands if isinstance(operand, _Later)]
         if not later:
             return operation(*operands)
         slot, earlier = self._inputs + len(self._tape), frozenset().union(*(operand.slow for operand in later))
-        self._tape.append((operation, [x if isinstance(x, _Later) else self._narrowed(x) for x in operands]))
+        self._tape.append((operation, operands))
         if slow and on_cpu():
             self._stored |= earlier
         return _Later(slot, frozenset([slot]) if slow else earlier)
@@ -103,16 +85,10 @@ class Staged:
                 log_size, edges = self._apply(_log_size, base, slow=True), self._apply(_edges, exponent)
                 results = [self._apply(_power, base, log_size, exponent, edges, slow=True)]
             else:
-                if self._single and operation.params.get("new_dtype") == np.float64 and _is_later(operands):
-                    operation = operation._replace(params=operation.params | {"new_dtype": np.dtype(np.float32)})
                 found = self._apply(operation.bind, *operands, slow=operation.name in _SLOW)
                 results = [self._apply(partial(_item, place), found) for place in range(len(operation.outputs))]
             known.update(zip(operation.outputs, results, strict=True))
         return [known[slot] for slot in graph.outputs]
-
-
-def _is_later(operands: Sequence[Any]) -> bool:
-    return any(isinstance(operand, _Later) for operand in operands)
 
 
 def _item(index: int, results: Sequence[Any]) -> Any:

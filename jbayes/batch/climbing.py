@@ -105,11 +105,11 @@ def climb(workload: Workload) -> Climb:
     purchases, obstacles = host.Purchases(), list[str]()
     for engine in workload.engines:
         sections = waiting[ladder.can_afford(engine, workload.plan, network.rows.counts[waiting])] if rungs else waiting
-        hints = Hint(np.full(len(sections), bool(rungs) and rungs[-1].engine == engine))
+        hints = Hint()
         if engine.takes_hints and rungs:
             last = rungs[-1]
             position = np.minimum(np.searchsorted(last.sections, sections), len(last.sections) - 1)
-            hints = Hint(hints.again, *take((outlines, last.placements.findings), position))
+            hints = Hint(*take((outlines, last.placements.findings), position))
             chosen = last.sections[position] == sections
             sections, hints = sections[chosen], take(hints, chosen)
         if not len(sections):

@@ -135,8 +135,7 @@ class Outline(NamedTuple):
 class Hint(NamedTuple):
     """What the ladder knows of a section when it comes to an engine."""
 
-    again: Any = True  # this engine has already failed on it
-    outline: Outline | None = None  # these two from the last engine, for one that takes hints
+    outline: Outline | None = None  # both from the last engine, for one that takes hints
     findings: Any = None
 
 

@@ -52,15 +52,15 @@ def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:
 
 
 def _quadrature(plan: Plan, tol: float) -> list[Engine]:
-    """An engine that stands twice is compiled once, and tries harder the second time."""
-    quick: list[Engine] = [Quadrature("quick")] * 2
-    careful: list[Engine] = [Quadrature("thorough", rule="sobol")]
-    if plan.dimension <= MAX_GRID_DIMENSION:
+    quick: list[Engine] = [Quadrature("quick")]
+    careful: list[Engine] = [Quadrature("standard", rule="sobol"), Quadrature("thorough", rule="sobol")]
+    if plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03:
         # In three dimensions Sobol points reach the usual tol five times as fast as a finer grid.
-        cheaper = plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03
-        quick = [quick[0], *([Quadrature("quick", rule="sobol")] * 2 if cheaper else [Refinement()])]
-        grids = [Quadrature("standard")] * (plan.needs_care or not cheaper) + [Quadrature("thorough")] * (not cheaper)
-        careful = grids + careful
+        quick.append(Quadrature("quick", rule="sobol"))
+        careful = [Quadrature("standard")] * plan.needs_care + careful
+    elif plan.dimension <= MAX_GRID_DIMENSION:
+        quick.append(Refinement())
+        careful = [Quadrature("standard"), Quadrature("thorough"), careful[-1]]
     # Only the careful rungs follow the tails, and start from every component of a mixture.
     return careful if plan.needs_care else quick + careful
 
@@ -102,6 +102,9 @@ def for_evidence(plan: Plan) -> Engine:
 @dataclass(frozen=True)
 class Unwary(Quadrature):
     """A quick rule that heeds no doubt about light modes or far tails, since those hardly move an evidence."""
+
+    def _is_rough(self, density: Density) -> bool:
+        return False
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         rule, findings = super().place(density, key, hint)

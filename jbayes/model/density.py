@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -55,19 +54,9 @@ class Density:
 
     def _of(self, section: Section) -> "Density":
         density = copy.copy(self)
-        vars(density).pop("rough", None)
         density.section = section
         density._remember_traces()
         return density
-
-    @cached_property
-    def rough(self) -> "Density":
-        """With the rows' terms in float32, where no gradient is wanted. Its user must measure what that costs."""
-        return (
-            self
-            if self.section.differentiable or self.space.linear_shapes
-            else self._of(replace(self.section, single=True))
-        )
 
     def _remember_traces(self) -> None:
         self._point, self._log_density = jax.jit(self._evaluate), jax.jit(self._kernel)

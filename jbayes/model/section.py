@@ -31,7 +31,6 @@ class Section:
     end: Array  # none is from here on
     # Whether a reverse gradient may be taken. That needs loops of a fixed length, so padding then costs time.
     differentiable: bool = field(metadata={"static": True})
-    single: bool = field(default=False, metadata={"static": True})  # whether `total` takes its terms in float32
 
     @classmethod
     def masked(
@@ -86,7 +85,7 @@ class Section:
 
     def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
         """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""
-        staged = Staged(lambda row: jnp.sum(function(row)).astype(float), self.row(0), saturate, self.single)
+        staged = Staged(lambda row: jnp.sum(function(row)).astype(float), self.row(0), saturate)
         if not looped:
             terms = jax.vmap(staged, axis_size=len(self.mask))(self.rows)
             return jnp.sum(jnp.where(self.mask, terms, 0))

@@ -10,7 +10,7 @@ from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import Engine, Hint, Outline, Solution
-from jbayes.engines.quadrature import grid_law, grid_placement, mixture, mixture_law
+from jbayes.engines.quadrature import grid_law, grid_placement, mixture, mixture_law, series_law
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.engines.search import Findings, explore
 from jbayes.engines.search.findings import glance, unexplored
@@ -40,7 +40,7 @@ class _Effort(NamedTuple):
 
 
 _EFFORTS = {
-    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
+    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**15, 1.6),
     "standard": _Effort((16, 16), (256, 48, 32), 12, 256, 5, 2**15, 1.8),
     "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
 }
@@ -98,6 +98,10 @@ class Quadrature(Engine):
             raise ValueError(f"A grid of {size}^{dimension} nodes is over the limit of {_MAX_NODES:,}.")
         return size
 
+    def _is_rough(self, density: Density) -> bool:
+        """Whether its Sobol points are taken in float32, which has no gradient."""
+        return self.effort == "quick" and not density.section.differentiable
+
     def work(self, dimension: int) -> int:
         effort = _EFFORTS[self.effort]
         if self._uses_grid(dimension):
@@ -149,11 +153,9 @@ class Quadrature(Engine):
                 grid, findings._replace(tail_exponent=jnp.full((), jnp.inf))
             )  # the user has ruled out tails
         if not self._uses_grid(dimension):
-            findings = explore(density, effort.starts[1], thorough, hint.again)
-            least = jnp.where(hint.again & (not thorough), 3, 1) * effort.rounds
-            fitted, pilots = mixture.fit(
-                density if thorough else density.rough, findings, effort.components, effort.pilot, least
-            )
+            findings = explore(density, effort.starts[1], True) if thorough else glance(density, effort.starts[1])
+            sizes = effort.components, effort.pilot, effort.rounds
+            fitted, pilots = mixture.fit(density, findings, *sizes, rough=self._is_rough(density))
             fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3) if thorough else fitted
             return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilots))
         size = self._axis(dimension)
@@ -169,15 +171,15 @@ class Quadrature(Engine):
         )
 
     def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
-        rule, findings = placement
+        (rule, findings), effort = placement, _EFFORTS[self.effort]
+        most = self.nodes or effort.points
         if isinstance(rule, Grid):
             closed = self._on_bounds(density) if self.ranges else False
             law, report, outline = host.sweep(lambda: grid_law.solve(density, rule, findings, closed))
+        elif self._is_rough(density):
+            law, report, outline = series_law.solve(density, rule, findings, most, tol)
         else:
-            most = self.nodes or _EFFORTS[self.effort].points
-            law, report, outline = mixture_law.solve(
-                density, rule, findings, most, _EFFORTS[self.effort].standard_errors, tol, self.effort == "quick"
-            )
+            law, report, outline = mixture_law.solve(density, rule, findings, most, effort.standard_errors, tol)
         log_evidence = report.log_evidence - density.space.log_prior_mass()
         return Solution(law, report._replace(log_evidence=log_evidence), outline)
 

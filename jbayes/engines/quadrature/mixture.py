@@ -17,6 +17,7 @@ from jax import Array, lax
 from jbayes._jax import host, lanes, loops
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.fusion import constant, flatten, stack
+from jbayes._jax.precision import in_single
 from jbayes.engines.search import Findings
 from jbayes.engines.search.modes import importance
 from jbayes.model.density import Density
@@ -97,8 +98,13 @@ class Mixture(NamedTuple):
         return self.centres[-1], self.choleskys[-1] / _DEFENCE
 
 
-def fit(density: Density, findings: Findings, components: int, points: int, least: Any) -> tuple[Mixture, Array]:
-    """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations."""
+def fit(
+    density: Density, findings: Findings, components: int, points: int, least: int, rough: bool = False
+) -> tuple[Mixture, Array]:
+    """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations.
+
+    With `rough`, it is fitted in float32.
+    """
     dimension, total = density.space.dimension, components * points
     table = partial(Noise(total * _TABLE_ROUNDS, dimension).student, dimension, DF)
     turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
@@ -111,7 +117,7 @@ def fit(density: Density, findings: Findings, components: int, points: int, leas
             u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
             return lax.stop_gradient(_refit(density, mixture, u, findings.moments))
 
-        improved, efficiency = host.sweep(refit)
+        improved, efficiency = host.sweep(partial(in_single, refit) if rough else refit)
         usable = jnp.isfinite(improved.centres.sum() + jnp.log(host.vmap(jnp.diagonal)(improved.choleskys)).sum())
         return choose(usable, improved, mixture), efficiency > _GOOD_SHARE**dimension, rounds + 1
 
@@ -180,7 +186,9 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
 
     # The defence follows the whole posterior. Its own points are shared among the others, which draws them there.
     fitted = np.arange(count)[:, None] < count - 1
-    shares = jnp.where(fitted, densities / jnp.maximum(densities[:-1].sum(axis=0), jnp.finfo(u.dtype).tiny), 1) * weight
+    shares = (
+        jnp.where(fitted, densities / jnp.maximum(densities[:-1].sum(axis=0), np.finfo(np.float32).tiny), 1) * weight
+    )
     mass = shares.sum(axis=1)
     effective = mass**2 / jnp.sum(shares**2, axis=1)
     latent = shares * jnp.where(fitted, closeness, 1)

@@ -1,7 +1,7 @@
-"""Importance sampling on Sobol points through a fitted mixture, batch by batch until the error is small enough."""
+"""Importance sampling on Sobol points through a fitted mixture, with a histogram for each marginal."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,23 +10,19 @@ from jax import Array, lax
 
 from jbayes._jax import host, loops
 from jbayes.engines.contract import LEVELS, Law, Outline, Report, Solution, existing_moments, worst_error
-from jbayes.engines.quadrature.mixture import DF, Components, Mixture, loop_for
+from jbayes.engines.quadrature.batches import Batches, Progress, Ruler, until_enough
+from jbayes.engines.quadrature.mixture import DF, Mixture
 from jbayes.engines.search import Findings
 from jbayes.engines.tally import Tally
 from jbayes.model.density import Density
-from jbayes.numerics import linalg, sobol
-from jbayes.numerics.histogram import BINS, Bins, Histogram
+from jbayes.numerics import linalg
+from jbayes.numerics.histogram import BINS, Histogram
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.sobol import Noise
 
 BATCH = 2048
-_ROW_EVALUATIONS_AT_ONCE = 1e7  # a fraction of a second, after which Ctrl-C is heard
 _RULER_POINTS = 256
 _FEW_POINTS = 10  # with fewer in a place, their scatter does not show its error
-_TABLE_BATCHES = 16
-_MOST_BATCHES = 1024
-GROUP, _MOST_GROUPS = 8, 4  # of components
-_MAX_ROW_EVALUATIONS = 4e9
 
 
 @jax.tree_util.register_dataclass
@@ -63,138 +59,54 @@ class _Sums(NamedTuple):
     counts: Array
 
 
-class _Ruler(NamedTuple):
-    """What the first points fix for all: the scale of the weights, the origin and unit of z, and the bins."""
-
-    log_scale: Array
-    origin: Array
-    unit: Array
-    bins: Bins
-
-
-class _Progress(NamedTuple):
-    done: Array  # batches
-    wanted: Array
-    sums: _Sums
-
-
 def solve(
-    density: Density, mixture: Mixture, findings: Findings, most: int, margin: float, tol: Array | float, rough: bool
+    density: Density, mixture: Mixture, findings: Findings, most: int, margin: float, tol: Array | float
 ) -> Solution:
-    """Use up to `most` points; the error is `margin` standard errors. With `rough`, they are weighed in float32.
+    """Use up to `most` points; the error is `margin` standard errors.
 
     Where gradients may be taken the loop must be of fixed length, so all are used.
     """
-    space = density.space
-    dimension, batches = space.dimension, -(-most // BATCH)
-    noise = Noise(BATCH * min(batches, _TABLE_BATCHES), dimension + space.linear_size)
-    turns = sobol.rotations(_MOST_BATCHES // _TABLE_BATCHES, dimension)
-    linear_turns = sobol.rotations(
-        len(turns) if space.linear_size < 16 else -(-batches // _TABLE_BATCHES), max(space.linear_size, 1)
+    batches, size = Batches(density.space, mixture, BATCH, most), density.space.size
+    first = host.vmap(lambda group: batches.weigh(density, group, _RULER_POINTS), out_axes=-1)(
+        np.arange(batches.groups)
     )
-    components, groups = mixture.prepared(), jnp.asarray(len(mixture.centres) // GROUP)
-    batches = -(-batches * GROUP // len(mixture.centres)) * (len(mixture.centres) // GROUP)
-    # A batch goes through one group of components, so that one kernel serves mixtures of every size.
-    carriers, shapes = _in_groups((mixture, components[:3]))
-
-    def weigh(density: Density, batch: Array | int, count: int = BATCH) -> tuple[Array, Array, Array]:
-        """The log weights of a batch's points, and their values on both scales."""
-        turn, start = batch // _TABLE_BATCHES, batch % _TABLE_BATCHES * BATCH
-        tables = noise.student(dimension, DF), noise.normal()[dimension:]
-        z, steps = lax.optimization_barrier([lax.dynamic_slice_in_dim(x, start, count, axis=1) for x in tables])
-        carrier, turned = _picked(carriers, batch % groups), _picked((turns, linear_turns), turn)
-        u = carrier.carry(linalg.product(turned[0], z))
-        nodes = density.nodes(u, linalg.product(turned[1], steps) if len(steps) else steps)
-
-        def add_group(group: Array, total: Array) -> Array:
-            return total + Components._make([*_picked(shapes, group), components.log_scale]).total(u)
-
-        bound = len(mixture.centres) // GROUP if density.section.differentiable else host.longest(groups)
-        proposal = loops.fori_loop(0, bound, add_group, jnp.zeros(count))
-        log_weight = nodes.log_density - jnp.log(proposal) - components.log_scale
-        return jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf), nodes.values, nodes.marginal
+    ruler = Ruler.of(*lax.stop_gradient(jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1), first)))
 
     def add(batch: Array, sums: _Sums) -> _Sums:
-        return jax.tree.map(jnp.add, sums, _sum(ruler, *weigh(used, batch)))
+        return jax.tree.map(jnp.add, sums, _sum(ruler, *batches.weigh(density, batch)))
 
     @jax.jit  # so that it is traced once
     def summarise(count: Array, sums: _Sums) -> tuple[Tally, Report]:
         tally, report = _summarise(density, findings, ruler, sums, count * BATCH, margin)
+        error = report.error + unseen(density, mixture, findings, report, count * BATCH)
+        return tally, report._replace(error=lax.stop_gradient(findings.error(error)))
 
-        def has_few_points(places: Laplace, is_mode: np.ndarray) -> Array:
-            log_volumes = host.vmap(linalg.log_determinant)(places.cholesky) + dimension / 2 * np.log(2 * np.pi)
-            return count * BATCH * jnp.exp(components.log_pdf(places.position.T) + log_volumes) < _FEW_POINTS
+    def advance(progress: Progress, goal: Array) -> tuple[tuple[Array, _Sums], Array]:
+        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[1]), serial=True)
+        return (goal, sums), summarise(goal, sums)[1].error
 
-        unseen = findings.missed(has_few_points, space, outline, report.mean, report.sd)
-        unseen += findings.beyond(count * float(BATCH), report.sd, report.quantiles)
-        return tally, report._replace(error=lax.stop_gradient(findings.error(report.error + unseen + rounding)))
-
-    outline = Outline(*mixture.outline)
-    size = len(findings.moments)
-
-    def first_points(density: Density) -> tuple[Array, Array, Array]:
-        each_group = np.arange(len(mixture.centres) // GROUP)
-        found = host.vmap(lambda group: weigh(density, group, _RULER_POINTS), out_axes=-1)(each_group)
-        return lax.stop_gradient(jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1), found))
-
-    used, first = density.rough if rough else density, first_points(density)
-    ruler = _measure(*first)
-    # Weights that are off by some share can move a 5% point by ten times as many sds, if all err the same way there.
-    exact, weighed = (
-        jnp.exp(x - ruler.log_scale) for x in (first[0], first[0] if used is density else first_points(used)[0])
-    )
-    rounding = 10 * jnp.abs(weighed - exact).sum() / exact.sum()
     sums = _Sums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
     if density.section.differentiable:
-        count = jnp.asarray(batches)
-        sums = loops.fori_loop(0, batches, add, sums)
+        count, sums = jnp.asarray(batches.most), loops.fori_loop(0, batches.most, add, sums)
     else:
-        each = BATCH * jnp.maximum(density.section.size, 1.0)
-        limit = jnp.clip(_MAX_ROW_EVALUATIONS / each, 4, batches).astype(int)
-
-        def extend(progress: _Progress) -> _Progress:
-            goal = jnp.minimum(progress.wanted, progress.done + (_ROW_EVALUATIONS_AT_ONCE / each).astype(int) + 1)
-            sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.sums), serial=True)
-            error = summarise(goal, sums)[1].error
-            needed = goal * (error / tol) ** 2
-            hopeless = (findings.status != 0) | ((goal >= 32) & ~(needed < 4 * limit))
-            more = jnp.minimum(jnp.ceil(jnp.fmin(needed, 3 * goal)).astype(int), limit)
-            wanted = jnp.where((error <= tol) | hopeless, goal, -(-more // groups) * groups)
-            return _Progress(goal, jnp.where(goal < progress.wanted, progress.wanted, wanted), sums)
-
-        start = _Progress(
-            jnp.zeros((), int), jnp.where(findings.status == 0, min(4, batches), groups).astype(int), sums
-        )
-        count, _, sums = loop_for(density)(lambda progress: progress.done < progress.wanted, extend, start)
-
+        count, sums = until_enough(density, findings, batches, advance, (jnp.zeros((), int), sums), tol, growth=3)
     tally, report = summarise(count, sums)
-    law = MixtureLaw(mixture, tally)
-    return Solution(law, report, outline)
+    return Solution(MixtureLaw(mixture, tally), report, Outline(*mixture.outline))
 
 
-def _picked(parts: Any, index: Array | int) -> Any:
-    """Behind a barrier, or XLA would look each number up again for every point."""
-    return lax.optimization_barrier(jax.tree.map(lambda x: linalg.at(x, index), parts))
+def unseen(density: Density, mixture: Mixture, findings: Findings, report: Report, points: Array) -> Array:
+    """The error from modes and tails that so many points hardly visit."""
+    components, dimension = mixture.prepared(), density.space.dimension
+
+    def has_few_points(places: Laplace, is_mode: np.ndarray) -> Array:
+        log_volumes = host.vmap(linalg.log_determinant)(places.cholesky) + dimension / 2 * np.log(2 * np.pi)
+        return points * jnp.exp(components.log_pdf(places.position.T) + log_volumes) < _FEW_POINTS
+
+    missed = findings.missed(has_few_points, density.space, mixture.outline, report.mean, report.sd)
+    return missed + findings.beyond(points.astype(float), report.sd, report.quantiles)
 
 
-def _in_groups(parts: Any) -> Any:
-    """From a component on each index of the first axis, to a group on each. Unused ones are zero."""
-
-    def grouped(x: Array) -> Array:
-        padding = [(0, GROUP * _MOST_GROUPS - len(x))] + [(0, 0)] * (x.ndim - 1)
-        return jnp.pad(x, padding).reshape(_MOST_GROUPS, GROUP, *x.shape[1:])
-
-    return jax.tree.map(grouped, parts)
-
-
-def _measure(log_weight: Array, values: Array, marginal: Array) -> _Ruler:
-    top = log_weight.max()
-    weight = jnp.exp(log_weight - top)
-    own, bins = (host.vmap(Bins.around, (0, None))(x, weight) for x in (values, marginal))
-    return _Ruler(top, own.centre, own.core, bins)
-
-
-def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
+def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
     weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
     z = (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None]
     z = lax.optimization_barrier(jnp.where((jnp.abs(z) < jnp.inf) | (weight > 0), z, 0))
@@ -209,7 +121,7 @@ def _sum(ruler: _Ruler, log_weight: Array, values: Array, marginal: Array) -> _S
 
 
 def _summarise(
-    density: Density, findings: Findings, ruler: _Ruler, sums: _Sums, count: Array, margin: float
+    density: Density, findings: Findings, ruler: Ruler, sums: _Sums, count: Array, margin: float
 ) -> tuple[Tally, Report]:
     total = sums.first[0, 0]
     _, m, square = sums.first / total

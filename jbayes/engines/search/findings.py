@@ -102,7 +102,7 @@ def explore(
 ) -> Findings:
     """A quick search says INACCURATE at any doubt. A thorough one follows the tails and gives a verdict."""
     if starts == 1:
-        found = modes.from_one_start(density)
+        found = modes.from_one_start(density, follows_up=density.space.dimension > 2)
     else:
         found = modes.from_many_starts(density, starts, jnp.where(persist | thorough, _MOST_STEPS, _FEW_STEPS))
     findings = Findings(
@@ -126,11 +126,11 @@ def explore(
     return lax.stop_gradient(_judge(density, findings))
 
 
-def glance(density: Density, starts: int, most_peaks: int) -> Findings:
+def glance(density: Density, starts: int, most_peaks: int = _ANY) -> Findings:
     """A quick search from one start and, only where that leaves doubt, one from several."""
 
     def again() -> Findings:
-        found = explore(density, starts, False, False, most_peaks)
+        found = explore(density, starts, False, True, most_peaks)
         return found._replace(evaluations=found.evaluations + first.evaluations)
 
     first = explore(density, 1, False).with_room(starts)

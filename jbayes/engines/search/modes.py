@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes._jax import host, loops
 from jbayes.engines.search import outposts
@@ -35,8 +35,12 @@ _SCOUTS_PRECISION = 0.5  # sds
 _MOST_WIDENING = 100.0
 _STARTS_A_SCOUT = 4
 _QUICK_STEPS = 8  # of the scout, and of the climb from it
+_PATIENT_STEPS = 25  # the same, from three dimensions
+_FOLLOWED = 3  # doubtful probes
 _SHARES_OF_THE_WAY = 0.05, 0.3, 0.05, 0.55  # from a probe to the mode, at which the density must have risen
 _CONFLICT = 3.5  # prior spreads. The prior's own probes say nothing of what lies around a mode that is further out.
+
+Climber = Callable[[Array, Array, Array, Array], Ascent]
 
 
 class Modes(NamedTuple):
@@ -55,11 +59,18 @@ class _Relay(NamedTuple):
     steps: Array
 
 
-def from_one_start(density: Density) -> Modes:
+class _FollowUp(NamedTuple):
+    count: Array  # of the probes that have climbed
+    unsure: Array
+    steps: Array
+
+
+def from_one_start(density: Density, follows_up: bool = False) -> Modes:
     """Scout from the best of a few probes and climb, then ask of each probe whether the way to the mode starts uphill.
 
     A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. That
-    leaves the search unsure. So does a valley in a scan through the mode.
+    leaves the search unsure. So does a valley in a scan through the mode. A curved ridge makes probes say no too, so
+    where it `follows_up`, a few climb, and the doubt is lifted if all come to the mode.
     """
     space, evaluate, climb = density.space, host.vmap(density, 1), _climber(density)
     z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
@@ -67,7 +78,12 @@ def from_one_start(density: Density) -> Modes:
     at_probes = evaluate(probes)
 
     def scout_then_climb(stage: Array, state: _Relay) -> _Relay:
-        ascent = climb(state.last.position, state.last.cholesky, stage == 0, jnp.asarray(_QUICK_STEPS, int))
+        ascent = climb(
+            state.last.position,
+            state.last.cholesky,
+            stage == 0,
+            jnp.asarray(_PATIENT_STEPS if follows_up else _QUICK_STEPS, int),
+        )
         return _Relay(
             state.last, _resting_place(ascent), state.converged & ascent.converged, state.steps + ascent.steps
         )
@@ -82,8 +98,13 @@ def from_one_start(density: Density) -> Modes:
     scan, shares = Scan.across(space, mode.position, *_QUICK_SCAN), np.resize(_SHARES_OF_THE_WAY, _QUICK_PROBES)
     checks = jnp.hstack([scout.position[:, None], probes + shares * toward, scan.points])
     (at_scout,), nearer, scanned = jnp.split(evaluate(checks), [1, 1 + _QUICK_PROBES])
-    unsure = ~converged | jnp.any(outside & (nearer < at_probes)) | (scan.valleys(scanned) > 0)
+    unsure, doubtful = ~converged | (scan.valleys(scanned) > 0), outside & (nearer < at_probes)
     unsure |= (_spreads_out(space, mode.position) > _CONFLICT) | bool(space.components)
+    if follows_up:
+        unsure, more_steps = _follow_up(density, climb, mode, probes, jnp.where(doubtful, at_probes, -jnp.inf), unsure)
+        steps += more_steps
+    else:
+        unsure |= doubtful.any()
     # The likelihood's peak may be no mode, and still a shoulder too narrow for the grid.
     shoulder = scout._replace(log_density=at_scout, log_mass=at_scout + scout.log_mass - scout.log_density)
     far = outposts.among(space, mode, jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned]), 1)
@@ -91,6 +112,25 @@ def from_one_start(density: Density) -> Modes:
     return Modes(
         jax.tree.map(lambda *both: jnp.stack(both), mode, shoulder), far, unsure, jnp.asarray(False), evaluations
     )
+
+
+def _follow_up(
+    density: Density, climb: Climber, mode: Laplace, probes: Array, log_densities: Array, unsure: Array
+) -> tuple[Array, Array]:
+    """Whether the search is still unsure after climbs from the highest of the probes, and the steps of those."""
+    space, (log_densities, order) = density.space, lax.top_k(log_densities, _FOLLOWED)
+
+    def climb_next(state: _FollowUp) -> _FollowUp:
+        start = linalg.at(probes.T, linalg.at(order, state.count))
+        ascent = climb(
+            start, _first_cholesky(space, start, space.spread), jnp.asarray(False), jnp.asarray(_PATIENT_STEPS, int)
+        )
+        offset = linalg.solve_lower(mode.cholesky, ascent.end.position - mode.position)
+        return _FollowUp(state.count + 1, ~(jnp.sum(offset**2) < 1), state.steps + ascent.steps)
+
+    zero, wanted = jnp.zeros((), int), jnp.sum(log_densities > -jnp.inf)
+    end = loops.while_loop(lambda s: ~s.unsure & (s.count < wanted), climb_next, _FollowUp(zero, unsure, zero))
+    return end.unsure, end.steps
 
 
 def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Modes:
@@ -204,7 +244,7 @@ def _first_cholesky(space: Space, start: Array, spread: Array) -> Array:
     return scale * np.eye(len(start)) / 2
 
 
-def _climber(density: Density) -> Callable[[Array, Array, Array, Array], Ascent]:
+def _climber(density: Density) -> Climber:
     """climb(start, cholesky, is_scout, max_steps), which is traced once however often it is called."""
     space = density.space
 

@@ -1,0 +1,192 @@
+"""The quick way through a mixture: batches of Sobol points in float32, summed into a short series for each marginal.
+
+All its sums are of smooth functions, so they converge faster than those of independent points would. The scatter
+between batches measures by how much.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes._jax import host, loops
+from jbayes._jax.precision import in_single
+from jbayes.engines.contract import (
+    LEVELS,
+    Outline,
+    Report,
+    Solution,
+    existing_moments,
+    level_error,
+    quantiles_from_marginal_scale,
+    unless_far,
+    worst_error,
+)
+from jbayes.engines.quadrature.batches import Batches, Progress, Ruler, until_enough
+from jbayes.engines.quadrature.mixture import Mixture
+from jbayes.engines.quadrature.mixture_law import MixtureLaw, unseen
+from jbayes.engines.search import Findings
+from jbayes.model.density import Density
+from jbayes.numerics import harmonics, linalg
+from jbayes.numerics.harmonics import Series
+
+BATCH = 1024
+_RULER_POINTS = 128
+_SLOTS = 8  # batches are summed into so many, in turn
+_FEWEST_BATCHES = 4
+_SCALE = 6.0  # of a series, in the ruler's cores: 2.4 sds of a normal
+# Standard errors, by the scatter between slots. The error is the worst of a dozen or more, each of which has its own.
+_MARGIN = 1.7
+_LEAST_MARGIN = 0.5  # standard errors of independent points, since a few slots may agree by chance
+_LEVER_OF_ROUNDING = 10  # weights that are all off by some share beyond a 5% point move it by so many times as many sds
+
+
+class _Sums(NamedTuple):
+    """By slot, where there are slots, and then by element."""
+
+    weight: Array
+    moments: Array  # Σw·z and Σw·z²
+    harmonics: Array
+    square_weight: Array
+    square_fourth: Array  # Σw²·z⁴
+
+
+class Marginals(NamedTuple):
+    """A series for each element on its marginal scale, and what each slot's would differ by."""
+
+    centre: Array
+    scale: Array
+    coefficients: Array
+    deviations: Array
+    effective_count: Array
+
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array, Array]:
+        """The quantiles, how far each may be off, and the errors of the CDF there."""
+        found: list[Array] = []
+
+        def of_element(own: Marginals, levels: Array) -> tuple[Array, Array, Array]:
+            series = Series(own.coefficients)
+            angles = series.angles(levels)
+            by_slot = jnp.sum(own.deviations[..., None] * harmonics.steps(angles), axis=(1, 2))
+            independent = jnp.sqrt(levels * (1 - levels) / self.effective_count)
+            cdf_error = jnp.maximum(_MARGIN * _root_sum_square(by_slot), _LEAST_MARGIN * independent)
+            cdf_error += series.truncation + jnp.abs(series.cdf(angles) - levels)
+            z = jnp.tan(angles / 2)
+            pdf = jnp.maximum(series.pdf(angles), 0) * 2 / (1 + z * z) / own.scale
+            return own.centre + own.scale * z, cdf_error / pdf, cdf_error
+
+        def solve(levels: Array) -> tuple[Array, Array]:
+            found.extend(host.vmap(of_element)(self._replace(effective_count=None), levels))
+            return found[0], found[1]
+
+        return *quantiles_from_marginal_scale(density.space, solve, levels), found[2]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SeriesLaw(MixtureLaw):
+    tally: Marginals  # type: ignore[assignment]
+
+    @property
+    def point_count(self) -> int:
+        return 2**13
+
+    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
+        found, _, cdf_error = self.tally.quantiles(density, levels)
+        return found, unless_far(level_error(cdf_error, levels), levels)
+
+    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
+        scale = self.tally.scale[element]
+        z = (x - self.tally.centre[element]) / scale
+        series = Series(self.tally.coefficients[element])
+        # Far out the series only ripples about zero.
+        above_ripples = series.pdf(2 * jnp.arctan(z)) * (jnp.abs(z) < 3)
+        return jnp.maximum(above_ripples, 0) * 2 / (1 + z * z) / scale
+
+
+def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol: Array | float) -> Solution:
+    """Use up to `most` points. There is no gradient."""
+    batches, size = Batches(density.space, mixture, BATCH, most), density.space.size
+    first = in_single(lambda: batches.weigh(density, 0, _RULER_POINTS))
+    ruler = Ruler.of(*first)
+    exact, rough = (jnp.exp(x - ruler.log_scale) for x in (batches.weigh(density, 0, _RULER_POINTS)[0], first[0]))
+    rounding = _LEVER_OF_ROUNDING * jnp.abs(rough - exact).sum() / exact.sum()
+
+    def add(batch: Array, sums: _Sums) -> _Sums:
+        new, slot = in_single(lambda: _sum(ruler, *batches.weigh(density, batch))), batch % _SLOTS
+        return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, linalg.at(x, slot) + y, slot, 0), sums, new)
+
+    def advance(progress: Progress, goal: Array) -> tuple[tuple[_Sums, Marginals, Report], Array]:
+        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[0]), serial=True)
+        marginals, report = summarise(goal, sums)
+        return (sums, marginals, report), report.error
+
+    @jax.jit  # so that it is traced once
+    def summarise(count: Array, sums: _Sums) -> tuple[Marginals, Report]:
+        marginals, report = _summarise(density, findings, ruler, sums, count)
+        error = report.error + rounding + unseen(density, mixture, findings, report, count * BATCH)
+        return marginals, report._replace(error=findings.error(jnp.where(count < _FEWEST_BATCHES, jnp.inf, error)))
+
+    shapes = (), (size, 2), (size, harmonics.ORDER, 2), (), (size,)
+    blank = _Sums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
+    unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
+    _, marginals, report = until_enough(density, findings, batches, advance, (blank, *unknown), tol, growth=1.5)
+    return Solution(SeriesLaw(mixture, marginals), report, Outline(*mixture.outline))
+
+
+def _root_sum_square(by_slot: Array) -> Array:
+    return jnp.sqrt(jnp.sum(by_slot**2, axis=0))
+
+
+def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
+    weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
+    z, y = (
+        lax.optimization_barrier(jnp.where(weight > 0, (x - origin[:, None]) * (1 / unit)[:, None], 0))
+        for x, origin, unit in (
+            (values, ruler.origin, ruler.unit),
+            (marginal, ruler.bins.centre, _SCALE * ruler.bins.core),
+        )
+    )
+    once, twice = weight * z, weight * z * z
+    return _Sums(
+        weight.sum(),
+        jnp.stack([once.sum(axis=1), twice.sum(axis=1)], axis=1),
+        jnp.stack([term.sum(axis=-1) for term in harmonics.terms(y, weight)]).transpose(2, 0, 1),
+        jnp.sum(weight**2),
+        jnp.sum(twice**2, axis=1),
+    )
+
+
+def _summarise(
+    density: Density, findings: Findings, ruler: Ruler, sums: _Sums, count: Array
+) -> tuple[Marginals, Report]:
+    total, slots = sums.weight.sum(), jnp.minimum(count, _SLOTS)
+
+    def pooled(by_slot: Array) -> tuple[Array, Array]:
+        """The average, and deviations whose squares sum to its variance."""
+        average, weight = by_slot.sum(axis=0) / total, sums.weight.reshape(-1, *[1] * (by_slot.ndim - 1))
+        return average, (by_slot - average * weight) * (jnp.sqrt(slots / (slots - 1)) / total)
+
+    moments, deviations = pooled(sums.moments)
+    shift, variance = moments[:, 0], moments[:, 1] - moments[:, 0] ** 2
+    of_variance = _MARGIN * _root_sum_square(deviations[..., 1] - 2 * shift * deviations[..., 0])
+    of_variance = jnp.maximum(of_variance, _LEAST_MARGIN * jnp.sqrt(sums.square_fourth.sum(axis=0)) / total)
+    of_mean = _MARGIN * _root_sum_square(deviations[..., 0])
+
+    coefficients, by_slot = pooled(sums.harmonics)
+    effective_count = total**2 / sums.square_weight.sum()
+    marginals = Marginals(
+        ruler.bins.centre, _SCALE * ruler.bins.core, coefficients, by_slot.swapaxes(0, 1), effective_count
+    )
+    quantiles, of_quantiles, _ = marginals.quantiles(density, jnp.array(LEVELS))
+
+    mean, sd = existing_moments(ruler.origin + ruler.unit * shift, ruler.unit * jnp.sqrt(variance), findings.moments)
+    log_evidence = ruler.log_scale + jnp.log(total / (count * BATCH))
+    report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count * BATCH)
+    errors = ruler.unit * of_mean, ruler.unit * of_variance / (2 * jnp.sqrt(variance)), of_quantiles
+    # A value that float32 cannot tell from its neighbours has lost its spread.
+    lost = np.finfo(np.float32).eps * jnp.abs(ruler.origin)
+    return marginals, report._replace(error=worst_error(report, (errors[0] + lost, *errors[1:]), density.space.fixed))
