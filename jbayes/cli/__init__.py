@@ -1,4 +1,4 @@
-"""The command line. Only `commands` and `options` are imported before a command runs, so that help is instant."""
+"""The command line. Only the commands and their options are imported before a command runs, so that help is instant."""
 
 from jbayes.cli.process import run, start
 

@@ -42,13 +42,3 @@ def of_network(listed: pa.Table, inputs: Mapping[str, Records], earlier: Mapping
     placed = placed.add_column(0, "input_row", pa.array(rows, mask=rows < 0))
     placed = placed.add_column(0, "input_file", pa.array(files, pa.string())).filter(~repeated)
     return pa.concat_tables([placed, of_files(list(inputs.values()))], promote_options="permissive").sort_by(_PLACE)
-
-
-def rows_held(listed: pa.Table, readings: pa.Table, repairs: pa.Table) -> dict[str, int]:
-    """How many rows of each input table a network holds: those that it used, and those that it did not."""
-    surveyed = pc.equal(listed["input_table"], "surveys").to_numpy()
-    dropped = surveyed & pc.equal(listed["action"], DROPPED).to_numpy()
-    return {
-        "surveys": int(readings["runs"].to_numpy().sum() + dropped.sum()),
-        "treatments": int(pc.equal(repairs["source"], "recorded").to_numpy().sum() + np.sum(~surveyed)),
-    }

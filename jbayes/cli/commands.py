@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from jbayes.cli import options
+from jbayes.cli.parameters import FILE, YEARS, Moment
 
 MODELS = (
     *("linear", "normal", "lognormal", "weibull", "exponential", "gamma"),
@@ -24,7 +25,7 @@ def jbayes() -> None:
       jbayes example
       jbayes forecast surveys.csv --section ID --date DATE --value IRI --worsens up
 
-    Files may be CSV, TSV, xlsx or Parquet. For a command's options, try jbayes forecast --help.
+    Files may be CSV, TSV, workbooks or Parquet. For a command's options, try jbayes forecast --help.
     """
 
 
@@ -51,11 +52,12 @@ def forecast(**given: Any) -> None:
 
 @jbayes.command()
 @click.argument("results", type=click.Path(exists=True, path_type=Path))
-@click.argument("files", nargs=-1, type=options.FILE)
+@options.optional_files
 @options.column("--date", "The new surveys' dates, if not named as before.")
 @options.column("--value", "The new readings, if not named as before.")
 @options.treatments
 @options.column("--treatment-date", "The new treatments' dates, if not named as before.")
+@options.distinct_sections
 @options.questions
 @options.out(None, "the same folder")
 @options.conventions
@@ -77,8 +79,8 @@ def update(**given: Any) -> None:
 @jbayes.command()
 @options.files
 @options.network
-@click.option("--cutoff", type=options.Moment(), help="The last year or date to learn from.  [default: holds back 30%]")
-@click.option("--years", type=options.YEARS, metavar="N", default=6, help="How far past it to score.  [default: 6]")
+@click.option("--cutoff", type=Moment(), help="The last year or date to learn from.  [default: holds back 30%]")
+@click.option("--years", type=YEARS, metavar="N", default=6, help="How far past it to score.  [default: 6]")
 @options.out("backtest")
 @options.conventions
 def backtest(**given: Any) -> None:
@@ -108,7 +110,7 @@ def backtest(**given: Any) -> None:
 @options.column("--successes", "negative-binomial: how many successes. May be a number.")
 @options.column("--exposure", "poisson: the length or time observed. May be a number.")
 @options.prior
-@click.option("--predict", type=options.FILE, help="A table of sections and predictors, whose values to predict.")
+@click.option("--predict", type=FILE, help="A table of sections and predictors, whose values to predict.")
 @options.out("fit")
 @options.conventions
 def fit(**given: Any) -> None:

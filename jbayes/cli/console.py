@@ -1,6 +1,7 @@
 """What a command shows while it works."""
 
 import textwrap
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from jbayes import FitWarning
+from jbayes.cli import cache
 from jbayes.files.folder import Folder
 from jbayes.files.records import Records
 from jbayes.files.writing import file_names, write
@@ -79,12 +81,15 @@ class Console:
 def console(steps: int) -> Iterator[Console]:
     bar = tqdm(desc="Reading", total=steps, disable=None, leave=False, bar_format="{desc:<12}|{bar:30}| {elapsed}")
     with bar, warnings.catch_warnings():
-        shown = Console(bar)
-        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # it compiles again
+        shown, began = Console(bar), time.time()
+
+        def show(message: Warning | str, *_: object, **__: object) -> None:
+            if not cache.mend(str(message), began):
+                shown.warn(str(message).replace("diagnostics()", "diagnostics"))
+
+        warnings.filterwarnings("always", "Error (reading|writing) persistent compilation cache")
         warnings.simplefilter("always", FitWarning)
-        warnings.showwarning = lambda message, *_, **__: shown.warn(
-            str(message).replace("diagnostics()", "diagnostics")
-        )
+        warnings.showwarning = show
         yield shown
 
 

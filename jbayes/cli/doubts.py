@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from jbayes.cli.console import counted
 from jbayes.files.records import Records
+from jbayes.pavement import continuity, positions, treatment_types
+from jbayes.pavement.flaws import Flaw
+from jbayes.tables.years import is_year
 
 _ENOUGH = 30
 _DOUBTFUL = {
@@ -35,6 +40,39 @@ def direction(table: pa.Table, roles: Any) -> list[str]:
     ]
 
 
+def check_ids(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> None:
+    """Stop where one road seems to have a new id in each survey."""
+    if roles.chainage or roles.distinct_sections:
+        return
+    years = np.concatenate([_years(table[roles.date]) for table in tables])
+    ids = pa.concat_tables([table.select(roles.section) for table in tables], promote_options="permissive")
+    keys, section = positions.number(ids)
+    is_inventory = not several_files and len(keys) == len(ids)  # of each section's last reading, whenever that was
+    is_calendar = bool(np.all(is_year(years, early=False)))
+    if is_calendar and (cause := continuity.doubt(keys.to_native(), section, years, any_ids=not is_inventory)):
+        raise ValueError(
+            f"{cause}, so the same road may be counted several times. If their limits shift between surveys, run "
+            "forecast with the route as --section and the distances as --from and --to. If they are different roads, "
+            "add --distinct-sections."
+        )
+
+
+def _years(times: pa.ChunkedArray) -> np.ndarray:
+    return np.floor((pc.year(times) if pa.types.is_temporal(times.type) else times).to_numpy())
+
+
+def misreadings(audit: pa.Table, roles: Any) -> list[str]:
+    kinds = {
+        Flaw.ZERO: ("zero", f"among readings of {roles.value} far from zero, as --missing 0 would"),
+        Flaw.OFF_SCALE: ("reading", f"of {roles.value} far off the scale of the others"),
+    }
+    return [
+        f"Left out {counted(count, noun)} {which}. See the audit table, and if they are true add --no-find-errors."
+        for flaw, (noun, which) in kinds.items()
+        if (count := pc.sum(pc.equal(audit["reason"], flaw.text)).as_py())
+    ]
+
+
 def scale(values: np.ndarray, name: str, limits: Sequence[float]) -> list[str]:
     """A limit in m/km among readings in in/mi, or the reverse."""
     low, high = np.min(values), np.max(values)
@@ -49,7 +87,8 @@ def types(table: pa.Table, roles: Any) -> list[str]:
     if not roles.restoring or not len(table):
         return []
     found = sorted(table[roles.treatment_type].drop_null().unique().to_pylist())
-    absent = [kind for kind in roles.restoring if kind not in found]
+    named = set[str]().union(*treatment_types.in_cells(found, roles.restoring))
+    absent = [kind for kind in roles.restoring if treatment_types.comparable(kind) not in named]
     message = (
         f"No treatment has the {roles.treatment_type} {' or '.join(map(repr, absent))}. The types are {found[:40]}."
     )
@@ -76,7 +115,8 @@ def unmatched(treatments: Records | None, sections: pa.Table, roles: Any) -> lis
     """Most treatments are for sections that were not surveyed, as when the two files spell their ids differently."""
     if treatments is None:
         return []
-    strangers = treatments.table.join(sections.select(roles.section), roles.section, join_type="left anti")
+    keys = [name for name in roles.section if name not in (roles.chainage or ())]
+    strangers = treatments.table.join(sections.select(keys), keys, join_type="left anti")
     if 2 * len(strangers) <= len(treatments.table):
         return []
     return [f"{len(strangers):,} of {len(treatments.table):,} treatments are for sections that are not in the surveys."]

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from jbayes.files import cells
-from jbayes.files.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from jbayes.files.reading import read
-from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records
+from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, is_for
+from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 
 _CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place of a reading
 
@@ -27,12 +27,21 @@ def conventions(given: SimpleNamespace) -> Conventions:
     orders = [order for order, chosen in flags.items() if chosen]
     if len(orders) > 1:
         raise click.UsageError("Give only one of --day-first, --month-first and --year-first.")
-    return Conventions(next(iter(orders), None), given.decimal, given.encoding, given.sheet, given.missing)
+    files = [*given.files, *vars(given).get("treatments", ())]
+    for pattern, _ in (*given.date_format, *given.year):
+        if not any(is_for(pattern, path) for path in files):
+            raise click.UsageError(f"A year or date format is stated for {pattern}, which is not among the files.")
+    stated = given.decimal, given.encoding, given.sheet, given.missing, given.date_format, given.year, given.rename
+    return Conventions(next(iter(orders), None), *stated)
+
+
+def _keys(roles: Any) -> list[Column]:
+    return [Column(name, Kind.DISTANCE if name in (roles.chainage or ()) else Kind.ID) for name in roles.section]
 
 
 def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str, Any] | None = None) -> Records:
     """`roles` names the columns as `pavement.fit` does. Unless `dated`, a file may have the year in a name instead."""
-    columns = [Column(name, Kind.ID) for name in roles.section]
+    columns = _keys(roles)
     columns += [Column(roles.date, Kind.DATE)] * dated
     # With a date, a row that has no reading still shows that its section exists. Without, it may be any stray text.
     columns.append(Column(roles.value, Kind.NUMBER, needed=not dated))
@@ -40,7 +49,7 @@ def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str,
     optional += [(roles.built, Kind.DATE), *((name, Kind.NUMBER) for name in roles.covariates)]
     if roles.family in roles.section:  # such as the route
         optional.remove((roles.family, Kind.LABEL))
-    columns += [Column(name, kind, False) for name, kind in optional if name]
+    columns += [Column(name, kind, needed=False, early=True) for name, kind in optional if name]
     year = None if dated else roles.date
     records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
     records.problems = [x._replace(action=DROPPED) if x.column == roles.value else x for x in records.problems]
@@ -79,12 +88,13 @@ def _blank(records: Records, name: str, chosen: np.ndarray, why: str, action: st
     records.table = records.table.set_column(records.table.column_names.index(name), name, column)
 
 
-def treatments(given: SimpleNamespace, roles: Any, known: Mapping[str, Any]) -> Records:
-    columns = [Column(name, Kind.ID) for name in roles.section] + [Column(roles.treatment_date, Kind.DATE)]
+def treatments(given: SimpleNamespace, roles: Any, known: Mapping[str, Any], surveys: Records | None) -> Records:
+    columns = [*_keys(roles), Column(roles.treatment_date, Kind.DATE, early=True)]
     if roles.treatment_type:
         columns.append(Column(roles.treatment_type, Kind.LABEL, False))
         known = {**known, roles.treatment_type: roles.restoring}
-    return read(given.treatments, columns, conventions(given)._replace(sheets=given.treatment_sheet), known=known)
+    stated = conventions(given)._replace(sheets=given.treatment_sheet, usual_orders=surveys.orders if surveys else ())
+    return read(given.treatments, columns, stated, known=known)
 
 
 def spellings(tables: Sequence[pa.Table], names: Sequence[str]) -> dict[str, list[Any]]:

@@ -1,60 +1,23 @@
 """Options that several commands share."""
 
-import codecs
-import math
-import re
 from collections.abc import Callable
-from datetime import date
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
+from jbayes.cli.parameters import FILE, YEARS, DateFormat, ForFiles, Moment, Number, encoding, expanded, renames, types
+
 Decorator = Callable[[Any], Any]
-
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-YEARS = click.IntRange(1, 200)
-
-
-class Number(click.ParamType):
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = click.FLOAT.convert(value, param, ctx) if "," not in str(value) else math.nan
-        if not math.isfinite(number):
-            self.fail(f"{value!r} is not a number such as 2.7, with a decimal point.", param, ctx)
-        return number
-
-
-class Moment(click.ParamType):
-    name = "date"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        try:
-            return value if re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", value) else date.fromisoformat(value).isoformat()
-        except ValueError:
-            self.fail(f"{value!r} is not a year, or a date such as 2030-06-30.", param, ctx)
-
-
-def _encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
-    try:
-        return name and codecs.lookup(name).name
-    except LookupError:
-        raise click.BadParameter(f"{name!r} is not an encoding such as utf-8 or windows-1250.") from None
-
-
-def _types(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    """19,43,51 is three types, and "Patch, full depth" is one."""
-    return [name.strip() for each in given for name in re.split(r",(?=\S)", each) if name.strip()]
 
 
 def together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-def column(flag: str, help: str, **settings: Any) -> Decorator:
-    return click.option(flag, metavar="COLUMN", help=help, **settings)
+def column(flag: str, help: str, *name: str, **settings: Any) -> Decorator:
+    return click.option(flag, *name, metavar="COLUMN", help=help, **settings)
 
 
 def out(default: str | None, shown: str | bool = True) -> Decorator:
@@ -73,12 +36,23 @@ def out(default: str | None, shown: str | bool = True) -> Decorator:
     )
 
 
-files = click.argument("files", nargs=-1, required=True, type=FILE)
+files = click.argument("files", nargs=-1, required=True, callback=expanded)
+optional_files = click.argument("files", nargs=-1, callback=expanded)
+
+distinct_sections = click.option(
+    "--distinct-sections", is_flag=True, help="The ids are different roads, though few were surveyed twice."
+)
 
 prior = click.option("--prior", type=FILE, help="A TOML file of what an expert expects.")
 
 treatments = together(
-    click.option("--treatments", type=FILE, multiple=True, help="A table of sections and dates, a row a treatment."),
+    click.option(
+        "--treatments",
+        metavar="FILE",
+        multiple=True,
+        callback=expanded,
+        help="A table of sections and dates, a row a treatment.",
+    ),
     click.option("--treatment-sheet", metavar="NAME", multiple=True, help="Its sheet, if several have its columns."),
 )
 
@@ -86,14 +60,38 @@ conventions = together(
     click.option("--day-first", is_flag=True, help="01/02/2020 is 1 February."),
     click.option("--month-first", is_flag=True, help="01/02/2020 is 2 January."),
     click.option("--year-first", is_flag=True, help="20/02/01 is 1 February 2020."),
+    click.option(
+        "--date-format",
+        type=ForFiles(DateFormat()),
+        metavar="[FILE=]FORMAT",
+        multiple=True,
+        help="Such as DD/MM/YYYY, %m/%y or age, where dates are unclear. May be repeated.",
+    ),
+    click.option(
+        "--year",
+        type=ForFiles(click.IntRange(1901, 2499)),
+        metavar="[FILE=]YEAR",
+        multiple=True,
+        help="Of a file that has no dates. May be repeated.",
+    ),
+    click.option(
+        "--rename",
+        metavar="OTHER=COLUMN",
+        multiple=True,
+        callback=renames,
+        help="A column has this other name in some files. May be repeated.",
+    ),
     click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark in 1,234 or 1.234, if in doubt."),
     click.option("--sheet", metavar="NAME", multiple=True, help="A workbook's sheet to read. May be repeated."),
-    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text that is not Unicode or Western."),
+    click.option("--encoding", metavar="NAME", callback=encoding, help="Of text that is not Unicode or Western."),
     click.option("--missing", type=Number(), multiple=True, help="A number that stands for none. May be repeated."),
 )
 
 network = together(
     column("--section", "Names a section. Repeat it for a key of several columns.", multiple=True, required=True),
+    column("--from", "With --to, distances along the route that --section names.", "start_distance"),
+    column("--to", "Surveys whose limits shift are then laid on common segments.", "end_distance"),
+    distinct_sections,
     column("--date", "Dates, years or ages. Leave it out for one column, sheet or file a year."),
     column("--value", "The readings, in any unit.", required=True),
     click.option(
@@ -107,9 +105,10 @@ network = together(
     column("--treatment-date", "The treatments' dates, if not named as --date is."),
     column("--treatment-type", "The treatments' types."),
     click.option(
-        "--restoring", metavar="TYPE,...", multiple=True, callback=_types, help="The types that restore this measure."
+        "--restoring", metavar="TYPE,...", multiple=True, callback=types, help="The types that restore this measure."
     ),
     click.option("--no-find-repairs", is_flag=True, help="Do not take a large, lasting improvement for a repair."),
+    click.option("--no-find-errors", is_flag=True, help="Keep zeros among good readings, and readings off the scale."),
     click.option("--lowest", type=Number(), help="The measure's lowest possible value."),
     click.option("--highest", type=Number(), help="The measure's highest possible value."),
     click.option(

@@ -12,9 +12,10 @@ from numpyro.distributions import constraints
 import jbayes as jb
 from jbayes.cli import audit, beliefs, inputs
 from jbayes.cli.console import Console, console
+from jbayes.files.cells import fault
 from jbayes.files.folder import Folder
 from jbayes.files.reading import read
-from jbayes.files.records import IGNORED, Column, Kind
+from jbayes.files.records import IGNORED, Column, Kind, Records
 from jbayes.files.writing import file_names, plain
 from jbayes.tables.id_order import id_order
 
@@ -60,10 +61,8 @@ def fit(given: SimpleNamespace) -> None:
         model = _model(given, arguments, shown)
         value = Column(given.value, Kind.NUMBER, "after" not in named)  # an interval with no end is a survivor
         records = read(given.files, [*keys, value, *columns, *covariates], stated)
+        _drop_unreadable(records)
         records.require(given.value)
-        for file, row, action, reason, _, cell in records.problems:
-            if action == IGNORED:  # as an empty cell it would mean something else
-                raise ValueError(f"{file}, row {row}: {reason} ({cell!r}). Correct it, or leave it empty.")
         shown.account(records)
         sources = [records]
         if given.predict:
@@ -86,6 +85,15 @@ def fit(given: SimpleNamespace) -> None:
         if len(tables["summary"]) > _SHOWN_ROWS:
             shown.say(f"... and {len(tables['summary']) - _SHOWN_ROWS:,} more rows.")
         shown.publish(folder, tables | {"audit": audit.of_files(sources)}, given.format)
+
+
+def _drop_unreadable(records: Records) -> None:
+    """An empty cell means something here, such as a survivor, so one that cannot be read must not pass for empty."""
+    ignored = [problem for problem in records.problems if problem.action == IGNORED]
+    for file, row, _, reason, _, cell in ignored:
+        if not fault(cell):
+            raise ValueError(f"{file}, row {row}: {reason} ({cell!r}). Correct it, or leave it empty.")
+    records.drop_rows_of(ignored)
 
 
 def _arguments(given: SimpleNamespace) -> dict[str, Any]:

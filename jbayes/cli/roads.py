@@ -14,6 +14,7 @@ from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
 from jbayes.files.records import Records
 from jbayes.files.writing import file_names, plain
+from jbayes.tables.date_spellings import AGE
 
 
 def forecast(given: SimpleNamespace) -> None:
@@ -52,10 +53,18 @@ def _roles(given: SimpleNamespace) -> SimpleNamespace:
         )
     if None not in (given.lowest, given.highest) and given.lowest >= given.highest:
         raise click.UsageError("--lowest must be under --highest.")
+    chainage = [*filter(None, [given.start_distance, given.end_distance])]
+    route = [name for name in dict.fromkeys(given.section) if name not in chainage]
+    if chainage and (len(set(chainage)) < 2 or not route):
+        raise click.UsageError("Give both --from and --to, and the route as --section.")
     date = given.date or "year"
     return SimpleNamespace(
         **{name: vars(given)[name] for name in ("value", "worsens", "family", "length", "built", "curve")},
-        section=list(dict.fromkeys(given.section)),
+        section=route + chainage,
+        chainage=chainage or None,
+        distinct_sections=given.distinct_sections,
+        find_errors=not given.no_find_errors,
+        date_format=AGE if any(form == AGE for _, form in given.date_format) else None,
         date=date,
         covariates=list(given.covariate),
         treatment_date=given.treatment_date or date,
@@ -70,15 +79,18 @@ def _roles(given: SimpleNamespace) -> SimpleNamespace:
 def _fit(given: SimpleNamespace, shown: Console) -> tuple[Any, dict[str, Records]]:
     roles = _roles(given)
     surveys = inputs.surveys(given, roles, dated=bool(given.date))
-    if not given.date and len(surveys.table[roles.date].unique()) == 1:
+    if not (given.date or given.year) and len(surveys.table[roles.date].unique()) == 1:
         raise click.UsageError("Name the column of dates or years with --date, or give the files of several years.")
     read = {"surveys": surveys}
     if given.treatments:
-        read["treatments"] = inputs.treatments(given, roles, inputs.spellings([surveys.table], roles.section))
+        read["treatments"] = inputs.treatments(given, roles, inputs.spellings([surveys.table], roles.section), surveys)
         read["treatments"].warnings += doubts.types(read["treatments"].table, roles)
+    doubts.check_ids([surveys.table], roles, len(surveys.files) > 1)
     surveys.warnings += doubts.direction(surveys.table, roles)
     for records in read.values():
         shown.account(records)
     shown.step("Fitting")
     works = read["treatments"].table if given.treatments else None
-    return jb.pavement.fit(surveys.table, treatments=works, **vars(roles)), read
+    network = jb.pavement.fit(surveys.table, treatments=works, **vars(roles))
+    shown.warn(*doubts.misreadings(plain(network.audit()), roles))
+    return network, read

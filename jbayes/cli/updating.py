@@ -1,5 +1,6 @@
 """`update`: add new files to a saved network."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,7 @@ import click
 import pyarrow as pa
 
 import jbayes as jb
-from jbayes.cli import audit, doubts, inputs, results
+from jbayes.cli import doubts, inputs, results
 from jbayes.cli.console import Console, console
 from jbayes.cli.questions import Questions
 from jbayes.files.records import Records
@@ -25,14 +26,18 @@ def update(given: SimpleNamespace) -> None:
     questions = Questions.load(earlier) if saved.name == results.NETWORK and earlier.exists() else Questions()
     questions = questions.overruled(given)
     folder = results.forecast_folder(given.out or saved.parent, questions, given)
-    with console(5) as shown:
+    # Two updates that both started from the same network would each lose the other's rows.
+    in_place = folder.path.resolve() == saved.parent.resolve()
+    with folder.lock if in_place else nullcontext(), console(5) as shown:
         network = jb.pavement.load(saved)
         questions.limits(network.settings.worsens)
         readings = plain(network.readings())
         read = _read_more(given, network, readings, shown)
-        held = audit.rows_held(plain(network.audit()), readings, plain(network.repairs()))
+        held = network.input_rows
         shown.step("Fitting")
-        network = network.update(*(read[name].table if name in read else None for name in ("surveys", "treatments")))
+        tables = (read[name].table if name in read else None for name in ("surveys", "treatments"))
+        network = network.update(*tables, distinct_sections=given.distinct_sections)
+        shown.warn(*doubts.misreadings(plain(network.audit()), network.settings))
         results.publish(network, read, held, questions, given, folder, shown)
 
 
@@ -40,6 +45,8 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
     before, sections, read = network.settings, plain(network.sections()), {}
     renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}
     roles = replace(before, **renamed)
+    if before.date_format:
+        given.date_format = [*given.date_format, ("*", before.date_format)]
     known = inputs.spellings([sections], roles.section)
     if given.files:
         families = {roles.family: sections["family"].unique().to_pylist()}
@@ -47,7 +54,7 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
         read["surveys"] = inputs.surveys(given, roles, dated, families | known)
         known = inputs.spellings([sections, read["surveys"].table], roles.section)
     if given.treatments:
-        read["treatments"] = inputs.treatments(given, roles, known)
+        read["treatments"] = inputs.treatments(given, roles, known, read.get("surveys"))
     for name, records in read.items():
         shown.account(records)
         own = ("date", "value") if name == "surveys" else ("treatment_date",)
@@ -62,4 +69,6 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
             ) from None
     if given.files:
         shown.warn(*doubts.overlap(read["surveys"].table, readings, before))
+        if not given.distinct_sections:
+            doubts.check_ids([readings, read["surveys"].table], before, several_files=True)
     return read

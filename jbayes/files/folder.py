@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -10,8 +11,12 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from jbayes.tables.archive import replacing
+from filelock import FileLock
 
+from jbayes.tables.archive import DRAFT, replacing
+
+SCRATCH = ".jbayes-scratch-"  # starts the name of a writer's folder of temporary files
+_LOCK = ".jbayes-lock"
 _LEDGER = ".jbayes-files.json"  # for each command, the digest of each file that it last wrote here
 
 
@@ -23,6 +28,7 @@ class Folder:
 
     def __init__(self, path: Path, command: str, inputs: Collection[Path]) -> None:
         self.path, self.command, self.inputs = path, command, inputs
+        self.lock = FileLock(path / _LOCK)  # another run waits for it, and the system frees it if this one is killed
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse before the work is done, rather than after."""
@@ -43,6 +49,24 @@ class Folder:
         """Write each named file, and return a remark on each file that was set aside."""
         self.check(writers)
         self.path.mkdir(parents=True, exist_ok=True)
+        with self.lock:
+            self._clear_drafts()
+            try:
+                return self._replace(writers)
+            except OSError as error:  # a full disk names no file, or else a draft that the user never sees
+                if error.errno is None:
+                    raise
+                raise OSError(error.errno, os.strerror(error.errno), str(self.path)) from error
+
+    def _clear_drafts(self) -> None:
+        """Under the lock, any that are here were left by a run that was killed."""
+        for path in self.path.iterdir():
+            if path.name.startswith(SCRATCH):
+                shutil.rmtree(path, ignore_errors=True)
+            elif DRAFT.fullmatch(path.name) and path.is_file() and not self._is_input(path):
+                path.unlink()
+
+    def _replace(self, writers: Mapping[str, Callable[[Path], None]]) -> list[str]:
         ledger, remarks = self._ledger(), []
         ours = {entry for files in ledger.values() for entry in files.items()}
         stale = [name for name in ledger.get(self.command, {}) if name not in writers and name == Path(name).name]

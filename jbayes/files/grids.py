@@ -3,24 +3,28 @@
 import csv
 import io
 import logging
-import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from zipfile import ZipFile
 
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-Rows = Iterator[tuple[int, Any]]  # the row's number as its user sees it, and its cells
+from jbayes.files.cells import Cell
+from jbayes.files.workbooks import excel, html, ods
+from jbayes.files.workbooks.sheets import Contents, Sheet
+
+Rows = Iterator[tuple[int, Sequence[Cell]]]  # the row's number as its user sees it, and its cells
 
 HEAD_ROWS = 200  # in which a header is sought
 _MOST_BYTES = 2 * 2**30
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|head|meta|style|body|div|table)\b", re.IGNORECASE)
 _SEPARATORS = ";,\t|"
 
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # what it would print, `decode` raises
@@ -43,21 +47,23 @@ class Grid:
 
 
 def grids(path: Path, encoding: str | None = None) -> list[Grid]:
+    """A file's first bytes tell its kind. Its name often does not: many an xls file is CSV or a web page."""
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path.name} is over 2 GiB. Export only the columns that you need, or split it by year.")
-    suffix = path.suffix.lower()
-    if suffix in _WORKBOOKS:
-        return _sheets(path, suffix)
-    if suffix in (".parquet", ".pq"):
+    with path.open("rb") as file:
+        opening = file.read(4)
+    if opening == b"PAR1":
         return [Grid(path, partial(_parquet_rows, path))]
-    return _splits(path, encoding)
-
-
-def _splits(path: Path, encoding: str | None) -> list[Grid]:
-    data = path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF", b"\x1f\x8b")):
-        raise ValueError(f"{path.name} is not text. Give CSV, TSV, xlsx or Parquet, with that ending to its name.")
-    text, used = decode(data, path.name, encoding)
+    if opening in (_ZIP, _COMPOUND):
+        with _damage_named(path):
+            return _of_sheets(path, list(_workbook(path, opening)))
+    if opening.startswith((b"%PDF", b"\x1f\x8b")):
+        raise ValueError(f"{path.name} is not text. Give CSV, TSV, Parquet or a workbook.")
+    text, used = decode(path.read_bytes(), path.name, encoding)
+    if _MARKUP.match(text):
+        if "<Workbook" in text[:2000]:
+            raise ValueError(f"{path.name} is in the XML format of Excel 2003. Open it, and save it as xlsx.")
+        return _of_sheets(path, list(html.sheets(text)))
     data = text.encode()  # a StringIO would take four bytes a character
     return [Grid(path, partial(_text_rows, path, data, each), separator=each, encoding=used) for each in _SEPARATORS]
 
@@ -88,45 +94,44 @@ def _text_rows(path: Path, data: bytes, separator: str, columns: Collection[int]
         ) from None
 
 
-def _sheets(path: Path, suffix: str) -> list[Grid]:
+def _workbook(path: Path, opening: bytes) -> Iterable[Sheet]:
+    if opening == _COMPOUND:
+        from jbayes.files.workbooks import xls  # xlrd is slow to import, and seldom needed
+
+        return xls.sheets(path)
+    with ZipFile(path) as archive:
+        parts = archive.namelist()
+    return ods.sheets(path) if "content.xml" in parts else excel.sheets(path, "xl/workbook.bin" in parts)
+
+
+@contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        return [
-            Grid(
-                path,
-                partial(_sheet_rows, book.get_sheet_by_name(sheet.name, load_merged_cells=suffix != ".ods")),
-                sheet.name,
-                hidden=sheet.visible != SheetVisibleEnum.Visible,
-            )
-            for sheet in book.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet
-        ]
-    except CalamineError as error:
-        raise ValueError(f"{path.name} is damaged, locked by a password, or not a workbook ({error}).") from None
+        yield
+    except (MemoryError, excel.MostlyEmpty):
+        raise
+    except Exception as error:  # the readers of workbooks meet damage with errors of every kind
+        raise ValueError(
+            f"{path.name} is damaged or locked by a password, or else is not text or a workbook ({error})."
+        ) from error
 
 
-def _sheet_rows(sheet: CalamineSheet, columns: Collection[int]) -> Rows:
-    rows = sheet.to_python(skip_empty_area=False, nrows=None if columns else HEAD_ROWS)
+def _of_sheets(path: Path, sheets: Sequence[Sheet]) -> list[Grid]:
+    if not sheets:
+        raise ValueError(f"{path.name} has no table.")
+    return [Grid(path, partial(_sheet_rows, path, cache(each.load)), each.name, each.hidden) for each in sheets]
+
+
+def _sheet_rows(path: Path, load: Callable[[], Contents], columns: Collection[int]) -> Rows:
+    with _damage_named(path):
+        rows, merges = load()
     # An id merged down its section's rows is stored in the first of them only.
-    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or []) if columns else []:
-        for row in rows[top + 1 : bottom + 1] if left in columns else []:
-            row[left] = rows[top][left]
-    return enumerate(rows, 1)
-
-
-def shown_formats(grid: Grid, row: int) -> list[str]:
-    """Excel's number formats along one row, which tell that 101 is shown as 0101, and 0.12 as 12%."""
-    if grid.path.suffix.lower() not in (".xlsx", ".xlsm"):
-        return []
-    import openpyxl  # slow to import, and ten times as slow as calamine to read all the rows
-
-    # It rejects styles that Excel and calamine accept, with errors of every kind. Then the values stand as they are.
-    with grid.path.open("rb") as file, warnings.catch_warnings(action="ignore"), suppress(Exception):
-        sheet = openpyxl.load_workbook(file, read_only=True)[grid.sheet]
-        sheet.reset_dimensions()
-        return [cell.number_format or "" for cells in sheet.iter_rows(min_row=row, max_row=row) for cell in cells]
-    return []
+    for top, left, bottom, _ in merges:
+        for row in range(top + 1, bottom + 1) if left in columns and left < len(rows.get(top, ())) else ():
+            if cells := rows.get(row):
+                cells += [""] * (left + 1 - len(cells))
+                cells[left] = rows[top][left]
+    return ((row + 1, cells) for row, cells in rows.items())
 
 
 def _parquet_rows(path: Path, columns: Collection[int]) -> Rows:
@@ -144,11 +149,11 @@ def _parquet_rows(path: Path, columns: Collection[int]) -> Rows:
         raise ValueError(f"{path.name} is damaged, or not a Parquet table ({error}).") from None
 
 
-def _cells(column: pa.ChunkedArray) -> list[Any]:
+def _cells(column: pa.ChunkedArray) -> list[Cell]:
     if pa.types.is_nested(column.type):
         raise pa.ArrowInvalid(f"a column holds {column.type}")
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.date32())
-    elif pa.types.is_decimal(column.type) or pa.types.is_float32(column.type):
+    elif pa.types.is_float32(column.type):
         column = column.cast(pa.string()).cast(pa.float64())  # so that 1.1 does not become 1.10000002
     return ["" if cell is None or cell != cell else cell for cell in column.to_pylist()]

@@ -3,53 +3,29 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jbayes.files.cells import folded, text
+from jbayes.files.cells import Cell, folded, text
 from jbayes.files.grids import HEAD_ROWS, Grid
+from jbayes.files.headers import Header, Wanted, as_header, year_in
 from jbayes.tables.naming import missing_column
 
-_YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
 _FOOTER_ROWS = 6
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The names to look for."""
-
-    columns: Sequence[str]
-    measure: str | None = None  # one of them, which may stand in a column a year
-    year: str | None = None  # a column that may be absent, if the year is in the name of a column, sheet or file
-
-
-class Header(NamedTuple):
-    grid: Grid
-    row: int
-    cells: Sequence[Any]
-    positions: dict[str, int]
-    years: dict[int, int]  # the position of each year's column, in a table with one column a year
-    missing: list[str]
-
-
 class Body(NamedTuple):
     rows: list[int]
-    columns: dict[int, Sequence[Any]]  # by position
+    columns: dict[int, Sequence[Cell]]  # by position
     skipped: list[tuple[int, str]]  # a row and the reason
-
-
-def year_in(name: str) -> int | None:
-    years = set(_YEAR.findall(name))
-    return int(years.pop()) if len(years) == 1 else None
 
 
 def headers(grids: Sequence[Grid], wanted: Wanted, sheets: Sequence[str]) -> list[Header]:
     """The header of each table to be read from one file."""
     name, is_workbook = grids[0].path.name, grids[0].sheet is not None
     if is_workbook and sheets:
-        chosen = [grid for grid in grids if folded(grid.sheet) in map(folded, sheets)]
+        chosen = [grid for grid in grids if folded(grid.sheet or "") in map(folded, sheets)]
         if len(chosen) < len(set(map(folded, sheets))):
             raise ValueError(f"{name} has the sheets {[grid.sheet for grid in grids]}, and not all of {list(sheets)}.")
         return [_complete([_best_header(grid, wanted)], wanted, name) for grid in chosen]
@@ -75,9 +51,9 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
         error = missing_column(best.missing[0], best.grid.name, names)
         if wanted.measure and not wanted.year and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
             raise ValueError(f"{error} If the year is in the name of each column, sheet or file, leave out --date.")
-        raise error
+        raise ValueError(f"{error} If it has another name in this file, give --rename OTHER={best.missing[0]}.")
     spellings = [folded(cell) for cell in best.cells]
-    for position in [*best.positions.values(), *best.years.values()]:
+    for position in [*best.positions.values(), *(x for own in best.years.values() for x in own.values())]:
         name = text(best.cells[position])
         exact = name in wanted.columns and names.count(name) == 1
         if spellings.count(spellings[position]) > 1 and not exact:
@@ -85,53 +61,30 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
     return best
 
 
-def _likelihood(header: Header) -> tuple[int, int]:
+def _likelihood(header: Header) -> tuple[bool, int, int]:
     """A header has the wanted names, and failing that it is the row with most words."""
-    return -len(header.missing), sum(any(map(str.isalpha, text(cell))) for cell in header.cells)
+    words = sum(any(map(str.isalpha, text(cell))) for cell in header.cells)
+    years = max(map(len, header.years.values()), default=0)  # a single 2017 is as likely a cell of data
+    return not header.missing, len(header.positions), words + years * (years > 1)
 
 
 def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
     best = None
     for row, cells in islice(grid.rows(()), HEAD_ROWS):
         if any(map(text, cells)):
-            header = _as_header(grid, row, cells, wanted)
+            header = as_header(grid, row, cells, wanted)
             if not header.missing:
                 return header
             best = max(best or header, header, key=_likelihood)
     return best
 
 
-def _as_header(grid: Grid, row: int, cells: Sequence[Any], wanted: Wanted) -> Header:
-    loose = {folded(cell): position for position, cell in enumerate(cells)}
-    exact = {text(cell): position for position, cell in enumerate(cells)}
-    sought = [*wanted.columns, *filter(None, [wanted.year])]
-    positions = {name: exact.get(name, loose[folded(name)]) for name in sought if folded(name) in loose}
-    years = {}
-    if wanted.measure and wanted.year and not {wanted.measure, wanted.year} & positions.keys():
-        years = _year_columns(cells, wanted.measure)
-    missing = [name for name in wanted.columns if name not in positions and not (years and name == wanted.measure)]
-    return Header(grid, row, cells, positions, years, missing)
-
-
-def _year_columns(cells: Sequence[Any], measure: str) -> dict[int, int]:
-    """Columns named as IRI_2019 or 2019 IRI are, or failing those, the columns named by a year alone."""
-
-    def rest(name: str) -> str:
-        return re.sub(r"[\W_]", "", _YEAR.sub("", name))
-
-    for label in (rest(folded(measure)), ""):
-        names = enumerate(map(folded, cells))
-        if years := {position: year for position, name in names if (year := year_in(name)) and rest(name) == label}:
-            return {year: position for position, year in years.items()}
-    return {}
-
-
 def body(header: Header, measure: str | None) -> Body:
     """The cells of the wanted columns, from every row that holds data."""
-    positions = sorted({*header.positions.values(), *header.years.values()})
+    positions = header.columns
     names, width = [folded(header.cells[position]) for position in positions], len(header.cells)
     heading = {cell for cell in header.cells if isinstance(cell, str) and cell.strip()}
-    columns: list[list[Any]] = [[] for _ in positions]
+    columns: list[list[Cell]] = [[] for _ in positions]
     targets = list(zip((column.append for column in columns), positions, strict=True))
     rows, widths, openings, skipped = [], [], [], []
     named_width = 1 + max(position for position, cell in enumerate(header.cells) if text(cell))
@@ -176,7 +129,7 @@ def _misfits(header: Header, rows: list[int], extra_cells: list[int]) -> dict[in
     return {k: "has more cells than the header" for k, extra in enumerate(extra_cells) if extra < 0 or extra > usual}
 
 
-def _totals(openings: list[Any]) -> dict[int, str]:
+def _totals(openings: list[Cell]) -> dict[int, str]:
     """A last row that starts with a word such as Total, unless that is also the name of a section above."""
     last = range(max(len(openings) - _FOOTER_ROWS, 0), len(openings))
     return {
@@ -186,7 +139,7 @@ def _totals(openings: list[Any]) -> dict[int, str]:
     }
 
 
-def _remarks(rows: list[int], readings: list[Any]) -> dict[int, str]:
+def _remarks(rows: list[int], readings: list[Cell]) -> dict[int, str]:
     """Last rows that stand apart and have no reading. "Exported on, 2024-05-01" would pass for a section's visit."""
     last = range(max(len(rows) - _FOOTER_ROWS, 1), len(rows))
     first = next((k for k in last if rows[k] > rows[k - 1] + 1 and not any(map(text, readings[k:]))), len(rows))

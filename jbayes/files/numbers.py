@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from decimal import Decimal
 
-from jbayes.files.cells import folded
+from jbayes.files.cells import Cell, folded
 
 POINT, COMMA = "point", "comma"
 
@@ -34,15 +34,15 @@ def _value(spelling: str, mark: str) -> float | None:
 class Numbers:
     """The distinct cells of one column, and what they show of its decimal mark."""
 
-    def __init__(self, cells: Iterable[Any]) -> None:
-        self.known: dict[Any, float] = {}
-        self.doubtful: dict[Any, str] = {}
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self.known: dict[Cell, float] = {}
+        self.doubtful: dict[Cell, str] = {}
         self.marks: set[str] = set()
         self.has_thousands = False
         for cell in cells:
             if isinstance(cell, str):
                 self._add(cell)
-            elif isinstance(cell, int | float) and math.isfinite(cell):
+            elif isinstance(cell, int | float | Decimal) and math.isfinite(cell):
                 self.known[cell] = float(cell)
 
     def _add(self, cell: str) -> None:
@@ -62,7 +62,7 @@ class Numbers:
             self.marks.update(found)
             self.has_thousands |= len(re.findall("[.,]", spelling)) > 1
 
-    def read(self, stated: str | None, elsewhere: Collection[str], where: Callable[[Any], str]) -> dict[Any, float]:
+    def read(self, stated: str | None, elsewhere: Collection[str], where: Callable[[Cell], str]) -> dict[Cell, float]:
         """The value of each cell that is a number. `elsewhere` has the marks that the rest of the file shows."""
         values, marks = dict(self.known), self.marks or set(elsewhere)
         fractional = any(value % 1 for value in values.values())

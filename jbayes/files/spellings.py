@@ -3,57 +3,85 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from jbayes.files.cells import folded
+from jbayes.files.parts import Part
+
+_WHOLE = re.compile(r"[0-9]+(\.0+)?")
+_DECIMAL = re.compile(r"(-?)(?=[.,]?[0-9])0*([0-9]*)(?:[.,]([0-9]*?)0*)?")
 
 
-def _core(name: str) -> str:
-    """What is left of an id after a spreadsheet or a careless hand: 0101, 101 and 101.0 are all 101."""
-    number = re.fullmatch(r"0*([0-9]+)(?:\.0+)?", name)
-    return number[1] if number else folded(name).rstrip(".")
+def _number(name: str) -> str | None:
+    """What a spreadsheet leaves of an id that is a number: 0101 and 101.0 are 101, and 7.10 and 7,1 are 7.1."""
+    match = _DECIMAL.fullmatch(name)
+    return match and match[1] + (match[2] or "0") + (f".{match[3]}" if match[3] else "")
+
+
+def _is_padded(name: str) -> bool:
+    return _number(name) not in (None, name.replace(",", "."))
 
 
 class Spellings:
-    """The spellings seen so far in one column."""
+    """The spellings seen so far in one column.
 
-    def __init__(self, column: str, known: Iterable[str | None]) -> None:
-        self.column = column
+    Labels that differ in letter case are one label. Ids that are the same number are one id across files, but two ids
+    in one file are two sections, however alike.
+    """
+
+    def __init__(self, column: str, is_label: bool, known: Iterable[str | None]) -> None:
+        self.column, self.is_label = column, is_label
         self.seen: dict[str, dict[str, None]] = defaultdict(dict)
-        self._remember(name for name in known if name is not None)
+        self.twins: list[str] = []
+        for name in (str(name) for name in known if name is not None):
+            self.seen[self._core(name)][name] = None
 
-    def _remember(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.seen[_core(str(name))][str(name)] = None
+    def _core(self, name: str) -> str:
+        may_be_number = not self.is_label or _WHOLE.fullmatch(name)  # the label 3,10 is two codes, and not 3.1
+        return (_number(name) if may_be_number else None) or folded(name).rstrip(".")
 
-    def reconcile(self, files: Sequence[tuple[Any, list[str]]], is_label: bool) -> list[str]:
-        """Mend each file's names in place, add to its notes, and return warnings of the twins that stay apart.
-
-        A file that has no leading zero at all has been through a spreadsheet, so its 101 is another file's 0101.
-        Two ids in one file are two sections, however alike. Labels that differ in letter case are one label.
-        """
-
-        def has_zeros(names: dict[Any, str]) -> bool:
-            return any(re.fullmatch("0[0-9]+", name) for name in names.values())
-
-        twins = []
-        for names, notes in sorted(files, key=lambda file: not has_zeros(file[0])):
-            keeps_zeros, own, mended = has_zeros(names), set(names.values()), {}
-            for name in dict.fromkeys(names.values()):
-                others = self.seen[_core(name)]
-                if others and name not in others:
-                    other = next(iter(others))
-                    lost_zeros = _core(name).isdigit() and not keeps_zeros and len(others) == 1 and other not in own
-                    if lost_zeros or is_label:
-                        mended[name] = other
-                        continue
-                    twins.append(f"{other!r} and {name!r}")
-                others[name] = None
+    def reconcile(self, parts: Sequence[Part]) -> list[str]:
+        """Mend each part's names in place, add to its notes, and return warnings of the twins that stay apart."""
+        names = [list(map(str, dict.fromkeys(part.values[self.column].values()))) for part in parts]
+        padded = [any(map(_is_padded, own)) for own in names]
+        groups = [self._grouped(own) for own in names]
+        # The files that tell most apart, and those that kept their zeros, come first and so set the spelling.
+        for k in sorted(range(len(parts)), key=lambda k: (len(groups[k]) == len(names[k]), not padded[k])):
+            mended = {}
+            for core, own in groups[k].items():
+                mended |= self._mend(core, own, parts[k].name, padded[k])
             if mended:
-                names.update({cell: mended[name] for cell, name in names.items() if name in mended})
+                values = parts[k].values[self.column]
+                values.update({cell: mended[name] for cell, name in values.items() if name in mended})
                 first, more = next(iter(mended)), f", and {len(mended) - 1:,} more likewise" * (len(mended) > 1)
-                notes.append(f"{self.column} {first!r} is taken as {mended[first]!r}{more}")
-        if not twins:
+                parts[k].notes.append(f"{self.column} {first!r} is taken as {mended[first]!r}{more}")
+        if not self.twins:
             return []
-        more = f" So are {len(twins) - 1:,} more pairs." * (len(twins) > 1)
-        return [f"{self.column} has both {twins[0]}, which are kept apart. If they are one, spell it one way.{more}"]
+        more = f" So are {len(self.twins) - 1:,} more pairs." * (len(self.twins) > 1)
+        return [
+            f"{self.column} has both {self.twins[0]}, which are kept apart. If they are one, spell it one way.{more}"
+        ]
+
+    def _grouped(self, names: Iterable[str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in names:
+            groups[self._core(name)].append(name)
+        return groups
+
+    def _mend(self, core: str, own: list[str], file: str, keeps_zeros: bool) -> dict[str, str]:
+        """The new spelling of those of one file's like names that need one."""
+        others = self.seen[core]
+        usual = next(iter(others), own[0])
+        if self.is_label:
+            others[usual] = None
+            return {name: usual for name in own if name not in others}
+        if others and len(own) == 1 and _number(own[0]):
+            if len(others) == 1:
+                return {} if own[0] == usual else {own[0]: usual}
+            if own[0] not in others or not keeps_zeros:
+                raise ValueError(
+                    f"{self.column} {own[0]!r} in {file} may be {' or '.join(map(repr, others))}, which are different "
+                    "sections elsewhere. A spreadsheet may have dropped its zeros: export it with the ids as text."
+                )
+        self.twins += [f"{usual!r} and {name!r}" for name in own if name != usual and name not in others]
+        others.update(dict.fromkeys(own))
+        return {}

@@ -1,15 +1,21 @@
 """A table as CSV, xlsx or Parquet, in which text stays text."""
 
+import io
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.files.cells import FORMULA_START
+from jbayes.files.folder import SCRATCH
+
+if TYPE_CHECKING:
+    from xlsxwriter import Workbook
 
 _SHEET_ROWS = 2**20 - 1
 
@@ -58,33 +64,46 @@ def _csv(table: pa.Table, path: Path) -> None:
     with path.open("wb") as file:
         # Without the mark, Excel takes UTF-8 for the system's code page. Plain ASCII is spared it.
         file.write("\ufeff".encode() * has(r"[^\x00-\x7f]"))
-        options = csv.WriteOptions(quoting_style=quoting, quoting_header=quoting)
+        is_like_sylk = table.column_names[0].startswith("ID")  # Excel takes a file that starts so for another format
+        options = csv.WriteOptions(quoting_style=quoting, quoting_header="needed" if is_like_sylk else quoting)
         csv.write_csv(pa.table(columns, names.to_pylist()), file, options)
 
 
 def _xlsx(table: pa.Table, path: Path) -> None:
     import xlsxwriter
 
-    with path.open("wb") as file, xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
-        bold, day = book.add_format({"bold": True}), book.add_format({"num_format": "yyyy-mm-dd"})
-        for start in range(0, len(table) or 1, _SHEET_ROWS):
-            sheet, rows = book.add_worksheet(), table.slice(start, _SHEET_ROWS)
-            sheet.freeze_panes(1, 0)
-            sheet.autofilter(0, 0, len(rows), table.num_columns - 1)
-            for position, name in enumerate(table.column_names):
-                sheet.set_column(position, position, max(12, len(name) + 4))
-                sheet.write_string(0, position, name, bold)
-            columns = [_without_nan(column).to_pylist() for column in rows.columns]
-            for row, cells in enumerate(zip(*columns, strict=True), 1):
-                for position, cell in enumerate(cells):
-                    if isinstance(cell, bool):
-                        sheet.write_boolean(row, position, cell)
-                    elif isinstance(cell, date):
-                        sheet.write_datetime(row, position, cell, day)
-                    elif isinstance(cell, int | float) and cell - cell == 0:
-                        sheet.write_number(row, position, cell)
-                    elif cell is not None:
-                        sheet.write_string(row, position, str(cell))
+    # The zip is made in memory: on a full disk, XlsxWriter would leave it open, to fail again as Python exits.
+    zipped = io.BytesIO()
+    with TemporaryDirectory(prefix=SCRATCH, dir=path.parent, ignore_cleanup_errors=True) as scratch:
+        book = xlsxwriter.Workbook(zipped, {"constant_memory": True, "tmpdir": scratch})
+        _fill(book, table)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
+    path.write_bytes(zipped.getbuffer())
+
+
+def _fill(book: "Workbook", table: pa.Table) -> None:
+    bold, day = book.add_format({"bold": True}), book.add_format({"num_format": "yyyy-mm-dd"})
+    for start in range(0, len(table) or 1, _SHEET_ROWS):
+        sheet, rows = book.add_worksheet(), table.slice(start, _SHEET_ROWS)
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, len(rows), table.num_columns - 1)
+        for position, name in enumerate(table.column_names):
+            sheet.set_column(position, position, max(12, len(name) + 4))
+            sheet.write_string(0, position, name, bold)
+        columns = [_without_nan(column).to_pylist() for column in rows.columns]
+        for row, cells in enumerate(zip(*columns, strict=True), 1):
+            for position, cell in enumerate(cells):
+                if isinstance(cell, bool):
+                    sheet.write_boolean(row, position, cell)
+                elif isinstance(cell, date):
+                    sheet.write_datetime(row, position, cell, day)
+                elif isinstance(cell, int | float) and cell - cell == 0:
+                    sheet.write_number(row, position, cell)
+                elif cell is not None:
+                    sheet.write_string(row, position, str(cell))
 
 
 def _parquet(table: pa.Table, path: Path) -> None:

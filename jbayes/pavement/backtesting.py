@@ -1,10 +1,13 @@
 """Forecast a network's later visits from its earlier ones, beside the simple rules that an agency would use instead."""
 
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes import FitWarning
 from jbayes.pavement import calibration, dates, pipeline
 from jbayes.pavement.histories import Visits
 from jbayes.pavement.positions import locate
@@ -32,20 +35,35 @@ def run(state: State, cutoff: Any, horizon: int, progress: bool | None) -> Backt
     later = np.flatnonzero(
         (visits.time > limit) & (visits.time <= limit + horizon) & (visits.time[visits.head] <= limit)
     )
+    nothing = f"Nothing can be backtested at {shown}: no history has visits by then and in the next {horizon} years."
     if not len(later):
-        raise ValueError(
-            f"Nothing can be backtested at {shown}: no history has visits by then and in the next {horizon} years."
-        )
-    earlier = pipeline.learn(state.records.until(limit), state.settings, progress)
-    past, time = earlier.histories.visits, visits.time[later]
+        raise ValueError(nothing)
+    segments = state.histories.keys if state.settings.chainage else None
+    settings = replace(state.settings, distinct_sections=True)  # all the rows together have shown that they are
+    earlier = pipeline.learn(state.records.until(limit), settings, progress, segments)
     section = locate(earlier.histories.keys, state.histories.keys.to_native(), "the surveys")[visits.section[later]]
-    last = earlier.histories.last[section]
+    last = np.append(earlier.histories.last, -1)[section]
+    later, section, last = (each[last >= 0] for each in (later, section, last))  # the earlier fit may leave out more
+    if not len(later):
+        raise ValueError(nothing)
+    past, time = earlier.histories.visits, visits.time[later]
     years, actual = time - past.time[last], state.values(visits.value[later])
     ours = earlier.quantiles(earlier.forecaster.origin(section, time), time, named)
     methods = {"jbayes": np.array(list(ours.values()))}
+    is_untried = past.first.all()
+    if is_untried:
+        warnings.warn(
+            "No history has two visits by the cutoff, so the simple rules are all the last value, with bands as wide "
+            "as its errors turned out to be. The backtest says little about which is better.",
+            FitWarning,
+            stacklevel=3,
+        )
     for name, rule in _rules(past).items():
-        errors = _past_errors(rule, past, years)
-        rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" else 0)
+        if is_untried:
+            errors = np.quantile(visits.value[later] - rule(last, years), QUANTILES)[:, None]
+        else:
+            errors = _past_errors(rule, past, years)
+        rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" or is_untried else 0)
         rising = np.clip(rising, earlier.histories.measure.low, earlier.histories.measure.high)
         methods[name] = state.values(rising)[:: state.settings.sign]
     ahead = np.maximum(np.round(years), 1).astype(int)

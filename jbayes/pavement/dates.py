@@ -1,19 +1,26 @@
 """Dates as numbers of years, and back."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
-from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, RARELY_YEAR_FIRST, YEAR_FIRST, readings
+from jbayes.tables.date_columns import Advice, DateColumn, Stated, years_or_ages
+from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from jbayes.tables.frames import Table
+from jbayes.tables.years import are_days, classify
 
-_LAST_AGE, _LAST_YEAR = 1000, 9999
-_REAL_YEARS = 1901, 3000  # outside them are 0, −1, 1900 and 9999, which databases hold in place of an unknown date
+ORDERS = {True: DAY_FIRST, False: MONTH_FIRST, None: None}  # by `day_first`
+
+_LARGEST_YEAR = 9999
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
+_ADVICE = Advice(
+    {DAY_FIRST: "day_first=True", MONTH_FIRST: "day_first=False", YEAR_FIRST: "a date_format such as '%y/%m/%d'"},
+    "give date_format='{}'",
+)
 
 
 class Times(NamedTuple):
@@ -22,57 +29,59 @@ class Times(NamedTuple):
     day_first: bool | None = None  # where text showed it
 
 
-def read(table: Table, name: str, day_first: bool | None, usual: bool | None = None) -> Times:
+def read(table: Table, name: str, stated: Stated, usual: bool | None = None) -> Times:
     """A column of dates, of text that holds dates, or of numbers in years. The time of day is dropped.
 
     The order of day and month is the stated one, or else what the column shows, or else the usual one.
     """
-    times = _column(table, name, day_first, usual)
-    real = (times.kind == "ages") | ((times.years >= _REAL_YEARS[0]) & (times.years < _REAL_YEARS[1]))
-    return times._replace(years=np.where(real, times.years, np.nan))
-
-
-def _column(table: Table, name: str, day_first: bool | None, usual: bool | None) -> Times:
-    column, where = table.column(name), f"Column {name!r} of {table.name}"
-    if column.dtype.is_numeric():
-        return _numbers(table.numbers(name), where)
+    column = table.column(name)
     if column.dtype == nw.Duration:
-        raise TypeError(f"{where} holds durations. Turn them into numbers of years.")
+        raise TypeError(f"Column {name!r} of {table.name} holds durations. Turn them into numbers of years.")
     if column.dtype.is_temporal():
         local = column.dt.replace_time_zone(None) if getattr(column.dtype, "time_zone", None) else column
-        return _days(np.asarray(local.to_numpy()).astype("M8[D]"))
-    cells = ["" if empty else str(x).strip() for x, empty in zip(column, column.is_null(), strict=True)]
-    distinct = {text: k for k, text in enumerate(dict.fromkeys(cells))}
-    codes = np.array([distinct[text] for text in cells], int)
-    spelled = {text: readings(text) for text in distinct if text}
-    if not any(spelled.values()) and all(map(_NUMBER.fullmatch, spelled)):
-        return _numbers(np.array([float(text or "nan") for text in distinct])[codes], where)
-    if day_first is None:
-        day_first = _shows_day_first(spelled, usual, where)
-    days = {
-        text: found.get(None, found.get(DAY_FIRST if day_first else MONTH_FIRST)) for text, found in spelled.items()
-    }
-    if stray := next((text for text, day in days.items() if day is None), None):
-        raise ValueError(f"{where} must hold dates or years, but row {cells.index(stray)} is {stray!r}.")
-    return _days(np.array([days.get(text) for text in distinct], "M8[D]")[codes])._replace(day_first=day_first)
+        days = np.asarray(local.to_numpy()).astype("M8[D]")
+        return _days(np.where(are_days(days, stated.early), days, np.datetime64("NaT", "D")))
+    if not column.dtype.is_numeric():
+        cells = ["" if empty else str(x).strip() for x, empty in zip(column, column.is_null(), strict=True)]
+        return _spelled(cells, f"{name!r} of {table.name}", stated, usual)
+    numbers = table.numbers(name)
+    if _are_large(numbers) or any("%" in form for form in stated.formats):
+        cells = [f"{x:.15g}" if np.isfinite(x) else "" for x in numbers.tolist()]
+        return _spelled(cells, f"{name!r} of {table.name}", stated, usual)
+
+    def where(row: int) -> str:
+        return f"{numbers[row]:g} in column {name!r} of {table.name}, row {row},"
+
+    kind, valid = years_or_ages(numbers, stated, where, _ADVICE)
+    return Times(np.where(valid, numbers, np.nan), kind)
 
 
-def _shows_day_first(spelled: Mapping[str, Mapping[str | None, date]], usual: bool | None, where: str) -> bool | None:
-    ordered = {text: found for text, found in spelled.items() if found and None not in found}
-    if usual is None and ordered and all({YEAR_FIRST, RARELY_YEAR_FIRST} & found.keys() for found in ordered.values()):
-        raise ValueError(
-            f"{where} does not show whether the year is first in {next(iter(ordered))!r}. "
-            "Write all four of its digits or, if it is last, set day_first in fit."
-        )
-    lead = sum((DAY_FIRST in found) - (MONTH_FIRST in found) for found in ordered.values())
-    if lead:
-        return lead > 0
-    unclear = [text for text, found in ordered.items() if found.get(DAY_FIRST) != found.get(MONTH_FIRST)]
-    if usual is None and unclear:
-        raise ValueError(
-            f"{where} does not show whether day or month is first in {unclear[0]!r}. Set day_first in fit."
-        )
-    return usual
+def _are_large(numbers: np.ndarray) -> bool:
+    return bool(2 * np.sum(numbers > _LARGEST_YEAR) > np.sum(np.isfinite(numbers)))
+
+
+def _spelled(cells: list[str], name: str, stated: Stated, usual: bool | None) -> Times:
+    def where(cell: str) -> str:
+        return f"{cell!r} in column {name}, row {cells.index(cell)},"
+
+    counts = Counter(filter(None, cells))
+    column = DateColumn(counts, str.casefold, stated)
+    numbers = {cell: float(cell) for cell in column.others if _NUMBER.fullmatch(cell)}
+    values = column.read(numbers, [order] if (order := ORDERS[usual]) else [], where, _ADVICE)
+    unread = [cell for cell in counts if cell not in values and cell not in column.impossible]
+    for cell in unread:
+        if cell not in numbers:
+            raise ValueError(f"Column {name} must hold dates or years, but row {cells.index(cell)} is {cell!r}.")
+    if 2 * sum(counts[cell] for cell in unread if numbers[cell] > _LARGEST_YEAR) > counts.total():
+        raise ValueError(f"Column {name} holds numbers such as {unread[0]}, which are not years. Turn them into dates.")
+    places = {cell: k for k, cell in enumerate(values)}
+    codes = np.array([places.get(cell, -1) for cell in cells], int)
+    if not any(isinstance(value, date) for value in values.values()):
+        found = np.array([*values.values(), np.nan], float)[codes]
+        return Times(found, classify(found, stated.early)[0])
+    shown = {stated.order} if stated.order else column.orders - {YEAR_FIRST}
+    day_first = DAY_FIRST in shown if len(shown) == 1 else usual
+    return _days(np.array([*values.values(), None], "M8[D]")[codes])._replace(day_first=day_first)
 
 
 def one(value: Any, kind: str, name: str) -> float:
@@ -83,7 +92,8 @@ def one(value: Any, kind: str, name: str) -> float:
         if isinstance(value, date | np.datetime64):
             times = _days(np.array([value.date() if isinstance(value, datetime) else value], "M8[D]"))
         else:
-            times = _numbers(np.array([float(value)]), name)
+            number = np.array([float(value)])
+            times = Times(number, classify(number, early=True)[0])
     except (TypeError, ValueError):
         times = Times(np.zeros(0), "")
     if not times.kind:
@@ -125,13 +135,3 @@ def _days(days: np.ndarray) -> Times:
     year = days.astype("M8[Y]")
     years = np.where(np.isnat(days), np.nan, 1970 + year.astype(float) + (days - year).astype(float) / _length(year))
     return Times(years, "" if np.isnat(days).all() else "dates")
-
-
-def _numbers(values: np.ndarray, where: str) -> Times:
-    years = np.where(np.isfinite(values), values, np.nan)
-    if np.isnan(years).all():
-        return Times(years, "")
-    middle = np.nanmedian(years)
-    if middle > _LAST_YEAR:
-        raise ValueError(f"{where} holds numbers such as {middle:.0f}, which are not years. Turn them into dates.")
-    return Times(years, "ages" if middle < _LAST_AGE else "years")

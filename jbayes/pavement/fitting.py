@@ -8,9 +8,11 @@ import numpy as np
 
 from jbayes import FitWarning
 from jbayes.pavement import pipeline, records
+from jbayes.pavement.flaws import Flaw
 from jbayes.pavement.network import Network
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.settings import Settings, limits, listed, ranges
+from jbayes.tables.date_spellings import strptime_format
 from jbayes.tables.frames import check_free
 
 # Columns of the results that stand beside the user's date and value.
@@ -40,6 +42,10 @@ def fit(
     curve: str | None = None,
     prior: Mapping[str, tuple[float, float]] | None = None,
     day_first: bool | None = None,
+    date_format: str | None = None,
+    chainage: tuple[str, str] | None = None,
+    find_errors: bool = True,
+    distinct_sections: bool = False,
     progress: bool | None = None,
 ) -> Network:
     """Learn how one measure of a road network worsens, from a table with a row a reading.
@@ -63,12 +69,18 @@ def fit(
         curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
         prior: an expert's (5%, 95%) points for any of the model's parameters, such as {"rate": (0.02, 0.08)}.
         day_first: whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
+        date_format: such as "DD/MM/YYYY", "%m/%y" or "age". It is needed only where dates are unclear.
+        chainage: the columns of distances from and to. `section` then names the route, and the surveys and treatments
+            are laid on common segments of it.
+        find_errors: whether to leave out zeros that stand for no reading, and readings far off the scale.
+        distinct_sections: whether the ids are different roads even though few were surveyed twice.
         progress: whether to show a bar. By default one appears on long work in a terminal or notebook.
 
     >>> fit(surveys, section="section", date="date", value="iri", worsens="up").remaining_life(2.7)
     """
+    distances = [] if chainage is None else listed(chainage)
     settings = Settings(
-        section=listed(section),
+        section=[name for name in listed(section) if name not in distances] + distances,
         date=date,
         value=value,
         worsens=worsens,
@@ -84,12 +96,17 @@ def fit(
         curve=curve,
         prior=ranges(prior),
         day_first=day_first,
+        date_format=None if date_format is None else strptime_format(date_format),
+        chainage=None if chainage is None else distances,
+        find_errors=bool(find_errors),
+        distinct_sections=bool(distinct_sections),
     )
     check_free([*settings.section, date, value], _RESERVED, "the surveys")
     state = pipeline.learn(records.Records.read(surveys, treatments, settings), settings, progress)
-    reasons = state.histories.works.reasons
+    reasons, flaws = state.histories.works.reasons, state.histories.works.flaws
     if len(reasons) and Reason.USED not in reasons:
-        cause = Reason(int(np.bincount(reasons).argmax())).text
+        usual = int(np.argmax(reasons == np.bincount(reasons).argmax()))
+        cause = Flaw(flaws[usual]).text or Reason(reasons[usual]).text
         warnings.warn(
             f"None of the {len(reasons):,} treatments was used, mostly because {cause}.", FitWarning, stacklevel=2
         )

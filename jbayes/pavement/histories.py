@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from jbayes.pavement import positions, repairs
+from jbayes.pavement import misreadings, positions, repairs, segments, treatment_types, visiting
+from jbayes.pavement.flaws import Flaw
 from jbayes.pavement.measure import Measure
 from jbayes.pavement.positions import changes
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.records import Records, Rows
+from jbayes.pavement.segments import Pieces
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.works import Works
 from jbayes.tables.frames import Frame
@@ -60,6 +62,7 @@ class Histories(NamedTuple):
     found: np.ndarray  # whether each visit is the first after a repair that was not recorded
     measure: Measure
     reasons: np.ndarray  # a `Reason` for every row of the surveys
+    flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
 
     @property
     def counts(self) -> np.ndarray:
@@ -71,49 +74,87 @@ class Histories(NamedTuple):
         return np.where(self.counts > 0, np.cumsum(self.counts) - 1, -1)
 
 
+class Verdicts(NamedTuple):
+    """What was judged from the rows. A saved network keeps them, so that it opens the same under other rules."""
+
+    found: np.ndarray
+    flaws: np.ndarray
+    restores: np.ndarray
+
+
 def assemble(
-    records: Records, settings: Settings, keys: Frame | None = None, found: np.ndarray | None = None
+    records: Records, settings: Settings, keys: Frame | None = None, saved: Verdicts | None = None
 ) -> Histories:
-    """A saved network gives its own order of the sections as `keys`, and the repairs that it `found`."""
+    """A saved network gives its own sections, in their order, as `keys`."""
     rows = records.surveys
-    if keys is None:
-        keys, section = positions.number(rows.keys)
-    else:
-        section = positions.locate(keys, rows.keys, "the surveys")
     time, value = rows.numbers("time"), rows.numbers("value")
-    reasons, order = _faults(section, time, value, settings), np.lexsort((value, time, section))
-    used = order[reasons[order] == Reason.USED]
-    if not len(used):
-        cause = f": in row 0, {Reason(reasons[0]).text}" if len(reasons) else ""
+    reasons = _faults(positions.named(rows.keys), time, value, settings)
+    keys, pieces = _place(rows, settings, keys, np.where(reasons == Reason.USED, time, np.nan))
+    order = np.lexsort((value[pieces.row], time[pieces.row], pieces.section))
+    usable = order[reasons[pieces.row[order]] == Reason.USED]
+    flaws = saved.flaws.copy() if saved else _misreadings(pieces.take(usable), time, value, settings)
+    usable = usable[np.isin(flaws[pieces.row[usable]], (Flaw.NONE, Flaw.NO_OVERLAP))]
+    if not len(usable):
+        cause = f": in row 0, {Reason(reasons[0]).text if reasons[0] else Flaw.NO_OVERLAP.text}" if len(time) else ""
         raise ValueError(f"The surveys hold no reading of {settings.value!r} that can be used{cause}.")
-    heads = np.flatnonzero(changes(section[used]) | changes(time[used]))
-    runs, row = np.diff(heads, append=len(used)), np.minimum.reduceat(used, heads)
-    reasons[used[np.repeat(runs > 1, runs)]] = Reason.REPEAT
-    lowest = value[used[heads]]  # so that equal runs average to exactly their value
-    mean = settings.sign * (lowest + np.add.reduceat(value[used] - np.repeat(lowest, runs), heads) / runs)
+    grouped = visiting.group(pieces, usable, time, value)
+    unused = reasons == Reason.USED
+    unused[grouped.used] = False
+    flaws[unused & (flaws == Flaw.NONE)] = Flaw.NO_OVERLAP
+    reasons[unused], reasons[grouped.repeated] = Reason.NO_VALUE, Reason.REPEAT
 
     # Rows with no date sort last, but must not pass for a section's latest.
-    by_age = np.lexsort((value, np.nan_to_num(time, nan=-np.inf), section))[np.sum(section < 0) :]
-    families, traits = _traits(rows, settings, section, by_age)
-    own, latest = traits.take(used[heads + runs - 1]), traits.take(by_age[np.roll(changes(section[by_age]), -1)])
+    by_age = np.lexsort((value[pieces.row], pieces.cover, np.nan_to_num(time, nan=-np.inf)[pieces.row], pieces.section))
+    families, traits = _traits(rows, settings, pieces, by_age)
+    own, latest = traits.take(grouped.piece), traits.take(by_age[np.roll(changes(pieces.section[by_age]), -1)])
+    length = latest.length * segments.lengths(keys.to_native()) if settings.chainage else latest.length
 
-    section, time = section[row], time[row]
+    row, runs, mean = grouped.row, grouped.runs, settings.sign * grouped.mean
+    section, time = pieces.section[grouped.piece], time[row]
     measure = Measure.of(mean, section, settings)
-    works = Works.choose(records.treatments, settings.restoring, keys).place(section, time, mean, measure.step)
+    treated = records.treatments
+    restores = saved.restores if saved else treatment_types.restores(treated.cells["type"], settings.restoring)
+    works = Works.choose(treated, restores, _pieces(keys, treated, settings, "the treatments"))
+    works = works.place(section, time, mean, measure.step)
     first, start = changes(section), np.where(own.built <= time, own.built, 0.0 if records.kind == "ages" else np.nan)
     seen = np.append(section, -1)[works.visit] == works.section
     first[works.visit[seen]] = True
     np.fmax.at(start, works.visit[seen], works.time[seen])
-    if found is None:
-        found = repairs.find(mean, ~first, measure) & settings.find_repairs
+    found = saved.found if saved else repairs.find(mean, ~first, measure) & settings.find_repairs
     start = np.where(found, (time + np.roll(time, 1)) / 2, start)
     visits = Visits(section, time, mean, runs, row, own.family, own.covariates, first | found, start)
     if np.bincount(visits.history).max() > _MOST_VISITS:
         raise ValueError(f"A history may have {_MOST_VISITS:,} visits. Does {settings.section} name the sections?")
     visits = visits._replace(start=start[visits.head])
     return Histories(
-        keys, families, latest.family, latest.length, latest.covariates, visits, works, found, measure, reasons
+        keys, families, latest.family, length, latest.covariates, visits, works, found, measure, reasons, flaws
     )
+
+
+def _place(rows: Rows, settings: Settings, keys: Frame | None, time: np.ndarray) -> tuple[Frame, Pieces]:
+    """The sections, each of which has a row, and the pieces of them that the rows cover."""
+    if keys is None and not settings.chainage:
+        keys, section = positions.number(rows.keys)
+        return keys, Pieces.whole(section)
+    keys = segments.common(rows.keys, time) if keys is None else keys
+    pieces = _pieces(keys, rows, settings, "the surveys")
+    reached, section = np.unique(pieces.section, return_inverse=True)
+    return keys[reached], pieces._replace(section=section)
+
+
+def _pieces(keys: Frame, rows: Rows, settings: Settings, where: str) -> Pieces:
+    if settings.chainage:
+        return segments.overlaps(keys, rows.keys, where)
+    return Pieces.whole(positions.locate(keys, rows.keys, where))
+
+
+def _misreadings(usable: Pieces, time: np.ndarray, value: np.ndarray, settings: Settings) -> np.ndarray:
+    """Each row is judged in its main section, before it is averaged with any other."""
+    flaws = np.zeros(len(time), np.int8)
+    if settings.find_errors:
+        row, section, _ = usable.take(usable.section == usable.main_sections(len(time))[usable.row])
+        flaws[row] = misreadings.find(value[row], section, time[row], settings)
+    return flaws
 
 
 class _Traits(NamedTuple):
@@ -126,12 +167,20 @@ class _Traits(NamedTuple):
         return _Traits(*(column[rows] for column in self))
 
 
-def _traits(rows: Rows, settings: Settings, section: np.ndarray, order: np.ndarray) -> tuple[list[str], _Traits]:
-    """The families, and each row's traits with their gaps filled from the section's other rows."""
+def _traits(rows: Rows, settings: Settings, pieces: Pieces, order: np.ndarray) -> tuple[list[str], _Traits]:
+    """The families, and each piece's traits with their gaps filled from the section's others.
+
+    With chainage, a length is that of a unit of distance, as two lanes make 2.
+    """
     families, family = _number_families(rows, settings)
-    names = ["length", "built", *(f"covariate{k}" for k in range(len(settings.covariates)))]
-    filled = np.zeros((len(section), 1 + len(names)))
-    filled[order] = np.column_stack([_carry(x[order], section[order]) for x in (family, *map(rows.numbers, names))])
+    length = rows.numbers("length")
+    if settings.chainage:
+        extent = segments.lengths(rows.keys)
+        length = length / np.where(extent > 0, extent, np.nan) if settings.length else np.ones(len(extent))
+    names = ["built", *(f"covariate{k}" for k in range(len(settings.covariates)))]
+    columns, (row, section, _) = (family, length, *map(rows.numbers, names)), pieces.take(order)
+    filled = np.zeros((len(order), len(columns)))
+    filled[order] = np.column_stack([_carry(column[row], section) for column in columns])
     if np.isnan(filled[:, 0]).any():
         families = list(dict.fromkeys([*families, UNKNOWN_FAMILY]))
         filled[np.isnan(filled[:, 0]), 0] = families.index(UNKNOWN_FAMILY)
@@ -146,10 +195,10 @@ def _number_families(rows: Rows, settings: Settings) -> tuple[list[str], np.ndar
     return distinct.to_pylist(), np.asarray(pc.index_in(labels, distinct).to_numpy(), float)
 
 
-def _faults(section: np.ndarray, time: np.ndarray, value: np.ndarray, settings: Settings) -> np.ndarray:
+def _faults(named: np.ndarray, time: np.ndarray, value: np.ndarray, settings: Settings) -> np.ndarray:
     low, high = (np.nan if bound is None else bound for bound in settings.bounds)
     faults = {
-        Reason.NO_SECTION: section < 0,
+        Reason.NO_SECTION: ~named,
         Reason.NO_DATE: np.isnan(time),
         Reason.NO_VALUE: ~np.isfinite(value),
         Reason.OUT_OF_BOUNDS: (value < low) | (value > high),

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from jbayes import Status
+from jbayes.pavement.flaws import Flaw
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.state import State
 
@@ -54,6 +55,7 @@ def audit(state: State) -> Any:
     position, reason = np.r_[noted, visits.row[split]], np.r_[reasons[noted], causes]
     order = np.argsort(position, kind="stable")
     position, reason = position[order], reason[order]
+    flaw = np.r_[histories.flaws, histories.works.flaws][position]
     keys = pa.concat_tables([records.surveys.keys, records.treatments.keys], promote_options="permissive").take(
         position
     )
@@ -65,7 +67,7 @@ def audit(state: State) -> Any:
         "input_table": (["surveys", "treatments"], (position >= surveyed).astype(int)),
         "input_row": np.where(position >= surveyed, position - surveyed, position),
         "action": ([cause.action for cause in Reason], reason),
-        "reason": ([cause.text for cause in Reason], reason),
+        "reason": ([cause.text for cause in (*Reason, *Flaw)], np.where(flaw, len(Reason) + flaw, reason)),
     }
     return state.native(columns)
 

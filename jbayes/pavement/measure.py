@@ -27,7 +27,7 @@ class Measure(NamedTuple):
     @classmethod
     def of(cls, value: np.ndarray, section: np.ndarray, settings: Settings) -> "Measure":
         """From visits in order of section and time."""
-        step = _usual_change(value, section)
+        step = usual_change(value, section)
         value = without_gross_errors(value, section, step)
         best, worst = np.quantile(value, [0.002, 0.998], method="nearest")
         middle = np.clip(value, best, worst).mean()
@@ -51,7 +51,7 @@ class Measure(NamedTuple):
         return self.resolution * np.where(inclusive, np.ceil(steps) - 0.5, np.floor(steps) + 0.5)
 
 
-def _usual_change(value: np.ndarray, section: np.ndarray) -> float:
+def usual_change(value: np.ndarray, section: np.ndarray) -> float:
     """The mean size of a change, with the largest cut down, drawn towards a share of the level if there are few."""
     changes = np.abs(np.diff(value))[np.diff(section) == 0]
     assumed = _USUAL_CHANGE * (np.median(np.abs(value)) or np.abs(value).mean()) or 1.0

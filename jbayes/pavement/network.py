@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -46,6 +47,12 @@ class Network:
         low, high = sorted(self._state.values(np.array([measure.low, measure.high])).tolist())
         return low, high
 
+    @property
+    def input_rows(self) -> dict[str, int]:
+        """How many rows of "surveys" and of "treatments" it was given, used or not."""
+        given = self._state.records
+        return {"surveys": len(given.surveys.keys), "treatments": len(given.treatments.keys)}
+
     def __len__(self) -> int:
         return len(self._state.histories.keys)
 
@@ -89,7 +96,7 @@ class Network:
         return frames.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
 
     def _asked(self, table: frames.Table) -> tuple[np.ndarray, np.ndarray]:
-        state, wanted = self._state, records.read_keys(table, self.settings.section)
+        state, wanted = self._state, records.read_keys(table, self.settings)
         time = state.records.times(table, self.settings.date, self.settings)
         section = locate(state.histories.keys, wanted, table.name)
         if np.any(section < 0):
@@ -149,10 +156,12 @@ class Network:
         """A row for each input row that was dropped or merged or that starts a new history, with the reason."""
         return listings.audit(self._state)
 
-    def update(self, more: Any = None, treatments: Any = None, *, progress: bool | None = None) -> "Network":
+    def update(
+        self, more: Any = None, treatments: Any = None, *, distinct_sections: bool = False, progress: bool | None = None
+    ) -> "Network":
         """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
-        rows = self._state.records.followed_by(more, treatments, self.settings)
-        return Network(pipeline.learn(rows, self.settings, progress))
+        settings = replace(self.settings, distinct_sections=self.settings.distinct_sections or bool(distinct_sections))
+        return Network(pipeline.learn(self._state.records.followed_by(more, treatments, settings), settings, progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which replaces an earlier one only once it is whole."""

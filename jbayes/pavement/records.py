@@ -1,6 +1,5 @@
 """The rows that the user gave, in one form whatever their kind of table."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -10,6 +9,8 @@ import pyarrow.compute as pc
 
 from jbayes.pavement import dates
 from jbayes.pavement.settings import Settings
+from jbayes.tables.date_columns import Stated
+from jbayes.tables.date_spellings import AGE
 from jbayes.tables.frames import Table
 
 _STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
@@ -46,7 +47,7 @@ class Records(NamedTuple):
     @classmethod
     def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
         table = Table(surveys, "the surveys")
-        keys, times = read_keys(table, settings.section), dates.read(table, settings.date, settings.day_first)
+        keys, times = read_keys(table, settings), dates.read(table, settings.date, _stated(settings))
         none = Rows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
         empty = cls(none, none, times.kind, times.day_first, table.frame.implementation.value)
         found = empty._replace(surveys=Rows(keys, empty._cells(table, times.years, settings)))
@@ -58,11 +59,12 @@ class Records(NamedTuple):
         if surveys is not None:
             table = Table(surveys, "the new surveys")
             cells = self._cells(table, self.times(table, settings.date, settings, bare_year=0.5), settings)
-            readings = readings.followed_by(Rows(read_keys(table, settings.section), cells))
+            readings = readings.followed_by(Rows(read_keys(table, settings), cells))
         if treatments is not None:
             table = Table(treatments, "the treatments")
-            time, types = self.times(table, settings.treatment_date, settings), text(table, settings.treatment_type)
-            works = works.followed_by(Rows(read_keys(table, settings.section), pa.table({"time": time, "type": types})))
+            time = self.times(table, settings.treatment_date, settings, early=True)
+            types = text(table, settings.treatment_type)
+            works = works.followed_by(Rows(read_keys(table, settings), pa.table({"time": time, "type": types})))
         return self._replace(surveys=readings, treatments=works)
 
     def until(self, time: float) -> "Records":
@@ -80,9 +82,11 @@ class Records(NamedTuple):
         kept = pa.array(np.where(time > late[gaps[0]], np.nan, time))
         return self._replace(surveys=self.surveys._replace(cells=cells.set_column(0, "time", kept)))
 
-    def times(self, table: Table, name: str, settings: Settings, bare_year: float = 0.0) -> np.ndarray:
+    def times(
+        self, table: Table, name: str, settings: Settings, bare_year: float = 0.0, early: bool = False
+    ) -> np.ndarray:
         """A column in years, on the surveys' clock. Where that is dates, a whole year is this far into the year."""
-        times = dates.read(table, name, settings.day_first, self.day_first)
+        times = dates.read(table, name, _stated(settings, early, self.kind == "ages"), self.day_first)
         dates.check_alike(times.kind, self.kind, f"Column {name!r} of {table.name}")
         return times.years + bare_year * ((times.kind, self.kind) == ("years", "dates")) * (times.years % 1 == 0)
 
@@ -93,7 +97,7 @@ class Records(NamedTuple):
             "value": table.numbers(settings.value).copy(),
             "family": text(table, settings.family),
             "length": unknown if settings.length is None else table.numbers(settings.length).copy(),
-            "built": unknown if settings.built is None else self.times(table, settings.built, settings),
+            "built": unknown if settings.built is None else self.times(table, settings.built, settings, early=True),
             **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
         }
         if np.any(cells["length"] < 0):
@@ -102,8 +106,18 @@ class Records(NamedTuple):
         return pa.table(cells)
 
 
-def read_keys(table: Table, names: Sequence[str]) -> pa.Table:
-    return pa.table({name: _plain(table.column(name)) for name in names})
+def _stated(settings: Settings, early: bool = False, are_ages: bool = False) -> Stated:
+    formats = [*filter(None, [settings.date_format]), *[AGE] * are_ages]
+    return Stated(dates.ORDERS[settings.day_first], formats, early)
+
+
+def read_keys(table: Table, settings: Settings) -> pa.Table:
+    def distances(name: str) -> pa.Array:
+        numbers = np.round(table.numbers(name), 9)  # so that 0.1 + 0.2 is 0.3
+        return pa.array(numbers, mask=~np.isfinite(numbers))
+
+    chainage = settings.chainage or ()
+    return pa.table({x: distances(x) if x in chainage else _plain(table.column(x)) for x in settings.section})
 
 
 def text(table: Table, name: str | None) -> Any:

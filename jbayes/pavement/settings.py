@@ -35,6 +35,10 @@ class Settings:
     curve: str | None
     prior: dict[str, list[float]]
     day_first: bool | None
+    date_format: str | None = None
+    chainage: list[str] | None = None  # which are then the last two of `section`
+    find_errors: bool = True
+    distinct_sections: bool = False
 
     def __post_init__(self) -> None:
         if self.worsens not in ("up", "down"):
@@ -43,6 +47,8 @@ class Settings:
             raise ValueError(f"curve must be None or one of {list(CURVES)}, not {self.curve!r}.")
         if not self.section:
             raise ValueError("section must name at least one column.")
+        if self.chainage is not None and (len(self.chainage) != 2 or len(self.section) < 3):
+            raise ValueError("chainage must name two columns, from and to, and section the route.")
         roles = [*self.section, self.date, self.value]
         if len(set(roles)) < len(roles) or self.value in self.covariates:
             raise ValueError("section, date, value and covariates must name different columns.")

@@ -5,17 +5,20 @@ from dataclasses import asdict
 from importlib.util import find_spec
 
 import narwhals as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jbayes.pavement import positions
 from jbayes.pavement.forecaster import Forecaster
-from jbayes.pavement.histories import assemble
+from jbayes.pavement.histories import Verdicts, assemble
 from jbayes.pavement.measure import Measure
 from jbayes.pavement.records import Records, Rows
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.state import State
 from jbayes.tables import archive
 
-_KIND, _VERSION = "road network", 2
+_KIND, _VERSION = "road network", 3
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
 
 
@@ -30,7 +33,7 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
         "coefficients": list(state.coefficients),
     }
     arrays = {
-        "found": state.histories.found,
+        **Verdicts(state.histories.found, state.histories.flaws, state.histories.works.restores)._asdict(),
         **state.forecaster._asdict(),
         **{f"coefficient_{name}": values for name, values in state.coefficients.items()},
     }
@@ -55,9 +58,18 @@ def load(path: str | os.PathLike[str]) -> State:
             keys = positions.number(records.surveys.keys)[0].sort(settings.section)
         else:
             keys = nw.from_native(tables["sections"], eager_only=True)
-        histories = assemble(records, settings, keys, arrays["found"])._replace(measure=Measure(**header["measure"]))
+        judged = arrays if header["version"] >= 3 else {**_earlier_verdicts(records, settings), **arrays}
+        verdicts = Verdicts(*(judged[name] for name in Verdicts._fields))
+        histories = assemble(records, settings, keys, verdicts)._replace(measure=Measure(**header["measure"]))
         forecaster = Forecaster(*(arrays[name] for name in Forecaster._fields))
         coefficients = {name: arrays[f"coefficient_{name}"] for name in header["coefficients"]}
     except (KeyError, TypeError, ValueError):
         raise archive.damaged(path) from None
     return State(settings, records, histories, forecaster, coefficients)
+
+
+def _earlier_verdicts(records: Records, settings: Settings) -> dict[str, np.ndarray]:
+    """Formats 1 and 2 kept every reading, and took a cell for one type of treatment."""
+    types, wanted = records.treatments.cells["type"], pa.array(settings.restoring or [], pa.string())
+    restores = pc.is_in(pc.utf8_lower(types), pc.utf8_lower(wanted)).to_numpy() | (settings.restoring is None)
+    return {"flaws": np.zeros(len(records.surveys.keys), np.int8), "restores": restores}

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from jbayes.pavement import positions
+from jbayes.pavement.flaws import Flaw
 from jbayes.pavement.positions import changes
 from jbayes.pavement.reasons import Reason
 from jbayes.pavement.records import Rows
-from jbayes.tables.frames import Frame
+from jbayes.pavement.segments import ENOUGH_COVER, Pieces
 
 
 class Works(NamedTuple):
@@ -21,26 +20,30 @@ class Works(NamedTuple):
     row: np.ndarray
     visit: np.ndarray  # the next, or one past the section's last
     reasons: np.ndarray  # a `Reason` for every row of the table
+    flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
+    restores: np.ndarray  # whether each row's type does
 
     @classmethod
-    def choose(cls, rows: Rows, restoring: list[str] | None, known: Frame) -> "Works":
+    def choose(cls, rows: Rows, restores: np.ndarray, pieces: Pieces) -> "Works":
         """Without their visits, which `place` finds."""
-        section, time = positions.locate(known, rows.keys, "the treatments"), rows.numbers("time")
-        restores = np.ones(len(time), bool)
-        if restoring is not None:
-            wanted = pc.utf8_lower(pa.array(restoring, pa.string()))
-            restores = pc.is_in(pc.utf8_lower(rows.cells["type"]), wanted).to_numpy()
+        time = rows.numbers("time")
         faults = {
             Reason.NO_SECTION: ~positions.named(rows.keys),
-            Reason.NOT_SURVEYED: section < 0,
+            Reason.NOT_SURVEYED: pieces.main_sections(len(time)) < 0,
             Reason.NO_DATE: np.isnan(time),
             Reason.NOT_RESTORING: ~restores,
         }
-        reasons, order = Reason.first(faults), np.lexsort((time, section))
-        used = order[reasons[order] == Reason.USED]
-        distinct = changes(section[used]) | changes(time[used])
-        reasons[used[~distinct]], row = Reason.SAME_DAY, used[distinct]
-        return cls(section[row], time[row], row, 0 * row, reasons)
+        reasons = Reason.first(faults)
+        pieces = pieces.take(reasons[pieces.row] == Reason.USED)
+        pieces = pieces.take(np.lexsort((-pieces.cover, time[pieces.row], pieces.section)))
+        opens = changes(pieces.section) | changes(time[pieces.row])
+        work = np.cumsum(opens) - 1
+        enough = (np.bincount(work, pieces.cover) >= ENOUGH_COVER)[work]
+        used, flaws = pieces.take(opens & enough), np.zeros(len(time), np.int8)
+        reasons[pieces.row], flaws[pieces.row] = Reason.NOT_SURVEYED, Flaw.NO_OVERLAP
+        reasons[pieces.row[enough]], flaws[pieces.row[enough]] = Reason.SAME_DAY, Flaw.NONE
+        reasons[used.row] = Reason.USED
+        return cls(used.section, time[used.row], used.row, 0 * used.row, reasons, flaws, restores)
 
     def place(self, section: np.ndarray, time: np.ndarray, value: np.ndarray, step: float) -> "Works":
         """Where the dates cannot say whether a visit came before a treatment, the improvement does.

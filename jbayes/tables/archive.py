@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import zipfile
 import zlib
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+DRAFT = re.compile(r"\.[0-9a-f]{12}\.(csv|xlsx|parquet|json|html|jbayes)")  # as `replacing` names those of results
 
 
 class Contents(NamedTuple):

@@ -8,7 +8,7 @@ def writers(**texts):
 
 
 def contents(folder):
-    return {path.name: path.read_text() for path in folder.iterdir() if not path.name.endswith(".json")}
+    return {path.name: path.read_text() for path in folder.iterdir() if not path.name.startswith(".jbayes")}
 
 
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])

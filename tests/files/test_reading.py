@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from jbayes.files.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from jbayes.files.reading import read
 from jbayes.files.records import Column, Conventions, Kind
+from jbayes.files.writing import write
+from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 
 ID, DATE, IRI = Column("id", Kind.ID), Column("date", Kind.DATE), Column("iri", Kind.NUMBER)
 CLEAN = "id,date,iri\n0101,1999-12-31,1.25\nSüd,2004-03-05,0.9\nA410,2010-06-14,1234.5\n"
@@ -130,8 +131,9 @@ def test_refusals(save, content, message):
 
 @pytest.mark.parametrize("name", ["broken.xlsx", "broken.parquet"])
 def test_damaged_file(save, name):
+    write(pa.table({"id": ["a"]}), path := save("", name))
     with pytest.raises(ValueError, match=f"{name} is damaged"):
-        read([save(CLEAN, name)], [ID])
+        read([save(path.read_bytes()[:-50], name)], [ID])
 
 
 @pytest.mark.parametrize(

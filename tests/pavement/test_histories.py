@@ -206,7 +206,7 @@ def test_later_edits_of_the_table_do_not_reach_the_network():
         ({"year": ["2010-01-01", "2011-02-30", "2012-01-01"]}, {}, "row 1 is '2011-02-30'"),
         ({"year": ["01/02/2010", "01/02/2011", "01/02/2012"]}, {}, "day_first"),
         ({"year": ["13/02/10", "14/02/11", "15/02/12"]}, {}, "whether the year is first"),
-        ({"year": [20100501, 20110501, 20120501]}, {}, "not years"),
+        ({"year": [40299, 40664, 41030]}, {}, "not years"),
         ({"miles": [1, -1, 1]}, {"length": "miles"}, "row 1 is negative"),
         ({"history": 1}, {"section": "history"}, "Rename"),
     ],
