@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from jbayes.batch import fingerprints
@@ -18,15 +17,15 @@ from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Source
 from jbayes.model.space import labels
-from jbayes.tables import archive
+from jbayes.tables import archive, saved_keys
 
-_KIND, _VERSION = "fit", 1
+_KIND, _VERSION = "fit", 2
 _ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
 
 
 def save(climb: Climb, path: Any) -> None:
     model, network, settings = climb.workload.model, climb.workload.network, climb.workload.settings
-    method = settings.method
+    method, (tables, key_forms) = settings.method, saved_keys.pack(network.keys)
     header = {
         "parameters": labels(network.plan.shapes),
         "response": model.response,
@@ -36,6 +35,7 @@ def save(climb: Climb, path: Any) -> None:
         "tol": settings.tol,
         "seed": settings.seed,
         "backend": str(network.keys.implementation),
+        "key_forms": key_forms,
     }
     arrays = {
         **pack_answers(climb.workload, climb.answers),
@@ -43,7 +43,6 @@ def save(climb: Climb, path: Any) -> None:
         **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
         **{f"attribute{k}": network.attributes[name] for k, name in enumerate(network.plan.attributes)},
     }
-    tables = {"keys": network.keys.to_arrow()} if network.keys.columns else {}
     archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
 
 
@@ -70,7 +69,7 @@ def load(path: Any, model: Model) -> Climb:
     model, plan = traced(
         model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
     )
-    keys = nw.from_arrow(tables["keys"], backend=backend) if tables else nw.from_dict({}, backend=backend)
+    keys = saved_keys.unpack(tables, header.get("key_forms", []), backend)
     workload = Workload(model, Network(keys, rows, attributes, dropped, plan), settings)
     if (
         (labels(plan.shapes), model.response) != saved

@@ -96,7 +96,8 @@ class Network:
         return frames.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
 
     def _asked(self, table: frames.Table) -> tuple[np.ndarray, np.ndarray]:
-        state, wanted = self._state, records.read_keys(table, self.settings)
+        state = self._state
+        wanted = records.keys_like(records.read_keys(table, self.settings), state.histories.keys.to_native())
         time = state.records.times(table, self.settings.date, self.settings)
         section = locate(state.histories.keys, wanted, table.name)
         if np.any(section < 0):

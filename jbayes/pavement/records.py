@@ -1,5 +1,7 @@
 """The rows that the user gave, in one form whatever their kind of table."""
 
+from datetime import date
+from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -31,10 +33,15 @@ class Rows(NamedTuple):
     def followed_by(self, more: "Rows") -> "Rows":
         if not len(self.keys) or not len(more.keys):
             return self if len(self.keys) else more
-        for ours, theirs in zip(self.keys.schema, more.keys.schema, strict=True):
+        earlier, later = self.like(more.keys), more.like(self.keys)
+        for ours, theirs in zip(earlier.keys.schema, later.keys.schema, strict=True):
             if pa.types.is_string(ours.type) != pa.types.is_string(theirs.type):
                 raise TypeError(f"Column {ours.name!r} held {ours.type} before, but {theirs.type} in the new rows.")
-        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in zip(self, more, strict=True)))
+        pairs = zip(earlier, later, strict=True)
+        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in pairs))
+
+    def like(self, keys: pa.Table) -> "Rows":
+        return self._replace(keys=keys_like(self.keys, keys))
 
 
 class Records(NamedTuple):
@@ -64,8 +71,9 @@ class Records(NamedTuple):
             table = Table(treatments, "the treatments")
             time = self.times(table, settings.treatment_date, settings, early=True)
             types = text(table, settings.treatment_type)
-            works = works.followed_by(Rows(read_keys(table, settings), pa.table({"time": time, "type": types})))
-        return self._replace(surveys=readings, treatments=works)
+            more = Rows(read_keys(table, settings), pa.table({"time": time, "type": types}))
+            works = works.like(readings.keys).followed_by(more.like(readings.keys))
+        return self._replace(surveys=readings, treatments=works.like(readings.keys))
 
     def until(self, time: float) -> "Records":
         surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
@@ -120,6 +128,22 @@ def read_keys(table: Table, settings: Settings) -> pa.Table:
     return pa.table({x: distances(x) if x in chainage else _plain(table.column(x)) for x in settings.section})
 
 
+def keys_like(keys: pa.Table, others: pa.Table) -> pa.Table:
+    """Mixed ids such as 7 and A4 are held as text, so numbers that meet them become text too.
+
+    Not so beside an id such as 0101, since the numbers have then probably lost their zeros.
+    """
+
+    def is_plain_text(column: pa.ChunkedArray) -> bool:
+        return pa.types.is_string(column.type) and not pc.any(pc.match_substring_regex(column, "^0[0-9]+$")).as_py()
+
+    pairs = zip(keys.columns, others.columns, strict=True)
+    columns = [
+        own.cast(pa.string()) if own.type != other.type and is_plain_text(other) else own for own, other in pairs
+    ]
+    return pa.table(columns, keys.column_names)
+
+
 def text(table: Table, name: str | None) -> Any:
     """A column of labels, in which 19, 19.0 and "19" are the same."""
     return pa.nulls(len(table), pa.string()) if name is None else _plain(table.column(name)).cast(pa.string())
@@ -132,10 +156,12 @@ def label(value: Any) -> str:
 
 def _plain(column: nw.Series[Any]) -> Any:
     """Numbers or text without surrounding spaces, and null where empty."""
-    if column.dtype == nw.Object or (column.implementation.is_pandas() and column.to_native().dtype == object):
+    is_python = column.implementation.is_pandas() and column.to_native().dtype in (object, "category")
+    if is_python or column.dtype in (nw.Object, nw.Unknown):  # such as mixed ids, and intervals
         values = [None if empty else x for x, empty in zip(column, column.is_null(), strict=True)]
-        mixed = len({type(x) for x in values if x is not None}) > 1
-        array = pa.array([x if x is None or not mixed else label(x) for x in values])
+        kinds = {type(x) for x in values if x is not None}
+        is_plain = len(kinds) <= 1 and all(issubclass(kind, str | bytes | Number | date) for kind in kinds)
+        array = pa.array(values if is_plain else [None if x is None else label(x) for x in values])
     else:
         array = column.to_arrow()
     array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array

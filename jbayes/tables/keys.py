@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -100,14 +101,29 @@ def match(known: Frame, wanted: Frame, where: str) -> np.ndarray:
     """The position in `known` of each key in `wanted`, or -1. The two may be different kinds of table."""
     if not known.columns:
         return np.zeros(1, int)
+    ours, theirs = [], []
     for name in known.columns:
-        if len(known) and len(wanted) and known.schema[name].is_numeric() != wanted.schema[name].is_numeric():
+        columns = known.get_column(name), wanted.get_column(name)
+        (own, other), dtypes = (column.to_list() for column in columns), [column.dtype for column in columns]
+        kinds = [_are_numbers(columns[0], own), _are_numbers(columns[1], other)]
+        if kinds in ([{True}, {False}], [{False}, {True}]) and nw.Object not in dtypes:
             raise TypeError(
-                f"Column {name!r} holds {known.schema[name]} in the table but {wanted.schema[name]} in {where}, "
-                "so no section would match."
+                f"Column {name!r} holds {dtypes[0]} in the table but {dtypes[1]} in {where}, so no section would match."
             )
-    positions = {key: position for position, key in enumerate(_tuples(known))}
-    return np.array([positions.get(key, -1) for key in _tuples(wanted)], int)
+        if nw.Object in dtypes or len(kinds[0]) + len(kinds[1]) > 2:  # among mixed ids, `group` takes 7 and "7" for one
+            same, by_text = set(own), {str(value): value for value in own}
+            other = [value if value in same else by_text.get(str(value), value) for value in other]
+        ours.append(own)
+        theirs.append(other)
+    positions = {key: position for position, key in enumerate(zip(*ours, strict=True))}
+    return np.array([positions.get(key, -1) for key in zip(*theirs, strict=True)], int)
+
+
+def _are_numbers(column: nw.Series[Any], values: Sequence[object]) -> set[bool]:
+    """Both answers for mixed ids, which may pass for text by their first rows, and neither for no ids."""
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return {column.dtype.is_numeric()} if values else set()
+    return {issubclass(kind, Number) for kind in set(map(type, values))}
 
 
 def find(known: Frame, wanted: Any) -> np.ndarray:
@@ -136,11 +152,7 @@ def _tuples(keys: Frame) -> Any:
 def append(known: Frame, more: Frame) -> Frame:
     if not len(more):
         return known
-    if (
-        known.implementation == more.implementation
-        and known.schema == more.schema
-        and nw.Categorical not in known.schema.dtypes()
-    ):
+    if known.implementation == more.implementation and known.schema == more.schema:
         return nw.maybe_reset_index(nw.concat([known, more]))
     columns = {name: known.get_column(name).to_list() + more.get_column(name).to_list() for name in known.columns}
     return nw.from_dict(columns, backend=known.implementation)
