@@ -15,7 +15,7 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
 _OTHER_SPACE = re.compile(r"[^\S ]+")  # plain spaces inside an id are kept, for its owner's database has them too
 _GUARDED = re.compile(rf"'({FORMULA_START}.*)|=\"([^\"]*)\"", re.DOTALL)  # ="0101" is how exports keep a zero
 _EMPTY = frozenset(["", "na", "n/a", "nan", "null", "none"])
-_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3}[\w/]*[!?]|#(N/[ABD]|NV|GETTING_DATA|#{3,})|Err:\d{3}")  # in any language
+_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3}[\w/]*[!?]|#(N/[ABD]|NV|GETTING_DATA|#{3,})|(Err|Fehler|Fout)\w*:5\d\d")
 
 
 class Percent(float):

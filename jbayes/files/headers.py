@@ -37,8 +37,9 @@ class Header(NamedTuple):
 
     @property
     def columns(self) -> list[int]:
-        yearly = [position for own in (*self.years.values(), *self.other_dates.values()) for position in own.values()]
-        return sorted({*self.positions.values(), *yearly})
+        yearly = [position for own in self.years.values() for position in own.values()]
+        dates = [position for own in self.other_dates.values() for position in own.values()]
+        return sorted({*self.positions.values(), *yearly, *dates})
 
 
 def year_in(name: str) -> int | None:

@@ -13,7 +13,7 @@ _PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?|-?0\.[0-9]+")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 may be a little over one, or over a thousand
 _FORMS = {
     mark: re.compile(
-        rf"[+-]?(?=[{decimal}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}([{group} '’][0-9]{{3}})+)"
+        rf"[+-]?(?=[{decimal}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{group} '’])[0-9]{{3}}((?P=group)[0-9]{{3}})*)"
         rf"([{decimal}][0-9]*)?(e[+-]?[0-9]+)?"
     )
     for mark, decimal, group in ((POINT, ".", ","), (COMMA, ",", "."))

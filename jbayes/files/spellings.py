@@ -46,7 +46,7 @@ class Spellings:
         groups = [self._grouped(own) for own in names]
         # The files that tell most apart, and those that kept their zeros, come first and so set the spelling.
         for k in sorted(range(len(parts)), key=lambda k: (len(groups[k]) == len(names[k]), not padded[k])):
-            mended = {}
+            mended: dict[str, str] = {}
             for core, own in groups[k].items():
                 mended |= self._mend(core, own, parts[k].name, padded[k])
             if mended:

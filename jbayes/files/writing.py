@@ -1,6 +1,7 @@
 """A table as CSV, xlsx or Parquet, in which text stays text."""
 
 import io
+import traceback
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
@@ -80,6 +81,7 @@ def _xlsx(table: pa.Table, path: Path) -> None:
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # closes the zip while its buffer is still open
             raise error.args[0] from None
     path.write_bytes(zipped.getbuffer())
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Hashable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 from uuid import UUID
 
 import narwhals as nw
@@ -47,14 +47,13 @@ def pack(keys: Frame) -> tuple[dict[str, pa.Table], list[str]]:
     return {"keys": pa.Table.from_pandas(frame), **tables}, forms
 
 
-def unpack(tables: Mapping[str, pa.Table], forms: list[str], backend: str) -> Frame:
-    implementation = nw.Implementation.from_string(backend)
+def unpack(tables: Mapping[str, pa.Table], forms: list[str], backend: Literal["pandas", "polars", "pyarrow"]) -> Frame:
     if "keys" not in tables:
-        return nw.from_dict({}, backend=implementation)
+        return nw.from_dict({}, backend=backend)
     table = tables["keys"]
     for k in (k for k, form in enumerate(forms) if form == _DICTIONARY):
         table = table.set_column(k, table.column_names[k], table[k].dictionary_encode())
-    keys = nw.from_arrow(table, backend=implementation)
+    keys = nw.from_arrow(table, backend=backend)
     frame = keys.to_native()
     for k, (name, form) in enumerate(zip(keys.columns, forms, strict=False)):
         if form == _OBJECTS:
@@ -94,7 +93,8 @@ def _encoded(value: object) -> Json:
         return {"bytes": value.hex()}
     if isinstance(value, pd.Interval):
         return {"interval": _encoded((value.left, value.right, value.closed))}
-    return next(({kind.__name__: str(value)} for kind in _FROM_TEXT if isinstance(value, kind)), str(value))
+    kind = next((kind for kind in _FROM_TEXT if isinstance(value, kind)), None)
+    return {kind.__name__: str(value)} if kind else str(value)
 
 
 def _decoded(saved: Json) -> Hashable:

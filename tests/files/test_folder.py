@@ -1,6 +1,9 @@
+from threading import Thread
+
 import pytest
 
-from jbayes.files.folder import Folder
+from jbayes.files.folder import SCRATCH, Folder
+from jbayes.tables.archive import replacing
 
 
 def writers(**texts):
@@ -48,3 +51,26 @@ def test_an_input_is_never_overwritten(tmp_path):
     with pytest.raises(ValueError, match="is a file"):
         Folder(source / "results", "forecast", []).check([])
     assert contents(tmp_path) == {"a.csv": "input"}
+
+
+def test_a_second_run_waits_for_the_first(tmp_path):
+    second = Thread(target=Folder(tmp_path, "forecast", []).publish, args=[writers(a="second", b="second")])
+
+    def write_slowly(path):
+        path.write_text("first")
+        second.start()
+        second.join(0.2)
+
+    assert Folder(tmp_path, "forecast", []).publish(writers(a="first") | {"b.csv": write_slowly}) == []
+    second.join()
+    assert contents(tmp_path) == {"a.csv": "second", "b.csv": "second"}
+
+
+def test_what_a_killed_run_left_is_cleared(tmp_path):
+    never_finished = replacing(tmp_path / "a.xlsx")
+    never_finished.__enter__().write_text("half")
+    (scratch := tmp_path / f"{SCRATCH}1").mkdir()
+    (scratch / "rows").write_text("half")
+    (tmp_path / ".notes.csv").write_text("mine")
+    Folder(tmp_path, "forecast", []).publish(writers(a="new"))
+    assert contents(tmp_path) == {"a.csv": "new", ".notes.csv": "mine"} and not scratch.exists()

@@ -36,3 +36,9 @@ def test_xlsx_has_no_formula(tmp_path):
     write(TABLE, path := tmp_path / "table.xlsx")
     cells = openpyxl.load_workbook(path).active["A"]
     assert [(cell.value, cell.data_type, cell.hyperlink) for cell in cells] == [(x, "s", None) for x in ["=id", *IDS]]
+
+
+def test_csv_does_not_pass_for_sylk_and_guards_full_width_signs(tmp_path):
+    write(pa.table({"ID": ["＝1+1", "＠A1"], "x": [1, 2]}), path := tmp_path / "table.csv")
+    assert path.read_text("utf-8-sig").splitlines() == ['"ID","x"', "'＝1+1,1", "'＠A1,2"]
+    assert read([path], [Column("ID", Kind.ID)]).table["ID"].to_pylist() == ["＝1+1", "＠A1"]

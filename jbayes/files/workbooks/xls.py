@@ -30,7 +30,7 @@ def _cell(cell: xlrd.sheet.Cell, book: xlrd.Book) -> Cell:
         return bool(cell.value)
     if cell.ctype == xlrd.XL_CELL_DATE:
         with suppress(OverflowError):  # a number that is too large for its date format stays a number
-            return xlrd.xldate_as_datetime(cell.value, book.datemode)
+            return xlrd.xldate_as_datetime(cell.value, book.datemode).date()
     if cell.ctype == xlrd.XL_CELL_NUMBER:
         number_format = book.format_map.get(book.xf_list[cell.xf_index].format_key)
         return shown(cell.value, (number_format and number_format.format_str) or "")
