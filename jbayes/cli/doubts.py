@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.cli.console import counted
+from jbayes.files.carried import years_of
 from jbayes.files.records import Records
 from jbayes.pavement import continuity, positions, treatment_types
 from jbayes.pavement.flaws import Flaw
@@ -42,14 +43,7 @@ def direction(table: pa.Table, roles: Any) -> list[str]:
 
 def check_ids(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> None:
     """Stop where one road seems to have a new id in each survey."""
-    if roles.chainage or roles.distinct_sections:
-        return
-    years = np.concatenate([_years(table[roles.date]) for table in tables])
-    ids = pa.concat_tables([table.select(roles.section) for table in tables], promote_options="permissive")
-    keys, section = positions.number(ids)
-    is_inventory = not several_files and len(keys) == len(ids)  # of each section's last reading, whenever that was
-    is_calendar = bool(np.all(is_year(years, early=False)))
-    if is_calendar and (cause := continuity.doubt(keys.to_native(), section, years, any_ids=not is_inventory)):
+    if not (roles.chainage or roles.distinct_sections) and (cause := _discontinuity(tables, roles, several_files)):
         raise ValueError(
             f"{cause}, so the same road may be counted several times. If their limits shift between surveys, run "
             "forecast with the route as --section and the distances as --from and --to. If they are different roads, "
@@ -57,8 +51,21 @@ def check_ids(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> No
         )
 
 
-def _years(times: pa.ChunkedArray) -> np.ndarray:
-    return np.floor((pc.year(times) if pa.types.is_temporal(times.type) else times).to_numpy())
+def segments(readings: pa.Table, roles: Any) -> list[str]:
+    """Surveys that hardly overlap may spell their routes, or measure their distances, in different ways."""
+    if not roles.chainage or roles.distinct_sections or not (cause := _discontinuity([readings], roles, True)):
+        return []
+    return [f"{cause}. Do all the surveys name the routes alike, and have their distances in one unit?"]
+
+
+def _discontinuity(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> str | None:
+    years = np.concatenate([years_of(table[roles.date]) for table in tables])
+    if not np.all(is_year(years, early=False)):
+        return None
+    ids = pa.concat_tables([table.select(roles.section) for table in tables], promote_options="permissive")
+    keys, section = positions.number(ids)
+    is_inventory = not several_files and len(keys) == len(ids)  # of each section's last reading, whenever that was
+    return continuity.doubt(keys.to_native(), section, years, any_ids=not is_inventory)
 
 
 def misreadings(audit: pa.Table, roles: Any) -> list[str]:

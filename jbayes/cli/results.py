@@ -45,6 +45,7 @@ def publish(
     bands, limit = questions.limits(roles.worsens), questions.limit(roles.worsens)
     limits = [*([] if limit is None else [limit]), *(bands.limits if bands else ())]
     shown.warn(*doubts.scale(tables["readings"][roles.value].to_numpy(), roles.value, limits))
+    shown.warn(*doubts.segments(tables["readings"], roles))
     shown.warn(
         *doubts.statuses(tables["sections"]), *doubts.unmatched(read.get("treatments"), tables["sections"], roles)
     )

@@ -1,30 +1,54 @@
 """Readings that a later year's table only repeats, with the date on which they were taken."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbayes.files.cells import Cell, folded
+from jbayes.files.headers import year_in
+from jbayes.tables.date_columns import serial_day
+from jbayes.tables.date_spellings import readings
+
 _FEWEST_CHANGES, _SHARE_REDATED = 3, 0.9
 
 
-def carried_forward(table: pa.Table, keys: Sequence[str], time: str, value: str, dated: pa.Array) -> np.ndarray:
-    """Whether each row has the reading, and the cell of `dated`, that its section had at an earlier time.
+def years_of(times: pa.ChunkedArray) -> np.ndarray:
+    return np.floor((pc.year(times) if pa.types.is_temporal(times.type) else times).to_numpy())
 
-    That holds of no row unless `dated` changes whenever the reading does, which a date of construction does not.
+
+def carried_forward(table: pa.Table, keys: Sequence[str], time: str, value: str, dates: Sequence[Cell]) -> np.ndarray:
+    """Whether each row has the reading, and the cell of `dates`, that its section had in an earlier year.
+
+    That holds of no row unless these are the readings' dates: a new reading has a new one, from since the last survey.
+    Dates of construction, of export and of planned work do not pass that test.
     """
     order = pc.sort_indices(table, [(name, "ascending") for name in (*keys, time, value)]).to_numpy()
+    places = {cell: k for k, cell in enumerate(dict.fromkeys(dates))}
+    codes = np.array([places[cell] for cell in dates], int)[order]
+    taken, year = np.array(list(map(_year, places)), float)[codes], years_of(table[time])[order]
 
-    def repeats(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        ordered = column.take(order)
+    def repeats(name: str) -> np.ndarray:
+        ordered = table[name].take(order)
         return np.asarray(pc.equal(ordered[1:], ordered[:-1]).fill_null(False), bool)
 
-    filled = np.asarray(pc.and_(dated.is_valid(), table[value].is_valid()), bool)[order]
-    later = np.all([repeats(table[name]) for name in keys], axis=0) & ~repeats(table[time]) & filled[1:] & filled[:-1]
-    same_value, same_date = repeats(table[value]), repeats(dated)
-    changed = later & ~same_value
+    filled = np.asarray(table[value].is_valid(), bool)[order] & ~np.isnan(taken)
+    later = np.all(list(map(repeats, keys)), axis=0) & (np.diff(year) > 0) & filled[1:] & filled[:-1]
+    same_value, same_date = repeats(value), np.diff(codes) == 0
+    redated = (~same_date & (taken[1:] >= year[:-1] - 1) & (taken[1:] <= year[1:] + 1))[later & ~same_value]
     carried = np.zeros(len(table), bool)
-    if changed.sum() >= _FEWEST_CHANGES and np.mean(~same_date[changed]) >= _SHARE_REDATED:
+    if len(redated) >= _FEWEST_CHANGES and redated.mean() >= _SHARE_REDATED:
         carried[order[1:]] = later & same_value & same_date
     return carried
+
+
+def _year(cell: Cell) -> int | None:
+    spelling = folded(cell)
+    day = (
+        serial_day(int(spelling))
+        if re.fullmatch("[0-9]{5}", spelling)
+        else next(iter(readings(spelling).values()), None)
+    )
+    return day.year if day else year_in(spelling)

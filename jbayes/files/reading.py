@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -123,9 +124,7 @@ def _drop_carried(
     carried = np.zeros(len(records.table), bool)
     for column in dict.fromkeys(name for part in found for name in part.other_dates):
         own = [cell for part in found for cell in part.other_dates.get(column, [""] * len(part.rows))]
-        said = {cell: cells.text(cell) for cell in set(own) if not cells.is_empty(cell)}
-        dated = pa.array(list(map(said.get, own)), pa.string()).filter(kept)
-        carried |= (repeats := carried_forward(records.table, keys, time, measure, dated))
+        carried |= (repeats := carried_forward(records.table, keys, time, measure, list(compress(own, kept))))
         if repeats.any():
             header = next(part.header for part in found if column in part.other_dates)
             name = cells.text(header.cells[next(iter(header.other_dates[column].values()))])

@@ -50,20 +50,16 @@ def run(state: State, cutoff: Any, horizon: int, progress: bool | None) -> Backt
     years, actual = time - past.time[last], state.values(visits.value[later])
     ours = earlier.quantiles(earlier.forecaster.origin(section, time), time, named)
     methods = {"jbayes": np.array(list(ours.values()))}
-    is_untried = past.first.all()
-    if is_untried:
+    if past.first.all():
         warnings.warn(
-            "No history has two visits by the cutoff, so the simple rules are all the last value, with bands as wide "
-            "as its errors turned out to be. The backtest says little about which is better.",
+            "No history has two visits by the cutoff, so the simple rules are all the last value, with no bands. "
+            "The backtest tests these forecasts, but its comparison with the rules is not a fair one.",
             FitWarning,
             stacklevel=3,
         )
     for name, rule in _rules(past).items():
-        if is_untried:
-            errors = np.quantile(visits.value[later] - rule(last, years), QUANTILES)[:, None]
-        else:
-            errors = _past_errors(rule, past, years)
-        rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" or is_untried else 0)
+        errors = _past_errors(rule, past, years)
+        rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" else 0)
         rising = np.clip(rising, earlier.histories.measure.low, earlier.histories.measure.high)
         methods[name] = state.values(rising)[:: state.settings.sign]
     ahead = np.maximum(np.round(years), 1).astype(int)

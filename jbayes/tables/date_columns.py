@@ -53,6 +53,11 @@ def middle(year: float) -> date:
     return date(int(year), 1, 1) + timedelta(int(365 * (year % 1 or 0.5)))
 
 
+def serial_day(number: float) -> date:
+    """A spreadsheet's count of days."""
+    return _SERIAL_ZERO + timedelta(int(number))
+
+
 class DateColumn(Generic[Cell]):
     """Takes the count of rows that hold each distinct cell. The caller turns `others` into numbers, for `read`."""
 
@@ -180,7 +185,7 @@ class DateColumn(Generic[Cell]):
         # Among years, 20199 is a slip of the finger, and not a day in 1955. Nor is 201903144 a day among dates.
         if self.stated.serials and (dates or 2 * np.sum(values < years.LAST_YEAR) < len(values)):
             for k in np.flatnonzero((values >= _SERIALS[0]) & (values < _SERIALS[1])):
-                dates[cells[k]] = _SERIAL_ZERO + timedelta(int(values[k]))
+                dates[cells[k]] = serial_day(values[k])
                 self.remarks.append("numbers such as 43538 are taken as a spreadsheet's count of days")
         if np.sum(rows[values > _SERIALS[1]]) > sum(self.counts[cell] for cell in dates) + np.sum(rows) / 2:
             dates |= {cell: day for cell, number in numbers.items() if (day := self._counted(number))}

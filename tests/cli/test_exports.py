@@ -71,8 +71,13 @@ def test_chainage_through_forecast_and_update(jbayes):
     assert Path("results/forecast.csv").read_bytes() == Path("whole/forecast.csv").read_bytes()
     assert pd.read_csv("results/outlook.csv").query("years_ahead == 0").band_length.sum() == pytest.approx(3)
     assert pd.read_csv("results/repairs.csv").start.tolist() == [0.23, 0.33, 0.43]
-    jbayes(f"forecast run*.csv {HIGHWAY} --section start --distinct-sections --out apart")
-    assert len(pd.read_csv("apart/sections.csv")) == 120
+
+
+@pytest.mark.slow
+def test_surveys_that_do_not_meet_are_doubted_or_stated_to_be_apart(jbayes):
+    save_by_year(highway((0, 0)).assign(route=lambda t: t.year.map({2016: "A1", 2018: "A 1"})))
+    assert "name the routes alike" in jbayes(f"forecast run*.csv {HIGHWAY} --from start --to end")
+    assert "Forecast 60 sections" in jbayes(f"forecast run*.csv {HIGHWAY} --section start --distinct-sections")
 
 
 @pytest.mark.slow
@@ -94,8 +99,7 @@ def test_zeros_and_slips_are_left_out_listed_and_saved_so(jbayes):
 
 
 @pytest.mark.slow
-def test_two_surveys_give_the_simple_rules_bands_and_a_caveat(jbayes):
+def test_two_surveys_give_the_simple_rules_a_caveat(jbayes):
     lines(60, years=2).to_csv("two.csv", index=False)
-    assert "says little about which is better" in jbayes(f"forecast two.csv {ROADS}")
-    assert (pd.read_csv("results/backtest.csv").cover90[1:] > 0.3).all()
-    assert "says little about which is better" in Path("results/report.html").read_text("utf-8")
+    assert "is not a fair one" in jbayes(f"forecast two.csv {ROADS}")
+    assert "is not a fair one" in Path("results/report.html").read_text("utf-8")

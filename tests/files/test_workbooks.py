@@ -3,7 +3,6 @@
 import tracemalloc
 from datetime import date
 from decimal import Decimal
-from zipfile import ZipFile
 
 import pyarrow as pa
 import pytest
@@ -68,16 +67,14 @@ def test_a_formula_with_no_result_is_not_an_empty_cell(save, ending):
         read([save(ending, [["id", "x"], ["a", "=1+1"]])], [ID, VALUE])
 
 
-def test_the_zero_that_a_program_stores_for_a_result_is_none(tmp_path):
+@pytest.mark.parametrize(("result", "expected"), [(0, [0]), (0.25, [0, 0, 25])])
+def test_results_that_are_all_zero_were_never_calculated(tmp_path, result, expected):
     with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
         sheet = book.add_worksheet()
-        sheet.write_column(0, 0, ["x", 0, "=1+1"])
-        sheet.write_formula(3, 0, "=1/4", book.add_format({"num_format": 9}), 0.25)
-    assert read([path], [VALUE]).table["x"].to_pylist() == [0, 25]
-    with ZipFile(path) as made, ZipFile(saved := tmp_path / "calculated.xlsx", "w") as calculated:
-        for name in made.namelist():
-            calculated.writestr(name, made.read(name).replace(b'fullCalcOnLoad="1"', b""))
-    assert read([saved], [VALUE]).table["x"].to_pylist() == [0, 0, 25]
+        sheet.write_column(0, 0, ["x", 0, "=1-1"])
+        sheet.write_formula(3, 0, "=1/4", book.add_format({"num_format": 9}), result)
+        sheet.write_column(4, 0, [7, 7])
+    assert read([path], [VALUE]).table["x"].to_pylist() == [*expected, 7, 7]
 
 
 @pytest.mark.parametrize(("ending", "last_row"), [("xlsx", 200_000), ("ods", 2**20 - 1), ("xls", 5000)])

@@ -119,3 +119,16 @@ def test_a_column_of_dates_a_year(save):
     by_year, dated = read(paths, [ID, PCI], measure="pci", year="year"), read(paths, [ID, DATE, PCI], measure="pci")
     assert rows(by_year)[:3] == [("1", 80, 2018), ("2", 80, 2018), ("2", 79, 2020)]
     assert rows(dated)[1:4] == [("1", date(2018, 5, 1), 80), ("2", date(2018, 5, 1), 80), ("2", date(2020, 6, 1), 79)]
+
+
+@pytest.mark.parametrize("column", ["Year due", "Rated by", "Year built"])
+def test_other_columns_do_not_make_a_rating_an_old_one(save, column):
+    def survey(year):
+        ratings = [80, *(70 - k - year % 10 for k in range(5))]
+        cells = {"Year due": [2000 + x for x in ratings], "Rated by": [f"crew {x}" for x in ratings]}
+        lines = zip(range(6), ratings, cells.get(column, [2017] * 6), strict=True)
+        return f"id,pci,{column} / " + " / ".join(",".join(map(str, line)) for line in lines)
+
+    assert (
+        len(read(save(pci2018=survey(2018), pci2019=survey(2019)), [ID, PCI], measure="pci", year="year").table) == 12
+    )

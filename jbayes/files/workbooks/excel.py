@@ -15,7 +15,7 @@ from jbayes.files.workbooks.office_xml import Marks
 from jbayes.files.workbooks.sheets import Contents, Sheet, shown
 
 # Calamine holds the whole rectangle round the filled cells, at 40 bytes a cell.
-_SMALL_RECTANGLE, _CELLS_A_FILLED_ONE = 5_000_000, 10
+_SMALL_RECTANGLE, _CELLS_A_FILLED_ONE = 5_000_000, 4
 _LARGEST_RECTANGLE = 30_000_000
 
 
@@ -69,8 +69,10 @@ def _correct(rows: dict[int, list[Cell]], marks: Marks) -> None:
             cells += [""] * (column + 1 - len(cells))
             cells[column] = correct(cells[column])
 
-    absent = ("", 0) if marks.zero_is_no_result else ("",)
     change(marks.errors, lambda cell: cell.value if isinstance(cell, CellError) else cell)
+    # A program that cannot calculate stores 0 for every result, and asks Excel to put that right on opening.
+    results = (cell for row, column in marks.formulas for cell in rows.get(row, [])[column : column + 1])
+    absent = ("", 0) if marks.is_to_be_calculated and not any(results) else ("",)
     change(marks.formulas, lambda cell: NO_RESULT if cell in absent else cell)
     for number_format, places in marks.formatted.items():
         change(places, partial(shown, number_format=number_format))

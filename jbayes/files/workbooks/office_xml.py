@@ -18,7 +18,7 @@ class Marks:
     formatted: dict[str, list[Place]] = field(default_factory=lambda: defaultdict(list))  # by formats with an effect
     errors: list[Place] = field(default_factory=list)
     formulas: list[Place] = field(default_factory=list)  # whose result may not be stored
-    zero_is_no_result: bool = False
+    is_to_be_calculated: bool = False
     merges: list[Merge] = field(default_factory=list)
     filled: int = 0
     height: int = 0

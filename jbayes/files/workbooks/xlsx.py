@@ -15,9 +15,8 @@ def marks(archive: ZipFile, sheet: str) -> Marks:
     book = fromstring(part(archive, "xl/workbook.xml"))
     entry = next(each for each in book.iterfind("{*}sheets/{*}sheet") if each.get("name") == sheet)
     link = next(value for name, value in entry.items() if name.endswith("}id"))
-    # A program that cannot calculate stores 0 for every result, and asks Excel to put that right on opening.
     stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-    found, formats = Marks(zero_is_no_result=stale), _formats(archive)
+    found, formats = Marks(is_to_be_calculated=stale), _formats(archive)
     row, column, cell = -1, -1, dict[str, str]()
 
     def start(name: str, attributes: dict[str, str]) -> None:
