@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.cli.console import counted
+from jbayes.cli.inputs import Roles
 from jbayes.files.carried import years_of
 from jbayes.files.records import Records
 from jbayes.pavement import continuity, positions, treatment_types
@@ -24,7 +24,7 @@ _DOUBTFUL = {
 }
 
 
-def direction(table: pa.Table, roles: Any) -> list[str]:
+def direction(table: pa.Table, roles: Roles) -> list[str]:
     """Repairs are few, so most changes from one visit to the next are for the worse."""
     visits = table.group_by([*roles.section, roles.date], use_threads=False).aggregate([(roles.value, "mean")])
     visits = visits.sort_by([(name, "ascending") for name in (*roles.section, roles.date)])
@@ -41,7 +41,7 @@ def direction(table: pa.Table, roles: Any) -> list[str]:
     ]
 
 
-def check_ids(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> None:
+def check_ids(tables: Sequence[pa.Table], roles: Roles, several_files: bool) -> None:
     """Stop where one road seems to have a new id in each survey."""
     if not (roles.chainage or roles.distinct_sections) and (cause := _discontinuity(tables, roles, several_files)):
         raise ValueError(
@@ -51,14 +51,14 @@ def check_ids(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> No
         )
 
 
-def segments(readings: pa.Table, roles: Any) -> list[str]:
+def segments(readings: pa.Table, roles: Roles) -> list[str]:
     """Surveys that hardly overlap may spell their routes, or measure their distances, in different ways."""
     if not roles.chainage or roles.distinct_sections or not (cause := _discontinuity([readings], roles, True)):
         return []
     return [f"{cause}. Do all the surveys name the routes alike, and have their distances in one unit?"]
 
 
-def _discontinuity(tables: Sequence[pa.Table], roles: Any, several_files: bool) -> str | None:
+def _discontinuity(tables: Sequence[pa.Table], roles: Roles, several_files: bool) -> str | None:
     years = np.concatenate([years_of(table[roles.date]) for table in tables])
     if not np.all(is_year(years, early=False)):
         return None
@@ -68,7 +68,7 @@ def _discontinuity(tables: Sequence[pa.Table], roles: Any, several_files: bool) 
     return continuity.doubt(keys.to_native(), section, years, any_ids=not is_inventory)
 
 
-def misreadings(audit: pa.Table, roles: Any) -> list[str]:
+def misreadings(audit: pa.Table, roles: Roles) -> list[str]:
     kinds = {
         Flaw.ZERO: ("zero", f"among readings of {roles.value} far from zero, as --missing 0 would"),
         Flaw.OFF_SCALE: ("reading", f"of {roles.value} far off the scale of the others"),
@@ -89,7 +89,7 @@ def scale(values: np.ndarray, name: str, limits: Sequence[float]) -> list[str]:
     return [f"{name} runs from {low:.4g} to {high:.4g}, far from the limit of {strange[0]:.4g}. Is the unit the same?"]
 
 
-def types(table: pa.Table, roles: Any) -> list[str]:
+def types(table: pa.Table, roles: Roles) -> list[str]:
     """Restoring types that no treatment has are probably mistyped."""
     if not roles.restoring or not len(table):
         return []
@@ -104,7 +104,7 @@ def types(table: pa.Table, roles: Any) -> list[str]:
     return [message] * bool(absent)
 
 
-def overlap(more: pa.Table, readings: pa.Table, roles: Any) -> list[str]:
+def overlap(more: pa.Table, readings: pa.Table, roles: Roles) -> list[str]:
     """New rows for visits that the network already has."""
     keys = [*roles.section, roles.date]
     if more[roles.date].type != readings[roles.date].type:
@@ -118,7 +118,7 @@ def overlap(more: pa.Table, readings: pa.Table, roles: Any) -> list[str]:
     )
 
 
-def unmatched(treatments: Records | None, sections: pa.Table, roles: Any) -> list[str]:
+def unmatched(treatments: Records | None, sections: pa.Table, roles: Roles) -> list[str]:
     """Most treatments are for sections that were not surveyed, as when the two files spell their ids differently."""
     if treatments is None:
         return []

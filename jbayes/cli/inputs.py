@@ -13,7 +13,10 @@ import pyarrow as pa
 from jbayes.files import cells
 from jbayes.files.reading import read
 from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, is_for
+from jbayes.pavement.settings import Settings
 from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
+
+Roles = SimpleNamespace | Settings  # the arguments of `pavement.fit`
 
 _CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place of a reading
 
@@ -35,12 +38,12 @@ def conventions(given: SimpleNamespace) -> Conventions:
     return Conventions(next(iter(orders), None), *stated)
 
 
-def _keys(roles: Any) -> list[Column]:
+def _keys(roles: Roles) -> list[Column]:
     return [Column(name, Kind.DISTANCE if name in (roles.chainage or ()) else Kind.ID) for name in roles.section]
 
 
-def surveys(given: SimpleNamespace, roles: Any, dated: bool, known: Mapping[str, Any] | None = None) -> Records:
-    """`roles` names the columns as `pavement.fit` does. Unless `dated`, a file may have the year in a name instead."""
+def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Any] | None = None) -> Records:
+    """Unless `dated`, a file may have the year in a name instead."""
     columns = _keys(roles)
     columns += [Column(roles.date, Kind.DATE)] * dated
     # With a date, a row that has no reading still shows that its section exists. Without, it may be any stray text.
@@ -88,7 +91,7 @@ def _blank(records: Records, name: str, chosen: np.ndarray, why: str, action: st
     records.table = records.table.set_column(records.table.column_names.index(name), name, column)
 
 
-def treatments(given: SimpleNamespace, roles: Any, known: Mapping[str, Any], surveys: Records | None) -> Records:
+def treatments(given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], surveys: Records | None) -> Records:
     columns = [*_keys(roles), Column(roles.treatment_date, Kind.DATE, early=True)]
     if roles.treatment_type:
         columns.append(Column(roles.treatment_type, Kind.LABEL, False))

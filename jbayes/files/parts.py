@@ -86,4 +86,6 @@ def _unfold(part: Part, columns: Mapping[int, Sequence[Cell]], measure: str, yea
     part.other_dates = {column: by_year(positions) for column, positions in part.header.other_dates.items()}
     if year:
         part.cells[year] = [when for _, when in found]
-    part.notes.append(f"{measure} has one column a year, from {min(yearly[measure])} to {max(yearly[measure])}")
+    first, last = min(yearly[measure]), max(yearly[measure])
+    span = f"one column a year, from {first} to {last}" if first < last else f"a column for {first}"
+    part.notes.append(f"{measure} has {span}")

@@ -51,7 +51,7 @@ class Spellings:
                 mended |= self._mend(core, own, parts[k].name, padded[k])
             if mended:
                 values = parts[k].values[self.column]
-                values.update({cell: mended[name] for cell, name in values.items() if name in mended})
+                values.update({cell: mended[str(name)] for cell, name in values.items() if name in mended})
                 first, more = next(iter(mended)), f", and {len(mended) - 1:,} more likewise" * (len(mended) > 1)
                 parts[k].notes.append(f"{self.column} {first!r} is taken as {mended[first]!r}{more}")
         if not self.twins:

@@ -53,7 +53,9 @@ def _false_zeros(value: np.ndarray, section: np.ndarray, time: np.ndarray, setti
     zero, falls = value == 0, settings.worsens == "down"
     heads = np.flatnonzero(~zero)[changes(section[~zero]) | changes(time[~zero])]
     grade = np.diff(np.unique(value[~zero])).min(initial=value[~zero].min())
-    far = max(_FAR_STEPS * usual_change(value[heads], section[heads]), _FAR_GRADES * grade)
+    step, (lowest, middle) = usual_change(value[heads], section[heads]), np.quantile(value[~zero], [0.01, 0.5])
+    # Ratings that are noisy, but keep well clear of zero, are all far from it.
+    far = max(min(_FAR_STEPS * step, 0.9 * lowest if falls and lowest > 2 * step else np.inf), _FAR_GRADES * grade)
     before, after = _last_reading(value, section), _last_reading(value[::-1], section[::-1])[::-1]
     link = before if falls else after
     # No road goes to zero and then comes back to where it was.
@@ -62,7 +64,6 @@ def _false_zeros(value: np.ndarray, section: np.ndarray, time: np.ndarray, setti
     opens = zero & (changes(section) | ~np.roll(zero, 1))  # a run of zeros has one vote
     enclosed = opens & ~np.isnan(before + after)
     most_return = 2 * np.sum(returns[enclosed]) > enclosed.sum()
-    lowest, middle = np.quantile(value[~zero], [0.01, 0.5])
     links = link[opens & ~np.isnan(link)]
     is_code = np.mean(links > far) > 2 / 3 if len(links) else lowest > far
     if not falls:  # zero is then a perfect road, as it is for cracking, which can start with a jump

@@ -154,10 +154,19 @@ def label(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 
 
+def _holds_objects(column: nw.Series[Any]) -> bool:
+    """Such as mixed ids and intervals, which Arrow cannot turn into text."""
+    if not column.implementation.is_pandas():
+        return column.dtype == nw.Object
+    dtype = column.to_native().dtype
+    return (dtype.categories.dtype if dtype.name == "category" else dtype).name.startswith(
+        ("object", "interval", "period")
+    )
+
+
 def _plain(column: nw.Series[Any]) -> Any:
     """Numbers or text without surrounding spaces, and null where empty."""
-    is_python = column.implementation.is_pandas() and column.to_native().dtype in (object, "category")
-    if is_python or column.dtype in (nw.Object, nw.Unknown):  # such as mixed ids, and intervals
+    if _holds_objects(column):
         values = [None if empty else x for x, empty in zip(column, column.is_null(), strict=True)]
         kinds = {type(x) for x in values if x is not None}
         is_plain = len(kinds) <= 1 and all(issubclass(kind, str | bytes | Number | date) for kind in kinds)

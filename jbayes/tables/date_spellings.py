@@ -44,6 +44,11 @@ def strptime_format(form: str) -> str:
 
 def as_formatted(text: str, form: str) -> date | int | None:
     """By a format of `strptime`. With no day it is the middle of the month, and with no month a year."""
+    if re.fullmatch("(%[Yymd])+", form):  # a spreadsheet drops the zero of 01022019, and 1022019 is not 10 February
+        digits = len(date(2001, 2, 3).strftime(form))
+        if len(text := _TIME.sub("", text)) not in (digits - 1, digits):
+            return None
+        text = text.zfill(digits)
     try:
         found = datetime.strptime(text if re.search("%[HI]", form) else _TIME.sub("", text), form)
     except ValueError:

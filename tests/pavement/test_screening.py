@@ -104,3 +104,14 @@ def test_a_network_of_format_2_keeps_the_rows_and_repairs_that_it_had(request):
     old = jb.pavement.load(request.path.with_name("format-2.jbayes"))
     assert (old.readings().iri == 0).sum() == 1 and old.repairs().treatment.dropna().tolist() == ["7"]
     assert old.forecast(years=1).q50.sum() == pytest.approx(10.12226, abs=1e-4)
+
+
+def test_zeros_among_noisy_readings_are_left_out():
+    table = lines(40).assign(iri=np.random.default_rng(0).uniform(40, 85, 320))
+    table.loc[::23, "iri"] = 0
+    assert flawed(table, Flaw.ZERO, worsens="down") == list(range(0, 320, 23))
+
+
+def test_intervals_name_sections():
+    table = lines(2).assign(section=lambda t: pd.cut(t.section, [-1, 0, 1]))
+    assert assembled(table).keys["section"].to_list() == ["(-1, 0]", "(0, 1]"]
