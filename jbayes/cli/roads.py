@@ -85,10 +85,10 @@ def _fit(given: SimpleNamespace, shown: Console) -> tuple[Any, dict[str, Records
     if given.treatments:
         read["treatments"] = inputs.treatments(given, roles, inputs.spellings([surveys.table], roles.section), surveys)
         read["treatments"].warnings += doubts.types(read["treatments"].table, roles)
-    doubts.check_ids([surveys.table], roles, len(surveys.files) > 1)
     surveys.warnings += doubts.direction(surveys.table, roles)
     for records in read.values():
         shown.account(records)
+    doubts.check_ids([surveys.table], roles, len(surveys.files) > 1)
     shown.step("Fitting")
     works = read["treatments"].table if given.treatments else None
     network = jb.pavement.fit(surveys.table, treatments=works, **vars(roles))
