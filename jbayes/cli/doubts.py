@@ -2,12 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from jbayes.cli.console import counted
+from jbayes.cli.inputs import Roles
+from jbayes.files.carried import years_of
 from jbayes.files.records import Records
+from jbayes.pavement import continuity, positions, treatment_types
+from jbayes.pavement.flaws import Flaw
+from jbayes.tables.years import is_year
 
 _ENOUGH = 30
 _DOUBTFUL = {
@@ -18,7 +24,7 @@ _DOUBTFUL = {
 }
 
 
-def direction(table: pa.Table, roles: Any) -> list[str]:
+def direction(table: pa.Table, roles: Roles) -> list[str]:
     """Repairs are few, so most changes from one visit to the next are for the worse."""
     visits = table.group_by([*roles.section, roles.date], use_threads=False).aggregate([(roles.value, "mean")])
     visits = visits.sort_by([(name, "ascending") for name in (*roles.section, roles.date)])
@@ -35,6 +41,45 @@ def direction(table: pa.Table, roles: Any) -> list[str]:
     ]
 
 
+def check_ids(tables: Sequence[pa.Table], roles: Roles, several_files: bool) -> None:
+    """Stop where one road seems to have a new id in each survey."""
+    if not (roles.chainage or roles.distinct_sections) and (cause := _discontinuity(tables, roles, several_files)):
+        raise ValueError(
+            f"{cause}, so the same road may be counted several times. If their limits shift between surveys, run "
+            "forecast with the route as --section and the distances as --from and --to. If they are different roads, "
+            "add --distinct-sections."
+        )
+
+
+def segments(readings: pa.Table, roles: Roles) -> list[str]:
+    """Surveys that hardly overlap may spell their routes, or measure their distances, in different ways."""
+    if not roles.chainage or roles.distinct_sections or not (cause := _discontinuity([readings], roles, True)):
+        return []
+    return [f"{cause}. Do all the surveys name the routes alike, and have their distances in one unit?"]
+
+
+def _discontinuity(tables: Sequence[pa.Table], roles: Roles, several_files: bool) -> str | None:
+    years = np.concatenate([years_of(table[roles.date]) for table in tables])
+    if not np.all(is_year(years, early=False)):
+        return None
+    ids = pa.concat_tables([table.select(roles.section) for table in tables], promote_options="permissive")
+    keys, section = positions.number(ids)
+    is_inventory = not several_files and len(keys) == len(ids)  # of each section's last reading, whenever that was
+    return continuity.doubt(keys.to_native(), section, years, any_ids=not is_inventory)
+
+
+def misreadings(audit: pa.Table, roles: Roles) -> list[str]:
+    kinds = {
+        Flaw.ZERO: ("zero", f"among readings of {roles.value} far from zero, as --missing 0 would"),
+        Flaw.OFF_SCALE: ("reading", f"of {roles.value} far off the scale of the others"),
+    }
+    return [
+        f"Left out {counted(count, noun)} {which}. See the audit table, and if they are true add --no-find-errors."
+        for flaw, (noun, which) in kinds.items()
+        if (count := pc.sum(pc.equal(audit["reason"], flaw.text)).as_py())
+    ]
+
+
 def scale(values: np.ndarray, name: str, limits: Sequence[float]) -> list[str]:
     """A limit in m/km among readings in in/mi, or the reverse."""
     low, high = np.min(values), np.max(values)
@@ -44,12 +89,13 @@ def scale(values: np.ndarray, name: str, limits: Sequence[float]) -> list[str]:
     return [f"{name} runs from {low:.4g} to {high:.4g}, far from the limit of {strange[0]:.4g}. Is the unit the same?"]
 
 
-def types(table: pa.Table, roles: Any) -> list[str]:
+def types(table: pa.Table, roles: Roles) -> list[str]:
     """Restoring types that no treatment has are probably mistyped."""
     if not roles.restoring or not len(table):
         return []
     found = sorted(table[roles.treatment_type].drop_null().unique().to_pylist())
-    absent = [kind for kind in roles.restoring if kind not in found]
+    named = set[str]().union(*treatment_types.in_cells(found, roles.restoring))
+    absent = [kind for kind in roles.restoring if treatment_types.comparable(kind) not in named]
     message = (
         f"No treatment has the {roles.treatment_type} {' or '.join(map(repr, absent))}. The types are {found[:40]}."
     )
@@ -58,7 +104,7 @@ def types(table: pa.Table, roles: Any) -> list[str]:
     return [message] * bool(absent)
 
 
-def overlap(more: pa.Table, readings: pa.Table, roles: Any) -> list[str]:
+def overlap(more: pa.Table, readings: pa.Table, roles: Roles) -> list[str]:
     """New rows for visits that the network already has."""
     keys = [*roles.section, roles.date]
     if more[roles.date].type != readings[roles.date].type:
@@ -72,11 +118,12 @@ def overlap(more: pa.Table, readings: pa.Table, roles: Any) -> list[str]:
     )
 
 
-def unmatched(treatments: Records | None, sections: pa.Table, roles: Any) -> list[str]:
+def unmatched(treatments: Records | None, sections: pa.Table, roles: Roles) -> list[str]:
     """Most treatments are for sections that were not surveyed, as when the two files spell their ids differently."""
     if treatments is None:
         return []
-    strangers = treatments.table.join(sections.select(roles.section), roles.section, join_type="left anti")
+    keys = [name for name in roles.section if name not in (roles.chainage or ())]
+    strangers = treatments.table.join(sections.select(keys), keys, join_type="left anti")
     if 2 * len(strangers) <= len(treatments.table):
         return []
     return [f"{len(strangers):,} of {len(treatments.table):,} treatments are for sections that are not in the surveys."]

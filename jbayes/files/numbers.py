@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from decimal import Decimal
 
-from jbayes.files.cells import folded
+from jbayes.files.cells import Cell, folded
 
 POINT, COMMA = "point", "comma"
 
@@ -13,7 +13,7 @@ _PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?|-?0\.[0-9]+")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 may be a little over one, or over a thousand
 _FORMS = {
     mark: re.compile(
-        rf"[+-]?(?=[{decimal}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}([{group} '’][0-9]{{3}})+)"
+        rf"[+-]?(?=[{decimal}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{group} '’])[0-9]{{3}}((?P=group)[0-9]{{3}})*)"
         rf"([{decimal}][0-9]*)?(e[+-]?[0-9]+)?"
     )
     for mark, decimal, group in ((POINT, ".", ","), (COMMA, ",", "."))
@@ -34,15 +34,15 @@ def _value(spelling: str, mark: str) -> float | None:
 class Numbers:
     """The distinct cells of one column, and what they show of its decimal mark."""
 
-    def __init__(self, cells: Iterable[Any]) -> None:
-        self.known: dict[Any, float] = {}
-        self.doubtful: dict[Any, str] = {}
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self.known: dict[Cell, float] = {}
+        self.doubtful: dict[Cell, str] = {}
         self.marks: set[str] = set()
         self.has_thousands = False
         for cell in cells:
             if isinstance(cell, str):
                 self._add(cell)
-            elif isinstance(cell, int | float) and math.isfinite(cell):
+            elif isinstance(cell, int | float | Decimal) and math.isfinite(cell):
                 self.known[cell] = float(cell)
 
     def _add(self, cell: str) -> None:
@@ -62,7 +62,7 @@ class Numbers:
             self.marks.update(found)
             self.has_thousands |= len(re.findall("[.,]", spelling)) > 1
 
-    def read(self, stated: str | None, elsewhere: Collection[str], where: Callable[[Any], str]) -> dict[Any, float]:
+    def read(self, stated: str | None, elsewhere: Collection[str], where: Callable[[Cell], str]) -> dict[Cell, float]:
         """The value of each cell that is a number. `elsewhere` has the marks that the rest of the file shows."""
         values, marks = dict(self.known), self.marks or set(elsewhere)
         fractional = any(value % 1 for value in values.values())

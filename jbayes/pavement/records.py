@@ -1,6 +1,7 @@
 """The rows that the user gave, in one form whatever their kind of table."""
 
-from collections.abc import Sequence
+from datetime import date
+from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -10,6 +11,8 @@ import pyarrow.compute as pc
 
 from jbayes.pavement import dates
 from jbayes.pavement.settings import Settings
+from jbayes.tables.date_columns import Stated
+from jbayes.tables.date_spellings import AGE
 from jbayes.tables.frames import Table
 
 _STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
@@ -30,10 +33,15 @@ class Rows(NamedTuple):
     def followed_by(self, more: "Rows") -> "Rows":
         if not len(self.keys) or not len(more.keys):
             return self if len(self.keys) else more
-        for ours, theirs in zip(self.keys.schema, more.keys.schema, strict=True):
+        earlier, later = self.like(more.keys), more.like(self.keys)
+        for ours, theirs in zip(earlier.keys.schema, later.keys.schema, strict=True):
             if pa.types.is_string(ours.type) != pa.types.is_string(theirs.type):
                 raise TypeError(f"Column {ours.name!r} held {ours.type} before, but {theirs.type} in the new rows.")
-        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in zip(self, more, strict=True)))
+        pairs = zip(earlier, later, strict=True)
+        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in pairs))
+
+    def like(self, keys: pa.Table) -> "Rows":
+        return self._replace(keys=keys_like(self.keys, keys))
 
 
 class Records(NamedTuple):
@@ -46,7 +54,7 @@ class Records(NamedTuple):
     @classmethod
     def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
         table = Table(surveys, "the surveys")
-        keys, times = read_keys(table, settings.section), dates.read(table, settings.date, settings.day_first)
+        keys, times = read_keys(table, settings), dates.read(table, settings.date, _stated(settings))
         none = Rows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
         empty = cls(none, none, times.kind, times.day_first, table.frame.implementation.value)
         found = empty._replace(surveys=Rows(keys, empty._cells(table, times.years, settings)))
@@ -58,12 +66,14 @@ class Records(NamedTuple):
         if surveys is not None:
             table = Table(surveys, "the new surveys")
             cells = self._cells(table, self.times(table, settings.date, settings, bare_year=0.5), settings)
-            readings = readings.followed_by(Rows(read_keys(table, settings.section), cells))
+            readings = readings.followed_by(Rows(read_keys(table, settings), cells))
         if treatments is not None:
             table = Table(treatments, "the treatments")
-            time, types = self.times(table, settings.treatment_date, settings), text(table, settings.treatment_type)
-            works = works.followed_by(Rows(read_keys(table, settings.section), pa.table({"time": time, "type": types})))
-        return self._replace(surveys=readings, treatments=works)
+            time = self.times(table, settings.treatment_date, settings, early=True)
+            types = text(table, settings.treatment_type)
+            more = Rows(read_keys(table, settings), pa.table({"time": time, "type": types}))
+            works = works.like(readings.keys).followed_by(more.like(readings.keys))
+        return self._replace(surveys=readings, treatments=works.like(readings.keys))
 
     def until(self, time: float) -> "Records":
         surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
@@ -80,9 +90,11 @@ class Records(NamedTuple):
         kept = pa.array(np.where(time > late[gaps[0]], np.nan, time))
         return self._replace(surveys=self.surveys._replace(cells=cells.set_column(0, "time", kept)))
 
-    def times(self, table: Table, name: str, settings: Settings, bare_year: float = 0.0) -> np.ndarray:
+    def times(
+        self, table: Table, name: str, settings: Settings, bare_year: float = 0.0, early: bool = False
+    ) -> np.ndarray:
         """A column in years, on the surveys' clock. Where that is dates, a whole year is this far into the year."""
-        times = dates.read(table, name, settings.day_first, self.day_first)
+        times = dates.read(table, name, _stated(settings, early, self.kind == "ages"), self.day_first)
         dates.check_alike(times.kind, self.kind, f"Column {name!r} of {table.name}")
         return times.years + bare_year * ((times.kind, self.kind) == ("years", "dates")) * (times.years % 1 == 0)
 
@@ -93,7 +105,7 @@ class Records(NamedTuple):
             "value": table.numbers(settings.value).copy(),
             "family": text(table, settings.family),
             "length": unknown if settings.length is None else table.numbers(settings.length).copy(),
-            "built": unknown if settings.built is None else self.times(table, settings.built, settings),
+            "built": unknown if settings.built is None else self.times(table, settings.built, settings, early=True),
             **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
         }
         if np.any(cells["length"] < 0):
@@ -102,8 +114,34 @@ class Records(NamedTuple):
         return pa.table(cells)
 
 
-def read_keys(table: Table, names: Sequence[str]) -> pa.Table:
-    return pa.table({name: _plain(table.column(name)) for name in names})
+def _stated(settings: Settings, early: bool = False, are_ages: bool = False) -> Stated:
+    formats = [*filter(None, [settings.date_format]), *[AGE] * are_ages]
+    return Stated(dates.ORDERS[settings.day_first], formats, early)
+
+
+def read_keys(table: Table, settings: Settings) -> pa.Table:
+    def distances(name: str) -> pa.Array:
+        numbers = np.round(table.numbers(name), 9)  # so that 0.1 + 0.2 is 0.3
+        return pa.array(numbers, mask=~np.isfinite(numbers))
+
+    chainage = settings.chainage or ()
+    return pa.table({x: distances(x) if x in chainage else _plain(table.column(x)) for x in settings.section})
+
+
+def keys_like(keys: pa.Table, others: pa.Table) -> pa.Table:
+    """Mixed ids such as 7 and A4 are held as text, so numbers that meet them become text too.
+
+    Not so beside an id such as 0101, since the numbers have then probably lost their zeros.
+    """
+
+    def is_plain_text(column: pa.ChunkedArray) -> bool:
+        return pa.types.is_string(column.type) and not pc.any(pc.match_substring_regex(column, "^0[0-9]+$")).as_py()
+
+    pairs = zip(keys.columns, others.columns, strict=True)
+    columns = [
+        own.cast(pa.string()) if own.type != other.type and is_plain_text(other) else own for own, other in pairs
+    ]
+    return pa.table(columns, keys.column_names)
 
 
 def text(table: Table, name: str | None) -> Any:
@@ -116,12 +154,23 @@ def label(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 
 
+def _holds_objects(column: nw.Series[Any]) -> bool:
+    """Such as mixed ids and intervals, which Arrow cannot turn into text."""
+    if not column.implementation.is_pandas():
+        return column.dtype == nw.Object
+    dtype = column.to_native().dtype
+    return (dtype.categories.dtype if dtype.name == "category" else dtype).name.startswith(
+        ("object", "interval", "period")
+    )
+
+
 def _plain(column: nw.Series[Any]) -> Any:
     """Numbers or text without surrounding spaces, and null where empty."""
-    if column.dtype == nw.Object or (column.implementation.is_pandas() and column.to_native().dtype == object):
+    if _holds_objects(column):
         values = [None if empty else x for x, empty in zip(column, column.is_null(), strict=True)]
-        mixed = len({type(x) for x in values if x is not None}) > 1
-        array = pa.array([x if x is None or not mixed else label(x) for x in values])
+        kinds = {type(x) for x in values if x is not None}
+        is_plain = len(kinds) <= 1 and all(issubclass(kind, str | bytes | Number | date) for kind in kinds)
+        array = pa.array(values if is_plain else [None if x is None else label(x) for x in values])
     else:
         array = column.to_arrow()
     array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
