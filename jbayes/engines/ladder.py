@@ -52,17 +52,17 @@ def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:
 
 
 def _quadrature(plan: Plan, tol: float) -> list[Engine]:
-    quick: list[Engine] = [Quadrature("quick")]
-    careful: list[Engine] = [Quadrature("standard", rule="sobol"), Quadrature("thorough", rule="sobol")]
-    if plan.dimension == MAX_GRID_DIMENSION and tol >= 0.03:
-        # In three dimensions Sobol points reach the usual tol five times as fast as a finer grid.
-        quick.append(Quadrature("quick", rule="sobol"))
-        careful = [Quadrature("standard")] * plan.needs_care + careful
-    elif plan.dimension <= MAX_GRID_DIMENSION:
-        quick.append(Refinement())
-        careful = [Quadrature("standard"), Quadrature("thorough"), careful[-1]]
+    thorough = Quadrature("thorough", rule="sobol")
+    # In three dimensions Sobol points reach the usual tol several times as fast as a grid.
+    if plan.dimension < MAX_GRID_DIMENSION or (plan.dimension == MAX_GRID_DIMENSION and tol < 0.03):
+        quick = [Quadrature("quick"), Refinement()]
+        careful = [Quadrature("standard"), Quadrature("thorough"), thorough]
+    else:
+        quick = [Quadrature("quick", rule="sobol")]
+        has_grid = plan.needs_care and plan.dimension == MAX_GRID_DIMENSION
+        careful = [Quadrature("standard", rule="auto" if has_grid else "sobol"), thorough]
     # Only the careful rungs follow the tails, and start from every component of a mixture.
-    return careful if plan.needs_care else quick + careful
+    return [*([] if plan.needs_care else quick), *careful]
 
 
 def wants_more(report: Report) -> Any:
@@ -96,7 +96,7 @@ class Screened(Quadrature):
 def for_evidence(plan: Plan) -> Engine:
     """One rule that gives the evidence of nearly every section, for work that takes it many times."""
     first = rungs("auto", plan, DEFAULT_TOL)[0]
-    return Unwary("quick") if first == Quadrature("quick") else first
+    return Unwary("quick") if isinstance(first, Quadrature) and first.effort == "quick" else first
 
 
 @dataclass(frozen=True)

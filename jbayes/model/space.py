@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.distributions import biject_to
+from jax.scipy.special import gammaln, xlog1py, xlogy
+from numpyro.distributions import Beta, Distribution, biject_to
 from numpyro.distributions.transforms import IdentityTransform
 
 from jbayes._jax import host
@@ -192,7 +193,7 @@ class Space:
         return jnp.concatenate([jnp.ravel(part) for part in parts] or [jnp.zeros(1)])
 
     def log_prior_of(self, name: str, prior: Any, value: Array) -> Array:
-        term = jnp.sum(prior.log_prob(value))
+        term = jnp.sum(_log_prob(prior, value))
         if parents(self.priors[name]) or self.plain:
             return jnp.where(has_valid_arguments(prior) & jnp.all(prior.support(value)), term, -jnp.inf)
         return term
@@ -227,6 +228,14 @@ class Space:
             for support in [elementwise(resolve(self.priors[name], self.typical).support)]
         }
         return np.array([falls.get(name, False) for name in self.owners])
+
+
+def _log_prob(prior: Distribution, value: Array) -> Array:
+    """NumPyro's beta is a Dirichlet of two, which does not vectorise, and it traces to a thousand operations."""
+    if type(prior) is not Beta:
+        return jnp.asarray(prior.log_prob(value))
+    a, b = (jnp.asarray(x, value.dtype) for x in (prior.concentration1, prior.concentration0))
+    return xlogy(a - 1, value) + xlog1py(b - 1, -value) - (gammaln(a) + gammaln(b) - gammaln(a + b))
 
 
 def _both(first: Any, second: Any) -> Any:

@@ -1,68 +1,92 @@
-"""A smooth distribution from weighted points, by the Fourier series of its density in θ = 2·atan(z).
+"""A smooth distribution from weighted points, by the Fourier series of its density in θ = π·z/√(1 + z²).
 
 With c = Σ w·cos kθ and s = Σ w·sin kθ, its CDF is (θ + π)/2π + Σₖ (c·sin kθ − s·(cos kθ − cos kπ))/kπ. Every term is
 a smooth function of the points, which Sobol points integrate far better than the steps of a histogram. The series is
 short, so it suits only a marginal with one broad peak. Its last terms show when it does not.
 """
 
-from typing import NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jbayes._jax import loops
+from jbayes._jax.fusion import constant
+from jbayes._jax.reductions import total
 
-ORDER = 12
+Waves = TypeVar("Waves", Array, np.ndarray)
+
+ORDER = 14
+BINS = 128  # of θ. Counting points into bins costs a fifth of what their own waves would.
 _ORDERS = np.arange(1.0, ORDER + 1)
-_FARTHEST = 1e6  # in z
+_FARTHEST = 100.0  # in z
 _TABLE = np.linspace(-np.pi, np.pi, 33)  # of angles, from which a quantile is polished
 _POLISHES = 2
 
 
-def terms(z: Array, weight: Array) -> list[Array]:
-    """w·cos kθ and w·sin kθ for each k, on a first axis of two. Summed over the points, they make a `Series`."""
-    z = jnp.clip(z, -_FARTHEST, _FARTHEST)
-    inverse = 2 / (1 + z * z)
-    cosine, sine = lax.optimization_barrier((inverse - 1, z * inverse))
-    found = [jnp.stack([weight + 0 * z, 0 * z]), weight * jnp.stack([cosine, sine])]
-    for _ in range(ORDER - 1):
-        found.append(lax.optimization_barrier(2 * cosine * found[-1] - found[-2]))
-    return found[1:]
+def angle_of(z: Array) -> tuple[Array, Array]:
+    """θ and dθ/dz."""
+    shrink = lax.rsqrt(1 + z * z)
+    return np.pi * z * shrink, np.pi * shrink**3
+
+
+def from_angle(angle: Array) -> Array:
+    return angle * lax.rsqrt(np.pi**2 - angle**2)
+
+
+def bin_of(z: Array) -> Array:
+    angle = angle_of(jnp.clip(z, -_FARTHEST, _FARTHEST))[0]
+    return jnp.clip(((angle + np.pi) * (BINS / 2 / np.pi)).astype(jnp.int32), 0, BINS - 1)
+
+
+def coefficients(counts: Array) -> Array:
+    """From the weights in the bins, on a last axis. Each order is undone of the blur that a bin's width gives it."""
+    middles = (np.arange(BINS) + 0.5) * 2 * np.pi / BINS - np.pi
+    turns, blur = np.outer(middles, _ORDERS), np.sinc(_ORDERS / BINS)
+    waves = np.hstack([np.cos(turns) / blur, np.sin(turns) / blur]).T
+    return total(counts[..., None, :], constant(waves))
 
 
 class Series(NamedTuple):
     """Of one distribution, whose weights sum to one."""
 
-    coefficients: Array  # by order, then cosine and sine
+    coefficients: Array  # those of the cosines, and then of the sines
 
     def angles(self, levels: Array) -> Array:
         """The quantiles of θ."""
-        table = lax.cummax(self.cdf(_TABLE))
+        turns = np.outer(_ORDERS, _TABLE)
+        in_table = jnp.matmul(
+            self.coefficients, constant(_steps(np.cos(turns), np.sin(turns), np)), precision="highest"
+        )
+        table = in_table + (_TABLE + np.pi) / (2 * np.pi)
         cell = jnp.clip(jnp.sum(table < levels[:, None], axis=1), 1, len(_TABLE) - 1)
         low, high, width = table[cell - 1], table[cell], _TABLE[1] - _TABLE[0]
-        first = _TABLE[0] + width * (cell - 1 + (levels - low) / (high - low))
+        first = _TABLE[0] + width * (cell - 1 + jnp.clip((levels - low) / (high - low), 0, 1))
 
         def polish(_: Array, angle: Array) -> Array:
-            return angle - jnp.clip((self.cdf(angle) - levels) / self.pdf(angle), -width / 2, width / 2)
+            cdf, pdf, _ = self.at(angle)
+            return angle - jnp.clip((cdf - levels) / pdf, -width / 2, width / 2)
 
         return loops.fori_loop(0, _POLISHES, polish, first)
 
-    def cdf(self, angles: Array | np.ndarray) -> Array:
-        return (angles + np.pi) / (2 * np.pi) + jnp.sum(self.coefficients[..., None] * steps(angles), axis=(0, 1))
-
-    def pdf(self, angles: Array) -> Array:
-        turns = _ORDERS[:, None] * angles
-        waves = jnp.stack([jnp.cos(turns), jnp.sin(turns)], axis=1)
-        return (0.5 + jnp.sum(self.coefficients[..., None] * waves, axis=(0, 1))) / np.pi
+    def at(self, angles: Array) -> tuple[Array, Array, Array]:
+        """The CDF, the density, and what each coefficient adds to the CDF."""
+        turns = (_ORDERS[:, None] * angles).astype(jnp.float32)  # whose sines are far faster
+        cosines, sines = jnp.cos(turns).astype(angles.dtype), jnp.sin(turns).astype(angles.dtype)
+        steps, own = _steps(cosines, sines, jnp), self.coefficients[:, None]
+        cdf = (angles + np.pi) / (2 * np.pi) + jnp.sum(own * steps, axis=0)
+        return cdf, (0.5 + jnp.sum(own * jnp.concatenate([cosines, sines]), axis=0)) / np.pi, steps
 
     @property
     def truncation(self) -> Array:
         """About what the terms that are left out add to the CDF."""
-        return jnp.sqrt(jnp.sum(self.coefficients[-2:] ** 2, axis=1)).mean() / (ORDER * np.pi)
+        cosines, sines = self.coefficients.reshape(2, ORDER)[:, -2:]
+        return jnp.sqrt(cosines**2 + sines**2).mean() / (ORDER * np.pi)
 
 
-def steps(angles: Array | np.ndarray) -> Array:
-    """What each coefficient adds to the CDF at each angle."""
-    turns, at_end = _ORDERS[:, None] * angles, (-1) ** _ORDERS[:, None]
-    return jnp.stack([jnp.sin(turns), at_end - jnp.cos(turns)], axis=1) / (np.pi * _ORDERS[:, None, None])
+def _steps(cosines: Waves, sines: Waves, xp: ModuleType) -> Waves:
+    """The integrals of the waves from −π."""
+    orders = _ORDERS[:, None]
+    return xp.concatenate([sines / (np.pi * orders), ((-1) ** orders - cosines) / (np.pi * orders)])

@@ -251,7 +251,10 @@ class _Body:
     def _map_body(self, operation: Operation, inputs: tuple[int, ...]) -> "_Body":
         shared = operation.params["shared"]
         sizes = [self.types[slot].size for slot in inputs[:shared] if self.varying[slot] & 1]
-        has_loop = any(inner.name == "while" for inner in operation.params["body"].operations)
+        has_loop = any(
+            inner.name == "while" or inner.params.get("name") == marks.SERIAL_KERNEL
+            for inner in operation.params["body"].operations
+        )
         if has_loop and self.depth == 1 and max(sizes, default=0) <= _MOST_COPIED:
             return _Body(operation.params["body"], (), [self.varying[s] | (k >= shared) for k, s in enumerate(inputs)])
         varying = [self.varying[slot] | (place >= shared) << self.depth for place, slot in enumerate(inputs)]
@@ -322,7 +325,9 @@ class _Body:
         elif name == "jit" and params["name"] == marks.DISTINCT:
             function = partial(control.distinct, self._nested(params["jaxpr"], varying))
         elif name == "jit":
-            wanted = [place for place, slot in enumerate(outputs) if slot in live]
+            wanted = [
+                place for place, slot in enumerate(outputs) if slot in live or params["name"] == marks.SERIAL_KERNEL
+            ]
             graph = Graph.read(params["jaxpr"])
             graph = replace(graph, outputs=tuple(graph.outputs[place] for place in wanted)).pruned()
             function = self._kernel(graph, inputs, params["name"])

@@ -24,7 +24,7 @@ _IN_CACHE = 2**14  # numbers in the largest array of a block
 _MOST_IN_A_GROUP = 2**15  # likewise of a group, whose spare points are then not worth their cost
 _WIDEST = 32  # groups in a block, so that a few sections do not pay for many
 _BLOCKS = 32  # in a call, so that dispatching it costs little
-_SERIAL_BLOCKS, _MANY_NUMBERS = 8, 2**14
+_SERIAL_BLOCKS, _MANY_NUMBERS = 128, 2**14
 _NUMBERS_A_CALL = 2**19
 _ALIGNMENT = 64  # bytes; JAX takes such an array without a copy
 
@@ -56,7 +56,7 @@ class Compiled:
         results = sum(kind.size for kind in self._results) * self._points
         self._blocks = min(_power_of_two(_NUMBERS_A_CALL // (self._width * max(own, results))), _BLOCKS)
         if serial:  # such work is long, and a call cannot be interrupted
-            self._blocks = _SERIAL_BLOCKS if own < _MANY_NUMBERS else 1
+            self._blocks = min(_power_of_two(_MANY_NUMBERS * 4 // own), _SERIAL_BLOCKS) if own < _MANY_NUMBERS else 1
         self._packs: dict[np.dtype, list[int]] = {}  # results of a type share an array, which is one loop to compile
         for place, kind in enumerate(self._results):
             self._packs.setdefault(kind.dtype, []).append(place)

@@ -274,6 +274,21 @@ RULES["argmax"] = lambda site: lambda x: x.argmax(site.params["axes"][0]).astype
 RULES["argmin"] = lambda site: lambda x: x.argmin(site.params["axes"][0]).astype(site.dtype)
 
 
+@rule("jbayes_fold")
+def _fold(site: Site) -> Function:
+    axis, length = len(site.shape), site.shapes[0][-1]
+
+    def fold(*factors: np.ndarray) -> np.ndarray:
+        x, *others = (np.broadcast_to(x, (*x.shape[:axis], length, *x.shape[axis + 1 :])) for x in factors)
+        if site.params["kind"] == "max":
+            return x.max(axis)
+        if not others:
+            return x.sum(axis)
+        return np.einsum("i...,i...->...", *(np.moveaxis(y, axis, 0) for y in (reduce(np.multiply, others), x)))
+
+    return fold
+
+
 @rule("reduce_window_max")
 def _window_maximum(site: Site) -> Function:
     params = site.params

@@ -106,7 +106,7 @@ class Quadrature(Engine):
         effort = _EFFORTS[self.effort]
         if self._uses_grid(dimension):
             return self._axis(dimension) ** dimension
-        return 4 * effort.components * effort.pilot
+        return (1 if self.effort == "quick" else 4) * effort.components * effort.pilot
 
     def in_lockstep(self, dimension: int) -> bool:
         """The careful search takes ten times as long for some sections as for others."""

@@ -18,6 +18,7 @@ from jbayes._jax import host, lanes, loops
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.fusion import constant, flatten, stack
 from jbayes._jax.precision import in_single
+from jbayes._jax.reductions import largest, place_of_largest, total
 from jbayes.engines.search import Findings
 from jbayes.engines.search.modes import importance
 from jbayes.model.density import Density
@@ -57,7 +58,7 @@ class Components(NamedTuple):
         return self.peaks[:, None] * power, jnp.asarray(closeness)
 
     def total(self, u: Array) -> Array:
-        return lax.optimization_barrier(self.densities(self.whiten(u))[0]).sum(axis=0)
+        return _sum_of_rows(lax.optimization_barrier(self.densities(self.whiten(u))[0]))
 
     def log_pdf(self, u: Array) -> Array:
         return jnp.log(self.total(u)) + self.log_scale
@@ -105,15 +106,15 @@ def fit(
 
     With `rough`, it is fitted in float32.
     """
-    dimension, total = density.space.dimension, components * points
-    table = partial(Noise(total * _TABLE_ROUNDS, dimension).student, dimension, DF)
+    dimension, count = density.space.dimension, components * points
+    table = partial(Noise(count * _TABLE_ROUNDS, dimension).student, dimension, DF)
     turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
 
     def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
         mixture, _, rounds = state
 
         def refit() -> tuple[Mixture, Array]:
-            z = lax.dynamic_slice_in_dim(table(), rounds % _TABLE_ROUNDS * total, total, axis=1)
+            z = lax.dynamic_slice_in_dim(table(), rounds % _TABLE_ROUNDS * count, count, axis=1)
             u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
             return lax.stop_gradient(_refit(density, mixture, u, findings.moments))
 
@@ -128,7 +129,7 @@ def fit(
 
     start = _first_guess(density, findings, components), jnp.asarray(False), jnp.asarray(0)
     mixture, _, rounds = loop_for(density)(unfinished, improve, start)
-    return mixture, rounds * total
+    return mixture, rounds * count
 
 
 def loop_for(density: Density) -> Any:
@@ -151,6 +152,11 @@ def reinforce(space: Space, mixture: Mixture, findings: Findings, count: int) ->
     found = Mixture(ridge.position[chosen], ridge.cholesky[chosen])
     added = host.vmap(choose)(jnp.isfinite(need[chosen]), found, jax.tree.map(lambda x: x[-count:], mixture))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), added, mixture)
+
+
+def _sum_of_rows(rows: Array) -> Array:
+    """A sum that XLA vectorises."""
+    return lax.optimization_barrier(reduce(add, rows))
 
 
 def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
@@ -176,21 +182,19 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     nodes = density.nodes(u)
     components = mixture.prepared()
     whitened = components.whiten(u)
-    densities, closeness = components.densities(whitened)
-    proposal = densities.sum(axis=0)
-    log_weight = nodes.log_density - jnp.log(proposal)
+    densities, closeness = lax.optimization_barrier(components.densities(whitened))
+    of_fitted = _sum_of_rows(densities[:-1])
+    log_weight = lax.optimization_barrier(nodes.log_density - jnp.log(of_fitted + densities[-1]))
     weight, untempered = _temper(log_weight, 4.0 * count * dimension)
     weight *= _tail_interest(nodes.values, nodes.variance, weight, moments)
-    weight /= weight.sum()
-    efficiency = jnp.where(untempered, 1 / (len(weight) * jnp.sum(weight**2)), 0)
+    weight = lax.optimization_barrier(weight / total(weight))
+    efficiency = jnp.where(untempered, 1 / (len(weight) * total(weight, weight)), 0)
 
     # The defence follows the whole posterior. Its own points are shared among the others, which draws them there.
     fitted = np.arange(count)[:, None] < count - 1
-    shares = (
-        jnp.where(fitted, densities / jnp.maximum(densities[:-1].sum(axis=0), np.finfo(np.float32).tiny), 1) * weight
-    )
-    mass = shares.sum(axis=1)
-    effective = mass**2 / jnp.sum(shares**2, axis=1)
+    shares = jnp.where(fitted, densities * (1 / jnp.maximum(of_fitted, np.finfo(np.float32).tiny)), 1) * weight
+    mass = total(shares)
+    effective = mass**2 / total(shares, shares)
     latent = shares * jnp.where(fitted, closeness, 1)
     mean, covariance = _local_moments(mixture, [r[-1] for r in whitened], latent)
     # Few effective points move a component only part of the way.
@@ -203,7 +207,7 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     )
 
     # The idlest component goes to where points are scarcest.
-    idlest, neediest = jnp.argmin(mass[:-1]), jnp.argmax(weight)
+    idlest, neediest = jnp.argmin(mass[:-1]), place_of_largest(weight)
     moves = (np.arange(count) == idlest) & (mass[idlest] < 0.25 / count)
     nearest = choleskys[jnp.argmax(densities[:-1, neediest])]
     centres, choleskys = (
@@ -219,7 +223,7 @@ def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Ar
     first, second = np.triu_indices(dimension + 1)
     terms = [jnp.ones_like(z[0]), *z]
     products = stack([terms[i] * terms[j] for i, j in zip(first, second, strict=True)])
-    sums = jnp.sum(lax.optimization_barrier(weights)[:, None] * products, axis=-1)  # a matmul this small is slower
+    sums = total(weights[:, None], products)  # a matmul this small is slower
     place = np.zeros((dimension + 1, dimension + 1), int)
     place[first, second] = place[second, first] = np.arange(len(first))
 
@@ -236,18 +240,18 @@ def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Ar
 def _temper(log_weight: Array, wanted: float) -> tuple[Array, Array]:
     """The weights to the highest power that leaves enough effective points to fit to, and whether that is one."""
     relative = jnp.where(jnp.isfinite(log_weight), log_weight, -jnp.inf)
-    relative -= relative.max()
     powers = jnp.asarray(_POWERS, log_weight.dtype)
-    weights = jnp.exp(powers[:, None] * relative)
-    enough = weights.sum(axis=1) ** 2 > wanted * jnp.sum(weights**2, axis=1)
-    weight = jnp.exp(powers[jnp.argmax(enough | (np.arange(len(powers)) == len(powers) - 1))] * relative)
-    return weight / weight.sum(), enough[0]
+    weights = lax.optimization_barrier(jnp.exp(powers[:, None] * (relative - largest(relative))))
+    masses = total(weights)
+    enough = masses**2 > wanted * total(weights, weights)
+    chosen = jnp.argmax(enough | (np.arange(len(powers)) == len(powers) - 1))
+    return lax.optimization_barrier(linalg.at(weights, chosen) / linalg.at(masses, chosen)), enough[0]
 
 
 def _tail_interest(values: Array, variance: Array, weight: Array, moments: Array) -> Array:
     """Sds and outer quantiles rest on the tails, so those deserve more points than their mass alone would get."""
     values = jnp.where(weight > 0, values, 0)
-    square = (values - jnp.sum(weight * values, axis=1, keepdims=True)) ** 2 + jnp.where(weight > 0, variance, 0)
-    square = jnp.nan_to_num(square / jnp.sum(weight * square, axis=1, keepdims=True))
-    square = jnp.minimum(square, jnp.where(moments[:, None] == 2, 1e4, 4))
-    return jnp.sqrt(1 + 6 * jnp.mean(square**2, axis=0))
+    square = (values - total(weight, values)[:, None]) ** 2 + jnp.where(weight > 0, variance, 0)
+    square = square * jnp.nan_to_num(1 / total(weight, square), posinf=0)[:, None]
+    square = jnp.fmin(square, jnp.where(moments[:, None] == 2, 1e4, 4))
+    return jnp.sqrt(1 + 6 * _sum_of_rows(lax.optimization_barrier(square**2)) / len(square))

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jbayes._jax import host, loops
 from jbayes._jax.precision import in_single
+from jbayes._jax.reductions import total
 from jbayes.engines.contract import (
     LEVELS,
     Outline,
@@ -37,7 +38,7 @@ BATCH = 1024
 _RULER_POINTS = 128
 _SLOTS = 8  # batches are summed into so many, in turn
 _FEWEST_BATCHES = 4
-_SCALE = 6.0  # of a series, in the ruler's cores: 2.4 sds of a normal
+_SCALE = 9.0  # of a series, in the ruler's cores: 3.6 sds of a normal
 # Standard errors, by the scatter between slots. The error is the worst of a dozen or more, each of which has its own.
 _MARGIN = 1.7
 _LEAST_MARGIN = 0.5  # standard errors of independent points, since a few slots may agree by chance
@@ -49,7 +50,7 @@ class _Sums(NamedTuple):
 
     weight: Array
     moments: Array  # Σw·z and Σw·z²
-    harmonics: Array
+    coefficients: Array
     square_weight: Array
     square_fourth: Array  # Σw²·z⁴
 
@@ -70,13 +71,17 @@ class Marginals(NamedTuple):
         def of_element(own: Marginals, levels: Array) -> tuple[Array, Array, Array]:
             series = Series(own.coefficients)
             angles = series.angles(levels)
-            by_slot = jnp.sum(own.deviations[..., None] * harmonics.steps(angles), axis=(1, 2))
+            cdf, pdf, steps = series.at(angles)
+            by_slot = jnp.sum(own.deviations[..., None] * steps, axis=1)
             independent = jnp.sqrt(levels * (1 - levels) / self.effective_count)
             cdf_error = jnp.maximum(_MARGIN * _root_sum_square(by_slot), _LEAST_MARGIN * independent)
-            cdf_error += series.truncation + jnp.abs(series.cdf(angles) - levels)
-            z = jnp.tan(angles / 2)
-            pdf = jnp.maximum(series.pdf(angles), 0) * 2 / (1 + z * z) / own.scale
-            return own.centre + own.scale * z, cdf_error / pdf, cdf_error
+            cdf_error += series.truncation + jnp.abs(cdf - levels)
+            z = harmonics.from_angle(angles)
+            return (
+                own.centre + own.scale * z,
+                own.scale * cdf_error / (jnp.maximum(pdf, 0) * harmonics.angle_of(z)[1]),
+                cdf_error,
+            )
 
         def solve(levels: Array) -> tuple[Array, Array]:
             found.extend(host.vmap(of_element)(self._replace(effective_count=None), levels))
@@ -100,11 +105,8 @@ class SeriesLaw(MixtureLaw):
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
         scale = self.tally.scale[element]
-        z = (x - self.tally.centre[element]) / scale
-        series = Series(self.tally.coefficients[element])
-        # Far out the series only ripples about zero.
-        above_ripples = series.pdf(2 * jnp.arctan(z)) * (jnp.abs(z) < 3)
-        return jnp.maximum(above_ripples, 0) * 2 / (1 + z * z) / scale
+        angle, slope = harmonics.angle_of((x - self.tally.centre[element]) / scale)
+        return jnp.maximum(Series(self.tally.coefficients[element]).at(angle)[1], 0) * slope / scale
 
 
 def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol: Array | float) -> Solution:
@@ -130,7 +132,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
         error = report.error + rounding + unseen(density, mixture, findings, report, count * BATCH)
         return marginals, report._replace(error=findings.error(jnp.where(count < _FEWEST_BATCHES, jnp.inf, error)))
 
-    shapes = (), (size, 2), (size, harmonics.ORDER, 2), (), (size,)
+    shapes = (), (size, 2), (size, 2 * harmonics.ORDER), (), (size,)
     blank = _Sums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
     unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
     _, marginals, report = until_enough(density, findings, batches, advance, (blank, *unknown), tol, growth=1.5)
@@ -143,49 +145,52 @@ def _root_sum_square(by_slot: Array) -> Array:
 
 def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
     weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
-    z, y = (
-        lax.optimization_barrier(jnp.where(weight > 0, (x - origin[:, None]) * (1 / unit)[:, None], 0))
-        for x, origin, unit in (
-            (values, ruler.origin, ruler.unit),
-            (marginal, ruler.bins.centre, _SCALE * ruler.bins.core),
-        )
+    z = jnp.where(weight > 0, (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None], 0)
+    once = lax.optimization_barrier(weight * z)
+    twice = lax.optimization_barrier(once * z)
+    bins = harmonics.bin_of((marginal - ruler.bins.centre[:, None]) * (1 / (_SCALE * ruler.bins.core))[:, None])
+    bins = lax.optimization_barrier(bins + harmonics.BINS * np.arange(len(z), dtype=np.int32)[:, None])
+    counts = (
+        jnp.zeros(len(z) * harmonics.BINS)
+        .at[bins.ravel()]
+        .add(jnp.tile(weight, len(z)), mode="promise_in_bounds", wrap_negative_indices=False)
     )
-    once, twice = weight * z, weight * z * z
+    moments = jnp.stack([total(once), total(twice)], axis=1)
     return _Sums(
-        weight.sum(),
-        jnp.stack([once.sum(axis=1), twice.sum(axis=1)], axis=1),
-        jnp.stack([term.sum(axis=-1) for term in harmonics.terms(y, weight)]).transpose(2, 0, 1),
-        jnp.sum(weight**2),
-        jnp.sum(twice**2, axis=1),
+        total(weight),
+        moments,
+        harmonics.coefficients(counts.reshape(len(z), -1)),
+        total(weight, weight),
+        total(twice, twice),
     )
 
 
 def _summarise(
     density: Density, findings: Findings, ruler: Ruler, sums: _Sums, count: Array
 ) -> tuple[Marginals, Report]:
-    total, slots = sums.weight.sum(), jnp.minimum(count, _SLOTS)
+    mass, slots = sums.weight.sum(), jnp.minimum(count, _SLOTS)
 
     def pooled(by_slot: Array) -> tuple[Array, Array]:
         """The average, and deviations whose squares sum to its variance."""
-        average, weight = by_slot.sum(axis=0) / total, sums.weight.reshape(-1, *[1] * (by_slot.ndim - 1))
-        return average, (by_slot - average * weight) * (jnp.sqrt(slots / (slots - 1)) / total)
+        average, weight = by_slot.sum(axis=0) / mass, sums.weight.reshape(-1, *[1] * (by_slot.ndim - 1))
+        return average, (by_slot - average * weight) * (jnp.sqrt(slots / (slots - 1)) / mass)
 
     moments, deviations = pooled(sums.moments)
     shift, variance = moments[:, 0], moments[:, 1] - moments[:, 0] ** 2
     of_variance = _MARGIN * _root_sum_square(deviations[..., 1] - 2 * shift * deviations[..., 0])
-    of_variance = jnp.maximum(of_variance, _LEAST_MARGIN * jnp.sqrt(sums.square_fourth.sum(axis=0)) / total)
+    of_variance = jnp.maximum(of_variance, _LEAST_MARGIN * jnp.sqrt(sums.square_fourth.sum(axis=0)) / mass)
     of_mean = _MARGIN * _root_sum_square(deviations[..., 0])
 
-    coefficients, by_slot = pooled(sums.harmonics)
-    effective_count = total**2 / sums.square_weight.sum()
+    coefficients, by_slot = pooled(sums.coefficients)
+    effective_count = mass**2 / sums.square_weight.sum()
     marginals = Marginals(
         ruler.bins.centre, _SCALE * ruler.bins.core, coefficients, by_slot.swapaxes(0, 1), effective_count
     )
     quantiles, of_quantiles, _ = marginals.quantiles(density, jnp.array(LEVELS))
 
     mean, sd = existing_moments(ruler.origin + ruler.unit * shift, ruler.unit * jnp.sqrt(variance), findings.moments)
-    log_evidence = ruler.log_scale + jnp.log(total / (count * BATCH))
-    report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count * BATCH)
+    log_evidence = ruler.log_scale + jnp.log(mass / (count * BATCH))
+    report = Report(mean, sd, quantiles, log_evidence, mass, findings.status, findings.evaluations + count * BATCH)
     errors = ruler.unit * of_mean, ruler.unit * of_variance / (2 * jnp.sqrt(variance)), of_quantiles
     # A value that float32 cannot tell from its neighbours has lost its spread.
     lost = np.finfo(np.float32).eps * jnp.abs(ruler.origin)

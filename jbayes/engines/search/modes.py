@@ -258,7 +258,9 @@ def _climber(density: Density) -> Climber:
         def target(u: Array) -> Array:
             return jnp.where(jnp.any(jnp.abs(u - space.centre) > bound), -jnp.inf, density(u, weight))
 
-        return newton.climb(target, start, cholesky, space.widest, max_steps, precision)
+        return host.kernel(
+            lambda: newton.climb(target, start, cholesky, space.widest, max_steps, precision), serial=True
+        )
 
     return climb
 
