@@ -64,7 +64,7 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         "listedYear": min(years, last_target),
         "dated": isinstance(span["max"], date),
         "byAge": by_age,
-        "whole": "length" if roles.length else "sections",
+        "whole": "length" if roles.length or roles.chainage else "sections",
         "outlook": summaries.outlook(shares, listing, roles.date, by_age),
         "lives": summaries.lives(life, weight, brief.horizon),
         "backtest": summaries.backtest(tables),
