@@ -12,6 +12,7 @@ from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
 from jbayes.batch.network import Network, typed
 from jbayes.batch.parts import climb_in_parts
+from jbayes.batch.pooling import pooled
 from jbayes.batch.results import RESULT_COLUMNS, Fit
 from jbayes.batch.workload import Settings, Workload, traced
 from jbayes.engines import ladder
@@ -57,7 +58,7 @@ def fit(
     """
     ladder.check_tol(tol)
     settings = Settings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
-    workload = read(model, table, by, sections, settings)
+    workload = pooled(read(model, table, by, sections, settings), executor)
     climbed = (
         climb(workload) if executor is None and checkpoint is None else climb_in_parts(workload, executor, checkpoint)
     )

@@ -1,11 +1,13 @@
 """A fit in parts, which an executor can share out and a folder can keep."""
 
 import hashlib
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jbayes.batch import scheduling, storage
@@ -16,6 +18,9 @@ from jbayes.model.space import labels
 from jbayes.numerics.trees import assign
 from jbayes.tables import archive
 
+Result = TypeVar("Result")
+
+_PARTS = 16  # for work that is shared out again and again
 _KIND, _VERSION = "part of a fit", 1
 _NODES_A_PART = 2**25
 _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
@@ -28,13 +33,11 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
         Answers.empty(count, len(labels(plan.shapes))),
         dict[Future[Answers], tuple[slice, Workload, Path | None]](),
     )
-    quiet = replace(workload, settings=replace(workload.settings, progress=False))
+    quiet = replace(workload, settings=workload.settings.quiet)
     if checkpoint is not None:
         Path(checkpoint).mkdir(parents=True, exist_ok=True)
     if executor is not None:
-        import cloudpickle  # a likelihood is often a lambda
-
-        shipped = cloudpickle.dumps(workload.model), replace(quiet.settings, devices=None)
+        shipped = _shipped(workload)
 
     def keep(sections: slice, part: Workload, path: Path | None, found: Answers) -> None:
         if path is not None:
@@ -63,7 +66,7 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
                 elif executor is None:
                     keep(sections, part, path, climb(part).answers)
                 else:
-                    pending[executor.submit(_climb_elsewhere, *shipped, part.network)] = sections, part, path
+                    pending[executor.submit(_elsewhere, _answers, *shipped, part.network)] = sections, part, path
                     drain(_IN_FLIGHT)
             drain(0)
     finally:
@@ -76,8 +79,9 @@ def _digest(part: Workload) -> str:
     """Of the numbers and the settings. The model is known by its fingerprint, inside the file."""
     network, settings = part.network, part.settings
     digest = hashlib.sha256(repr((network.plan, settings.method, settings.tol, settings.seed)).encode())
-    for array in network.rows.counts, *network.rows.columns.values(), *network.attributes.values():
-        digest.update(array.data)
+    numbers = network.rows.counts, network.rows.columns, network.attributes, part.model.known
+    for array in jax.tree.leaves(numbers):
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
 
 
@@ -89,7 +93,34 @@ def _kept(path: Path, part: Workload) -> Answers | None:
     return None if storage.mismatch(part, arrays) else storage.unpack_answers(arrays)
 
 
-def _climb_elsewhere(model: bytes, settings: Settings, network: Network) -> Answers:
+def map_parts(
+    executor: Executor,
+    workload: Workload,
+    arguments: Callable[[np.ndarray], tuple[Any, ...]],
+    function: Callable[..., Result],
+) -> list[Result]:
+    """function(part, *arguments(its sections)) for some parts of the table."""
+    shipped, parts = _shipped(workload), np.array_split(np.arange(len(workload)), min(len(workload), _PARTS))
+    futures = [
+        executor.submit(_elsewhere, function, *shipped, workload.network.take(part).compact(), *arguments(part))
+        for part in parts
+    ]
+    return [future.result() for future in futures]
+
+
+def _shipped(workload: Workload) -> tuple[bytes, Settings]:
+    import cloudpickle  # a likelihood is often a lambda
+
+    return cloudpickle.dumps(workload.model), replace(workload.settings.quiet, devices=None)
+
+
+def _elsewhere(
+    function: Callable[..., Result], model: bytes, settings: Settings, network: Network, *arguments: Any
+) -> Result:
     import cloudpickle
 
-    return climb(Workload.of(cloudpickle.loads(model), network, settings)).answers
+    return function(Workload.of(cloudpickle.loads(model), network, settings), *arguments)
+
+
+def _answers(workload: Workload) -> Answers:
+    return climb(workload).answers

@@ -25,9 +25,6 @@ _QUIET_SECONDS = 2.0
 # NumPy takes microseconds to start each step, so the host's chunks are wide. They hold some tens of megabytes.
 _NODES_ON_HOST, _ROWS_ON_HOST, _SECTIONS_ON_HOST = 2**21, 2**21, 2**13
 _WORTH_A_THREAD = 2**17  # nodes
-# Threads take turns at NumPy's small steps, and a compiled program needs no turns. It repays its seconds of compiling
-# on so many sections, or on more of a closed form.
-_WORTH_COMPILING_WHOLE = 2**14, 2**16
 
 _WORTH_A_DEVICE = 2**24  # nodes. Fewer take a CPU about a second, and an accelerator ten to compile for.
 _NODES_ON_DEVICE = 2**25
@@ -43,6 +40,7 @@ class Demand(NamedTuple):
     padding_is_free: bool
     suits_accelerator: bool
     in_lockstep: bool  # all sections take the same time, so that `vmap` keeps none waiting
+    compiled_from: int | None  # sections, on a CPU; None for a task that cannot be compiled
 
 
 class Job(NamedTuple):
@@ -70,8 +68,7 @@ def cut(counts: np.ndarray, capacity_of: np.ndarray, demand: Demand, devices: Se
         capacity, nodes = int(capacity_of[alike[0]]), len(alike) * demand.nodes
         chosen = devices or _default_devices(demand.suits_accelerator and nodes >= _WORTH_A_DEVICE)
         is_plain_cpu = not devices and default_device() is None and len(chosen) == 1 and chosen[0].platform == "cpu"
-        is_large = len(alike) >= _WORTH_COMPILING_WHOLE[demand.nodes < _WORTH_SORTING]
-        if is_plain_cpu and not is_large:
+        if demand.compiled_from is None or (is_plain_cpu and len(alike) < demand.compiled_from):
             widest = max(min(_NODES_ON_HOST // demand.nodes, _ROWS_ON_HOST // capacity, _SECTIONS_ON_HOST), 1)
             threads = min(cores(), -(-nodes // _WORTH_A_THREAD), len(alike))
             count = min(-(-len(alike) // (widest * threads)) * threads, len(alike))

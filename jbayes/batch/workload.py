@@ -15,8 +15,10 @@ from jbayes.batch import programs, scheduling
 from jbayes.batch.network import Network
 from jbayes.engines import ladder
 from jbayes.engines.contract import Engine
+from jbayes.engines.pooled import pooled_rungs
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Plan, Source, inspect
+from jbayes.model.sharing import Known
 
 _VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
 
@@ -28,6 +30,10 @@ class Settings:
     seed: int
     progress: bool | None = None
     devices: tuple[Any, ...] | None = None
+
+    @property
+    def quiet(self) -> "Settings":
+        return replace(self, progress=False)
 
 
 def traced(model: Model, rows: Source, attributes: Source, counts: np.ndarray | None = None) -> tuple[Model, Plan]:
@@ -76,7 +82,12 @@ class Workload:
 
     @property
     def engines(self) -> list[Engine]:
+        if (known := self.model.known) is not None and known.points is not None and self.model.form.shared:
+            return pooled_rungs(self.plan, known.points.standard.shape[1], known.is_near_normal)
         return ladder.rungs(self.settings.method, self.plan, self.settings.tol)
+
+    def knowing(self, known: Known) -> "Workload":
+        return replace(self, model=self.model.knowing(known))
 
     def take(self, sections: np.ndarray) -> "Workload":
         return replace(self, network=self.network.take(sections))
@@ -105,6 +116,7 @@ class Workload:
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
             suits_accelerator=engine.suits_accelerator,
             in_lockstep=engine.in_lockstep(dimension) and work < _VECTOR,
+            compiled_from=engine.compiled_from if model.family.can_be_compiled else None,
         )
         # Capacities go by the whole table, so that every rung and query shares the kernels.
         capacities = _capacities(model, network.rows.counts, demand.padding_is_free)[sections]

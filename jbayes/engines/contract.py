@@ -68,6 +68,11 @@ class Law:
         """Whether they move with the data, as those of linear parameters always do."""
         return False
 
+    @property
+    def most_points(self) -> int:
+        """More would only repeat these."""
+        return 2**30
+
     def independent_count(self) -> Array | None:
         """How many independent draws all its points are worth, where there is a limit to that."""
         return None
@@ -152,6 +157,7 @@ class Engine:
     takes_hints: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     suits_accelerator: ClassVar[bool] = False  # whether a large table is faster on one
+    compiled_from: ClassVar[int] = 2**14  # sections, which on a CPU repay the seconds that compiling it whole takes
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)

@@ -1,6 +1,7 @@
 """What is believed: a likelihood and a prior."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,15 +15,16 @@ from jbayes._jax import host
 from jbayes._jax.graph import is_traced
 from jbayes.model.family import Family, OwnModel
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import AllPriors, Known, Values, conditioned
 from jbayes.model.status import Status
 from jbayes.model.translation import translate
-from jbayes.priors.dependent import Given, parents_first
+from jbayes.priors.dependent import Given, parents, parents_first
 from jbayes.priors.packing import pack, unpack
 from jbayes.priors.truncated import with_exact_tails
 from jbayes.priors.validity import argument_checks, has_valid_arguments
 
 CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
-_DERIVED = "by_section", "names", "linear_is_proven"  # the fields of a form that are no arguments
+_DERIVED = "by_section", "names", "shared", "linear_is_proven"  # the fields of a form that are no arguments
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class _Form:
     linear: tuple[str, ...]
     family: Family
     by_section: Callable[..., Any] | None
-    names: tuple[str, ...] | None  # of a prior that is a dict, whose order a pytree would lose
+    names: tuple[str, ...] | None  # of the priors that are packed from a dict, whose order a pytree would lose
+    shared: tuple[str, ...]  # the first of those
     linear_is_proven: bool = False
 
 
@@ -50,6 +53,8 @@ class Model:
         log_joint_likelihood: `(p, data, mask) -> number`, for rows that depend on each other.
         response: the column that is observed. Rows that lack it are dropped.
         prior: a dict of NumPyro distributions and `given` priors, or a function of the section that returns one.
+        shared: priors, as in `prior`, of parameters that all sections have in common. The likelihood reads them from
+            `p`, and a section's priors are `given` them.
         linear: parameters to integrate out exactly. The log posterior must be quadratic in them, which is checked.
         family: the extra knowledge of a ready model.
 
@@ -66,6 +71,7 @@ class Model:
         response: str | None = None,
         log_likelihood: Callable[..., Any] | None = None,
         log_joint_likelihood: Callable[..., Any] | None = None,
+        shared: Mapping[str, Any] | None = None,
         linear: Sequence[str] = (),
         family: Family | None = None,
     ) -> None:
@@ -78,12 +84,14 @@ class Model:
             raise TypeError("The prior is an elicitation's result. Give its .prior.")
         linear = (linear,) if isinstance(linear, str) else tuple(dict.fromkeys(linear or ()))
         by_section = prior if callable(prior) and not isinstance(prior, Distribution) else None
-        names = tuple(prior) if isinstance(prior, Mapping) else None
-        family = family or OwnModel()
-        self.form = _Form(likelihood, log_likelihood, log_joint_likelihood, response, linear, family, by_section, names)
-        if names is not None or (by_section is None and not family.is_ready):
-            check_priors(family.priors(prior))
-        self.numbers = None if by_section else pack(tuple(prior.values()) if names else prior)
+        stated = prior if shared is None else _with_shared(prior, shared, linear)
+        names, family = tuple(stated) if isinstance(stated, Mapping) else None, family or OwnModel()
+        functions = likelihood, log_likelihood, log_joint_likelihood
+        self.form = _Form(*functions, response, linear, family, by_section, names, tuple(shared or ()))
+        if by_section is None and (names is not None or not family.is_ready):
+            check_priors(self._by_parameter(prior, shared or {}), shared or ())
+        self.numbers = pack(tuple(stated.values())) if names else None if by_section else pack(stated)
+        self.known: Known | None = None
 
     @classmethod
     def from_numpyro(
@@ -111,18 +119,47 @@ class Model:
         """The prior as it was stated."""
         if self.form.by_section:
             return self.form.by_section
-        stated = unpack(self.numbers)
-        return dict(zip(self.form.names, stated, strict=True)) if self.form.names else stated
+        if self.form.names is None:
+            return unpack(self.numbers)
+        return {name: prior for name, prior in self.packed_priors.items() if name not in self.form.shared}
 
-    def with_prior(self, prior: Any, *, family: Family | None = None) -> "Model":
-        """The same likelihood under another prior. `family` is as in `Model`, and by default follows the prior."""
+    @property
+    def shared(self) -> dict[str, Any]:
+        """The priors of the parameters that sections share."""
+        return dict(list(self.packed_priors.items())[: len(self.form.shared)]) if self.form.shared else {}
+
+    @property
+    def packed_priors(self) -> dict[str, Any]:
+        return dict(zip(self.form.names or (), unpack(self.numbers or ()), strict=True))
+
+    def with_prior(
+        self, prior: Any, *, shared: Mapping[str, Any] | None = None, family: Family | None = None
+    ) -> "Model":
+        """The same likelihood under another prior.
+
+        Args:
+            shared: as in `Model`. By default they stay as they are.
+            family: as in `Model`. By default it follows the prior.
+        """
         form = {name: value for name, value in vars(self.form).items() if name not in _DERIVED}
         form["family"] = family or self.family.under(prior)
-        return Model(prior=prior, **form)
+        found = Model(prior=prior, shared=(self.shared if shared is None else shared) or None, **form)
+        return found.knowing(self.known) if shared is None else found
 
     def with_proven_linear(self, names: tuple[str, ...]) -> "Model":
         """For the engines, which then check no claim."""
-        return Model.tree_unflatten(replace(self.form, linear=names, linear_is_proven=True), (self.numbers,))
+        return Model.tree_unflatten(replace(self.form, linear=names, linear_is_proven=True), (self.numbers, self.known))
+
+    def knowing(self, known: Known | None) -> "Model":
+        return Model.tree_unflatten(self.form, (self.numbers, known))
+
+    def given(self, values: Values) -> "Model":
+        """With its shared parameters at these values. To the engines it is then a model like any other."""
+        return self.knowing(Known(values))
+
+    def with_known_values(self, p: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With the shared parameters' values, where it lacks them."""
+        return p if self.known is None else ChainMap(p, self.known.values)  # type: ignore[arg-type]
 
     def refusal(self) -> ValueError:
         """The error for `Status.INVALID_MODEL`."""
@@ -130,22 +167,36 @@ class Model:
         return ValueError(f"{claim}: {Status.INVALID_MODEL.advice}.")
 
     def stated_prior(self, attributes: Row) -> Any:
-        return self.prior(attributes) if self.form.by_section else self.prior
+        return self.prior(self.with_known_values(attributes)) if self.form.by_section else self.prior
+
+    def _by_parameter(self, stated: Any, shared: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not shared or not isinstance(stated, Mapping):
+            return self.family.priors(stated)
+        _check_apart(stated, shared)
+        priors = self.family.priors(AllPriors(shared | stated))
+        if unread := [name for name in stated if name not in priors]:
+            raise ValueError(f"The prior names {unread}, but this model's parameters are {list(priors)}.")
+        return {name: prior for name, prior in priors.items() if name not in shared}
 
     def priors(self, attributes: Row) -> Mapping[str, Any]:
-        """One distribution or `given` for each parameter of a section."""
-        priors = self.family.priors(self.stated_prior(attributes))
-        check_priors(priors)
-        return priors
+        """One distribution or `given` for each of a section's own parameters."""
+        priors = self._by_parameter(self.stated_prior(attributes), self.shared)
+        check_priors(priors, self.form.shared)
+        if self.known is None:
+            return priors
+        return {name: conditioned(prior, self.known.values) for name, prior in priors.items()}
 
     def linear(self, attributes: Row) -> tuple[str, ...]:
-        return self.form.linear or tuple(self.family.linear(self.stated_prior(attributes)))
+        stated = self.stated_prior(attributes)
+        is_known_to_family = not (self.form.shared and isinstance(stated, Mapping))
+        return self.form.linear or tuple(self.family.linear(stated) if is_known_to_family else ())
 
     def has_closed_form(self, attributes: Row) -> bool:
-        return self.family.conjugate(self.stated_prior(attributes)) is not None
+        return not self.form.shared and self.family.conjugate(self.stated_prior(attributes)) is not None
 
     def observation(self, p: Mapping[str, Any], row: Row) -> Distribution:
         """The distribution of a row's response."""
+        p = self.with_known_values(p)
         found = self.family.predictive(p, row)
         if found is None and self.form.likelihood is None:
             raise ValueError(CANNOT_PREDICT)
@@ -156,7 +207,7 @@ class Model:
 
     def row_log_likelihood(self, p: Mapping[str, Any], row: Row) -> Array:
         if self.form.log_likelihood:
-            term = jnp.asarray(self.form.log_likelihood(p, row))
+            term = jnp.asarray(self.form.log_likelihood(self.with_known_values(p), row))
             if term.size != 1:
                 raise ValueError(f"log_likelihood must give one number a row, not an array of shape {term.shape}.")
             return term
@@ -171,27 +222,49 @@ class Model:
     ) -> Array:
         if self.form.log_joint_likelihood is None:
             return section.total(lambda row: self.row_log_likelihood(p, row), looped, saturate)
-        joint = self.form.log_joint_likelihood
+        joint, p = self.form.log_joint_likelihood, self.with_known_values(p)
         terms = host.kernel(lambda: jnp.asarray(joint(p, section.rows, section.mask), float))
         return self.family.joint_total(terms, section.mask)
 
-    def tree_flatten(self) -> tuple[tuple[Any], _Form]:
-        return (self.numbers,), self.form
+    def tree_flatten(self) -> tuple[tuple[Any, Known | None], _Form]:
+        return (self.numbers, self.known), self.form
 
     @classmethod
-    def tree_unflatten(cls, form: _Form, children: tuple[Any]) -> "Model":
+    def tree_unflatten(cls, form: _Form, children: tuple[Any, Known | None]) -> "Model":
         model = object.__new__(cls)
-        model.form, (model.numbers,) = form, children
+        model.form, (model.numbers, model.known) = form, children
         return model
 
 
-def check_priors(priors: Any) -> None:
+def _with_shared(prior: Any, shared: Mapping[str, Any], linear: Sequence[str]) -> dict[str, Any]:
+    """All the priors that are stated by name."""
+    if not isinstance(shared, Mapping) or not shared:
+        raise TypeError(f"shared= must be a dict with a distribution for each parameter, not {shared!r}.")
+    for name, stated in shared.items():
+        if outside := [parent for parent in parents(stated) if parent not in shared]:
+            raise ValueError(f"{name!r} is shared, so its prior cannot be given {outside}, which is not.")
+        if name in linear:
+            raise ValueError(f"{name!r} is shared, so leave it out of linear=.")
+    check_priors(shared)
+    if isinstance(prior, Mapping) and not prior:
+        raise ValueError("Every parameter is shared. State them as prior=, and fit with by=None.")
+    if not isinstance(prior, Mapping) and (not callable(prior) or isinstance(prior, Distribution)):
+        raise TypeError(f"Beside shared=, the prior must be a dict or a function of the section, not {prior!r}.")
+    return {**shared, **(prior if isinstance(prior, Mapping) else {})}
+
+
+def _check_apart(own: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
+    if both := [name for name in own if name in shared]:
+        raise ValueError(f"{both} cannot be in both prior= and shared=.")
+
+
+def check_priors(priors: Any, shared: Collection[str] = ()) -> None:
     if not isinstance(priors, Mapping) or not priors:
         raise TypeError(f"The prior must be a dict with a distribution for each parameter, not {priors!r}.")
     for name, prior in priors.items():
         if not isinstance(prior, Given):
             check_prior(name, prior)
-    parents_first(priors)
+    parents_first(priors, shared)
 
 
 def check_prior(name: str, prior: Any) -> None:

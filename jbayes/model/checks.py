@@ -41,7 +41,9 @@ def is_possible(density: Density) -> Array:
     model, section, typical = density.model, density.section, density.space.typical
     possible = section.valid & density.space.valid & section.all(partial(row_is_possible, density))
     if model.form.log_joint_likelihood is not None:
-        in_range = indexes.in_range(model.form.log_joint_likelihood, typical, section.rows, section.mask)
+        in_range = indexes.in_range(
+            model.form.log_joint_likelihood, dict(model.with_known_values(typical)), section.rows, section.mask
+        )
         possible &= in_range | (section.size == 0)
     if model.form.by_section is not None:
 

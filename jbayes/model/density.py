@@ -118,9 +118,9 @@ class Density:
         log_density = prior_weight * (log_prior + log_jacobian) + given.peak + given.log_volume
         return Point(_finite(log_density), _finite(log_prior + given.peak), parameters, given)
 
-    def node(self, u: Array) -> Nodes:
-        """At one point, with no gradient."""
-        return _stack(self._node(u))
+    def node(self, u: Array, steps: Array | None = None) -> Nodes:
+        """As `nodes`, at one point and with no gradient."""
+        return _stack(self._node(u, steps))
 
     def draws(self, points: Array, steps: Array) -> tuple[Parameters, Array]:
         """The parameters at each column of `points`, along their first axis, and the log densities."""

@@ -10,8 +10,10 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import AllPriors
 from jbayes.priors.mixtures import mixture
 
+MAX_DIMENSION = 8
 AGE = "age so far"  # in a new row of a lifetime model, the age that the unit is known to have reached
 
 
@@ -20,6 +22,8 @@ class Family:
     """What a ready model knows beyond its likelihood. Subclasses are frozen, so equal ones share compiled programs."""
 
     is_ready: ClassVar[bool] = True  # it names its own parameters, and has one number a row in each column
+    can_be_compiled: ClassVar[bool] = True
+    most_dimensions: ClassVar[int] = MAX_DIMENSION  # for quadrature
 
     @property
     def workable_length(self) -> int:
@@ -55,7 +59,8 @@ class Family:
     @staticmethod
     def select(stated: Any, *names: str) -> dict[str, Any]:
         """The stated priors in the family's order, after checking that they are for exactly these parameters."""
-        if not isinstance(stated, Mapping) or set(stated) != set(names):
+        is_superset = isinstance(stated, AllPriors) and set(stated) > set(names)
+        if not isinstance(stated, Mapping) or not (set(stated) == set(names) or is_superset):
             found = list(stated) if isinstance(stated, Mapping) else stated
             raise ValueError(f"This model's prior is a dict for exactly {list(names)}, not {found!r}.")
         return {name: stated[name] for name in names}

@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import IdentityTransform
 
 from jbayes._jax import host
 from jbayes.model.beliefs import check_prior
-from jbayes.priors.dependent import parents, parents_first, resolve
+from jbayes.priors.dependent import Given, parents, parents_first, resolve
 from jbayes.priors.improper import is_proper, log_mass
 from jbayes.priors.spread import centre_and_spread, components, elementwise, is_normal_or_flat, is_real
 from jbayes.priors.validity import has_valid_arguments
@@ -93,7 +93,7 @@ class Space:
                 self.linear_spread[name] = jnp.where(jnp.isnan(spread), 1, spread)
                 continue
             self.free_shapes[name] = centre.shape
-            moving = parents(priors[name]) and jax.tree.leaves(prior.support)
+            moving = isinstance(priors[name], Given) and jax.tree.leaves(prior.support)
             if elementwise(prior.support) is not None and not moving and not plain:
                 self.marginal_transforms[name] = transform
             if (parts := components(prior)) is not None:
@@ -194,7 +194,7 @@ class Space:
 
     def log_prior_of(self, name: str, prior: Any, value: Array) -> Array:
         term = jnp.sum(_log_prob(prior, value))
-        if parents(self.priors[name]) or self.plain:
+        if isinstance(self.priors[name], Given) or self.plain:
             return jnp.where(has_valid_arguments(prior) & jnp.all(prior.support(value)), term, -jnp.inf)
         return term
 

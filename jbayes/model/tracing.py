@@ -1,5 +1,6 @@
 """Trace all the code that a user has put into a model. The trace is all that the engines know of that code."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,11 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import ShapeDtypeStruct
 from numpyro.distributions import Distribution
 
 from jbayes._jax.traces import Offer, Traced, holds_code_from_outside
 from jbayes.model.beliefs import Model, check_prior, check_priors
+from jbayes.model.sharing import Known
 from jbayes.priors import NaturalConjugate
 from jbayes.priors.dependent import Given, parents_first, resolve
 from jbayes.priors.packing import Pinned, pack, unpack
@@ -58,23 +61,25 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
         lengths: the numbers of rows that a joint likelihood will be shown.
     """
     form, numbers, shapes = model.form, model.numbers, dict[str, tuple[int, ...]]()
-    if form.by_section is not None:
-        finish = partial(_trace_priors, shapes=shapes, pin=_pin)
-        by_section = Traced.of(form.by_section, attributes, finish=finish)
-        if by_section is form.by_section:  # it was traced before, so only a replay shows the shapes
-            Traced.of(by_section.__call__, attributes, finish=finish)
-        form = replace(form, by_section=by_section)
-    elif form.names is not None:
+    if form.names is not None:
         packed = dict(zip(form.names, numbers or (), strict=True))
 
         def pin_packed(name: str, prior: Distribution) -> Any:
             return _pin_packed(packed[name], prior)
 
         def trace_packed() -> None:
-            packed.update(_trace_priors(model.prior, shapes, pin_packed))
+            packed.update(_trace_priors(model.packed_priors, shapes, pin_packed))
 
         jax.eval_shape(trace_packed)  # outside a trace, NumPyro's checks would each be compiled
         numbers = tuple(packed.values())
+    shared = {name: shapes[name] for name in form.shared}
+    if form.by_section is not None:
+        finish = partial(_trace_priors, shapes=shapes, pin=_pin, shared=form.shared)
+        offer: Offer = ChainMap(Parameters.of(shared).copy(), attributes) if shared else attributes  # type: ignore[arg-type]
+        by_section = Traced.of(form.by_section, offer, finish=finish)
+        if by_section is form.by_section:  # it was traced before, so only a replay shows the shapes
+            Traced.of(by_section.__call__, offer, finish=finish)
+        form = replace(form, by_section=by_section)
 
     family = form.family.traced(_trace_of_a_number, partial(Traced.of, finish=_pin_likelihood), row)
     p = Parameters.of(shapes)
@@ -89,7 +94,8 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
             changes[name] = function
         elif function is not None:
             changes[name] = Traced.of(function, p, row, finish=_pin_likelihood)
-    return Model.tree_unflatten(replace(form, family=family, **changes), (numbers,))
+    known = model.known or (Known({name: np.ones(shape) for name, shape in shared.items()}) if shared else None)
+    return Model.tree_unflatten(replace(form, family=family, **changes), (numbers, known))
 
 
 def _floats(shape: tuple[int, ...] = ()) -> ShapeDtypeStruct:
@@ -103,13 +109,15 @@ def _trace_of_a_number(function: Callable[..., Any]) -> Traced:
         return Traced.of(traced, _floats())
 
 
-def _trace_priors(stated: Any, shapes: dict[str, tuple[int, ...]], pin: Callable[[str, Distribution], Any]) -> Any:
+def _trace_priors(
+    stated: Any, shapes: dict[str, tuple[int, ...]], pin: Callable[[str, Distribution], Any], shared: Sequence[str] = ()
+) -> Any:
     """Also fills in the parameters' `shapes`."""
     if not isinstance(stated, Mapping):
         return stated
-    check_priors(stated)
+    check_priors(stated, shared)
     traced = dict(stated)
-    for name in parents_first(stated):
+    for name in parents_first(stated, shared):
         prior = stated[name]
         if isinstance(prior, Given):
             parents = {parent: _floats(shapes[parent]) for parent in prior.names}

@@ -25,7 +25,9 @@ def noise_for(density: Density, law: Law, way: Way, with_response: bool = False)
     own, size = density.space.dimension * law.has_own_rule, density.space.dimension + density.space.linear_size
     if way.value <= 0:
         return Noise(law.point_count, size + RESPONSE_NOISE + 1)
-    count = max(way.value, law.point_count) if law.independent_count() is None else law.point_count
+    count = (
+        min(max(way.value, law.point_count), law.most_points) if law.independent_count() is None else law.point_count
+    )
     return Noise(count, size + RESPONSE_NOISE + 1, wide_rows=(own, size + with_response))
 
 

@@ -1,6 +1,6 @@
 """Priors that depend on other parameters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,11 +38,16 @@ def resolve(prior: Any, values: Mapping[str, Any]) -> Any:
     return with_exact_tails(found)
 
 
-def parents_first(priors: Mapping[str, Any]) -> Sequence[str]:
-    """The names in their own order, except that each comes after those that it depends on."""
+def parents_first(priors: Mapping[str, Any], known: Collection[str] = ()) -> Sequence[str]:
+    """The names in their own order, except that each comes after those that it depends on.
+
+    They may also depend on `known` ones.
+    """
     order: list[str] = []
 
     def visit(name: str, path: tuple[str, ...]) -> None:
+        if name in known:
+            return
         if name in path:
             raise ValueError(f"The priors depend on each other in a circle: {' -> '.join((*path, name))}.")
         if name not in priors:

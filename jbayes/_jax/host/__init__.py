@@ -5,6 +5,7 @@ numbers a section. NumPy does those for thousands of sections at once, and start
 every node are marked as kernels, and are compiled where the job is large enough to repay that.
 """
 
+from jbayes._jax.host.callbacks import call, registered
 from jbayes._jax.host.interpreter import HostProgram, Purchases, Stopped, Unsupported, each
 from jbayes._jax.host.marks import by_distinct_values, is_tracing, kernel, longest, sweep, vmap
 
@@ -14,10 +15,12 @@ __all__ = [
     "Stopped",
     "Unsupported",
     "by_distinct_values",
+    "call",
     "each",
     "is_tracing",
     "kernel",
     "longest",
+    "registered",
     "sweep",
     "vmap",
 ]

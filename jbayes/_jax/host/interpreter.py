@@ -15,7 +15,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jbayes._jax.graph import TRANSPARENT_CALLS, Graph, Operation, scan_counts
-from jbayes._jax.host import control, indexing, kernels, marks, rules  # noqa: F401  (indexing adds rules)
+from jbayes._jax.host import callbacks, control, indexing, kernels, marks, rules  # noqa: F401  (indexing adds rules)
 from jbayes._jax.host.kernels import Stopped, Varies
 from jbayes._jax.host.rules import Function, Shape
 
@@ -302,7 +302,9 @@ class _Body:
         function: Function
         if name == marks.longest_p.name:
             return _Step(lambda x: x.max(keepdims=True), inputs, outputs[0], False)
-        if name == marks.map_p.name:
+        if name == callbacks.call_p.name:
+            function = _call_back
+        elif name == marks.map_p.name:
             body, ranks = self._adopt(self._inner[outputs]), [self.types[slot].ndim for slot in inputs]
             if body.depth == self.depth:
                 function = partial(control.mapped_as_sections, body, params["shared"], types[0].shape[0])
@@ -352,6 +354,8 @@ class _Body:
             body = self._nested(graph, varying, turns=0) if mark else None
         except Unsupported:
             body = None
+        if body is not None and any(inner.primitive is callbacks.call_p for inner in graph.everything()):
+            return body
         varies = tuple(Varies(min(bits & _LANES, 2)) for bits in varying)
         compiled = kernels.compiled(graph, varies, mark == marks.SERIAL_KERNEL)
 
@@ -378,6 +382,11 @@ class _Body:
                 return compiled(operands, (*lanes, sections), run.stop)
 
         return run_kernel
+
+
+def _call_back(run: _Run, operands: list[np.ndarray]) -> list[np.ndarray]:
+    with run.aside():  # the function may run programs of its own
+        return [callbacks.answer(*operands)]
 
 
 @contextmanager

@@ -19,6 +19,7 @@ class Conjugate(Engine):
     """The exact posterior of a ready model under its conjugate prior. The error is that of rounding alone."""
 
     name: ClassVar[str] = "conjugate"
+    compiled_from: ClassVar[int] = 2**16
 
     def work(self, dimension: int) -> int:
         return 4

@@ -25,7 +25,6 @@ from jbayes.priors.dependent import resolve
 from jbayes.priors.spread import elementwise
 
 MAX_GRID_DIMENSION = 3
-MAX_DIMENSION = 8
 _MAX_NODES = 2**21
 
 
@@ -137,9 +136,9 @@ class Quadrature(Engine):
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         dimension, effort, thorough = density.space.dimension, _EFFORTS[self.effort], self.effort != "quick"
-        if dimension > MAX_DIMENSION:
+        if dimension > (most := density.model.family.most_dimensions):
             raise ValueError(
-                f"Quadrature takes up to {MAX_DIMENSION} dimensions, and this model has {dimension}. "
+                f"Quadrature takes up to {most} dimensions, and this model has {dimension}. "
                 "Integrate some out with linear=, or use NUTS."
             )
         if self.ranges:

@@ -29,9 +29,7 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
 
     Each sum that is needed is the nodes times a fixed pattern, so matrix products give them all.
     """
-    index, dimension = grid.indices, len(grid.shape)
-    shells = [index == place for place in (0, grid.size - 1, 1, grid.size - 2)]
-    patterns = constant(np.concatenate([np.ones((1, index.shape[1])), (-1.0) ** index, *shells]).T)
+    patterns = _patterns(grid)
     offset = found.nodes.values - found.middle[:, None]
     mass, first, second = (
         jnp.matmul(part, patterns, precision="highest")
@@ -46,14 +44,8 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
     second = jnp.where(existing[:, None] >= 2, (second - 2 * shift * first + shift**2 * mass) / variance - mass, 0)
     first = jnp.where(existing[:, None] >= 1, (first - shift * mass) * lax.rsqrt(variance), 0)
 
-    sums = jnp.abs(jnp.concatenate([mass[None], first, second / 2])[:, 1:].reshape(-1, 5, dimension))
-    # The alternating sum is half the gap between the two rules that take every other node of an axis.
-    nested, outer, inner = sums[:, 0], sums[:, 1:3], sums[:, 3:]
-    # Evenly spaced in t, a power-law tail is a geometric series.
-    outer = jnp.where(closed, 0, outer)
-    ratio = jnp.where(outer > 0, outer / inner, 0)
-    beyond = jnp.sum(outer / jnp.where(ratio < 1, jnp.maximum(1 - ratio, 1e-4), 1 / grid.size), axis=(1, 2))
-    errors, size = nested.max(axis=1) + beyond, len(shift)
+    gap, beyond, unbounded = _errors(grid, jnp.concatenate([mass[None], first, second / 2]), closed)
+    errors, size = gap + beyond, len(shift)
     share = _SHARE_ON_COARSE if grid.size <= _COARSE else _SHARE_ON_FINE
     return Moments(
         found.middle + shift[:, 0],
@@ -61,8 +53,33 @@ def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) 
         errors[1 : size + 1],
         errors[size + 1 :],
         beyond[0] + share * (errors[0] + _roughness(found.weight.reshape(grid.shape))),
-        jnp.any((ratio > 0.7) & (outer > 1e-8)),
+        unbounded,
     )
+
+
+def of_mass(grid: Grid, weight: Array) -> Array:
+    """The share by which the evidence may be off. The gap between nested rules is about the root of that."""
+    gap, beyond, _ = _errors(grid, jnp.matmul(weight, _patterns(grid), precision="highest")[None], False)
+    return gap[0] ** 1.5 + beyond[0]
+
+
+def _patterns(grid: Grid) -> Array:
+    """Columns: ones; then for each axis alternating signs, its two ends, and the nodes next to those."""
+    index = grid.indices
+    shells = [index == place for place in (0, grid.size - 1, 1, grid.size - 2)]
+    return constant(np.concatenate([np.ones((1, index.shape[1])), (-1.0) ** index, *shells]).T)
+
+
+def _errors(grid: Grid, by_pattern: Array, closed: Array | bool) -> tuple[Array, Array, Array]:
+    """For each row's sum, the nested rules' gap and what lies beyond the ends; and whether any tail fails to fall."""
+    sums = jnp.abs(by_pattern[:, 1:].reshape(-1, 5, len(grid.shape)))
+    # The alternating sum is half the gap between the two rules that take every other node of an axis.
+    nested, outer, inner = sums[:, 0], sums[:, 1:3], sums[:, 3:]
+    # Evenly spaced in t, a power-law tail is a geometric series.
+    outer = jnp.where(closed, 0, outer)
+    ratio = jnp.where(outer > 0, outer / inner, 0)
+    beyond = jnp.sum(outer / jnp.where(ratio < 1, jnp.maximum(1 - ratio, 1e-4), 1 / grid.size), axis=(1, 2))
+    return nested.max(axis=1), beyond, jnp.any((ratio > 0.7) & (outer > 1e-8))
 
 
 def _roughness(weight: Array) -> Array:

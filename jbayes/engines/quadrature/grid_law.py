@@ -14,33 +14,27 @@ from jbayes._jax import host
 from jbayes._jax.fusion import flatten, stack
 from jbayes.engines.contract import (
     LEVELS,
-    Law,
     LawNodes,
     Outline,
     Report,
     Solution,
     existing_moments,
-    quantiles_from_marginal_scale,
-    unless_far,
     worst_error,
 )
 from jbayes.engines.quadrature import grid_error
 from jbayes.engines.quadrature.grid import Grid
+from jbayes.engines.quadrature.smooth_law import QUANTILE_WIDTH, SmoothLaw
 from jbayes.engines.search import Findings
 from jbayes.model.density import Density, flat_nodes
 from jbayes.model.space import Parameters, assemble
-from jbayes.numerics import kernels, linalg
-from jbayes.numerics.gradients import with_gradient_of
+from jbayes.numerics import linalg
 from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.sobol import Noise
 
-# Kernel widths, in steps between nodes. A density shows ripples that a CDF integrates away, so it needs more.
-_QUANTILE_WIDTH = 0.9
-_DENSITY_WIDTH = 1.15
 DEAD = 1e-14  # a node of less weight may hold anything
 
 
-def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, width: float = _QUANTILE_WIDTH) -> Kernels:
+def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, width: float = QUANTILE_WIDTH) -> Kernels:
     """For quantities that are smooth on the grid, with a row each."""
     cube = centre.reshape(-1, *grid.shape)
     step = reduce(jnp.maximum, [jnp.abs(jnp.asarray(jnp.gradient(cube, axis=k))) for k in range(1, cube.ndim)])
@@ -49,7 +43,7 @@ def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, widt
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class GridLaw(Law):
+class GridLaw(SmoothLaw):
     grid: Grid
     weight: Array
     marginal: Array
@@ -59,8 +53,8 @@ class GridLaw(Law):
     def point_count(self) -> int:
         return 4096 if self.marginal.shape[-2] <= 2 else 8192
 
-    def _kernels(self, density: Density, rows: list[int], width: float) -> Kernels:
-        """For elements of one kind: a coordinate, with the axes that it does not vary along summed out, or others."""
+    def kernels(self, density: Density, rows: list[int], width: float) -> Kernels:
+        """For a coordinate, the axes that it does not vary along are summed out."""
         grid, axis = self.grid, density.space.axes[rows[0]]
         if axis is not None:
             weight = self.weight.reshape(grid.size ** (axis + 1), -1).sum(axis=1)
@@ -69,33 +63,6 @@ class GridLaw(Law):
             )
         centre, variance = (stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
         return node_kernels(grid, self.weight, centre, variance, width)
-
-    def _quantiles_and_errors(
-        self, density: Density, levels: Array, cdf_error: Array | float = 0.0, central: bool = False
-    ) -> tuple[Array, Array]:
-        axes = density.space.axes
-        others = [row for row, axis in enumerate(axes) if axis is None]
-        groups = [[row] for row, axis in enumerate(axes) if axis is not None] + [others] * bool(others)
-        order = np.concatenate(groups)
-
-        def solve(levels: Array) -> tuple[Array, Array]:
-            found = kernels.quantiles(
-                [self._kernels(density, rows, _QUANTILE_WIDTH) for rows in groups], levels[order], central
-            )
-            quantiles, misses, pdf = (x[np.argsort(order)] for x in found)
-            return quantiles, misses + cdf_error / pdf
-
-        return quantiles_from_marginal_scale(density.space, solve, levels)
-
-    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
-        def solve(density: Density) -> tuple[Array, Array]:
-            found, misses = self._quantiles_and_errors(density, jnp.concatenate([levels, jnp.array(LEVELS[::2])]))
-            errors = misses[:, :-2] * 3.29 / (found[:, -1:] - found[:, -2:-1])
-            return found[:, :-2], lax.stop_gradient(unless_far(jnp.where(misses[:, :-2] == 0, 0, errors), levels))
-
-        if not density.section.differentiable:
-            return solve(density)
-        return with_gradient_of(solve(density), density.frozen(solve, len(self.weight)))
 
     def outline(self) -> Outline | None:
         return Outline(self.grid.centre, self.grid.cholesky) if self.grid.stretched else None
@@ -117,20 +84,20 @@ class GridLaw(Law):
         live = jnp.where(self.weight > DEAD, flat_nodes(axes), flat_nodes(axes)[:, jnp.argmax(self.weight), None])
         return LawNodes(self.grid, self.weight, points, stacked(host.vmap(partial(at_probes, density), 1)(live)))
 
-    def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
-        smooth = self._kernels(density, [element], _DENSITY_WIDTH)
-        return jnp.maximum(lax.map(lambda at: smooth.pdf(at[None, None])[0, 0], x, batch_size=16), 0)
-
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
-        """Pick a place along each axis in turn by its conditional CDF, then weight by the true density."""
+        u, log_proposal = self.propose(noise.uniform(), noise.is_wide)
+        parameters, log_density = density.draws(u, noise.normal()[len(u) :])
+        return parameters, lax.optimization_barrier(log_density) - log_proposal
+
+    def propose(self, uniform: Array, is_wide: bool) -> tuple[Array, Array]:
+        """A point for each column, placed along each axis in turn by its conditional CDF, and their log density."""
         grid, dimension = self.grid, len(self.grid.shape)
         # Flattened and spread to the neighbours, since a cell may hold mass that its midpoint does not show.
         cube = lax.stop_gradient(self.weight).reshape(grid.shape) ** 0.8
         cube += 0.03 * lax.reduce_window(cube, -jnp.inf, lax.max, (3,) * dimension, (1,) * dimension, "SAME")
-        if noise.is_wide:
+        if is_wide:
             grid, cube = _widened(grid, cube)
-        uniform = noise.uniform()
-        cell, places, chances = jnp.zeros(noise.count, jnp.int32), [], []
+        cell, places, chances = jnp.zeros(uniform.shape[1], jnp.int32), [], []
         for axis in range(dimension):
             below = jnp.cumsum(cube.reshape(grid.size**axis, grid.size, -1).sum(axis=-1), axis=1)
             below = jnp.pad(below / below[:, -1:], ((0, 0), (1, 0))).ravel()
@@ -144,10 +111,8 @@ class GridLaw(Law):
             cell = cell * grid.size + index
         z, slope = grid.stretch(grid.at(stack(places)))
         u = grid.centre[:, None] + linalg.product(grid.cholesky, z)
-        parameters, log_density = density.draws(u, noise.normal()[dimension:])
-        return parameters, lax.optimization_barrier(log_density) + jnp.log(
-            lax.optimization_barrier(slope / stack(chances))
-        ).sum(axis=0)
+        log_cell = linalg.log_determinant(grid.cholesky) + jnp.log(grid.spacing).sum()
+        return u, jnp.log(lax.optimization_barrier(stack(chances) / slope)).sum(axis=0) - log_cell
 
 
 def _widened(grid: Grid, chances: Array) -> tuple[Grid, Array]:
@@ -163,7 +128,7 @@ def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool
     found = grid.evaluate(density)
     moments = grid_error.moments(grid, found, findings.moments, closed)
     law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
-    quantiles, quantile_errors = law._quantiles_and_errors(density, jnp.array(LEVELS), moments.cdf_error, central=True)
+    quantiles, quantile_errors = law.quantiles_and_misses(density, jnp.array(LEVELS), moments.cdf_error, central=True)
     outline = grid.outline(*grid.spread(found.weight))
 
     mean, sd = existing_moments(moments.mean, moments.sd, findings.moments)

@@ -1,0 +1,169 @@
+"""The likelihood of the shared parameters: the product of every section's evidence given them."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jbayes._jax import host
+from jbayes.batch.parts import map_parts
+from jbayes.batch.workload import Workload
+from jbayes.engines.contract import Hint
+from jbayes.engines.pooled import Conditioned
+from jbayes.engines.pooled.conditional import EFFORTS
+from jbayes.engines.quadrature.engine import Placement
+from jbayes.engines.quadrature.grid import Grid
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Section
+from jbayes.model.sharing import Known, Values
+from jbayes.model.space import Shapes
+from jbayes.model.status import Status
+from jbayes.numerics.trees import assign, take
+
+_PAIRS_AT_ONCE = 2**20  # of a section and a point
+_WORTH_SHIPPING = 2**19  # pairs
+_SOUND = 2e-3  # nats of error in one evidence, past which the next effort is tried
+_DIFFERENT = 0.02  # nats between the evidences from a quick search and a careful one
+# A point this many nats below the anchor's holds no mass, whatever its exact height. A section whose rule has failed is
+# meanwhile taken to lie no more than so far below its own.
+_HOPELESS, _LEAST_HOPE = 60.0, 20.0
+
+
+def unflatten(points: np.ndarray, shapes: Shapes) -> dict[str, np.ndarray]:
+    """From the elements along a last axis."""
+    parts = np.split(points, np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])[:-1], axis=-1)
+    return {name: x.reshape(x.shape[:-1] + shape) for (name, shape), x in zip(shapes.items(), parts, strict=True)}
+
+
+def _anchor(engine: Conditioned, model: Model, section: Section, values: Values, shared: None) -> Placement:
+    rule, findings = engine.place(engine.density(model.given(values), section), None, Hint())
+    best = jax.tree.map(lambda x: x[:1], findings.modes)  # only this much is kept for each section
+    return Placement(rule, findings._replace(modes=best, outposts=None, ridge=None))  # type: ignore[arg-type]
+
+
+def _evidence(
+    engine: Conditioned, model: Model, section: Section, own: tuple[Placement, Values], shared: None
+) -> tuple[Array, Array]:
+    found = engine.solve(engine.density(model.given(own[1]), section), own[0])
+    return found.log_evidence, found.evidence_error
+
+
+@dataclass
+class Evidence:
+    """Of the sections that have a posterior. A point is a row of all the shared parameters' elements."""
+
+    workload: Workload
+    shapes: Shapes
+    anchors: Placement
+    efforts: np.ndarray  # the first that each section tries, as a place in EFFORTS
+    at_anchor: np.ndarray | None  # each section's log evidence there, once that is near the mode
+    executor: Executor | None
+    purchases: host.Purchases
+    pairs: int = 0  # evaluated so far
+
+    @classmethod
+    def anchored(
+        cls, workload: Workload, shapes: Shapes, points: np.ndarray, executor: Executor | None = None
+    ) -> "Evidence":
+        """At the first of the points at which each section has a posterior. One that has none at any is left out."""
+        workload = replace(workload.knowing(Known(unflatten(points[0], shapes))), settings=workload.settings.quiet)
+        sections, purchases = np.arange(len(workload)), host.Purchases()
+
+        def place(effort: Any, sections: np.ndarray, point: np.ndarray) -> Placement:
+            def values(members: np.ndarray) -> dict[str, np.ndarray]:
+                return unflatten(np.tile(point, (len(members), 1)), shapes)
+
+            return workload.run(_anchor, Conditioned(effort), sections, values, purchases=purchases)
+
+        def is_lost(anchors: Placement) -> np.ndarray:
+            return (anchors.findings.status > Status.INACCURATE) | ~np.isfinite(
+                anchors.findings.modes.log_density[:, 0]
+            )
+
+        anchors = place("near", sections, points[0])
+        for point in points[1:]:
+            if len(lost := np.flatnonzero(is_lost(anchors))):
+                assign(anchors, lost, place("near", lost, point))
+        usable = np.flatnonzero(~is_lost(anchors))
+        efforts = np.zeros(len(usable), np.int8)
+        return cls(workload.take(usable), shapes, take(anchors, usable), efforts, None, executor, purchases)
+
+    def __len__(self) -> int:
+        return len(self.workload)
+
+    def take(self, sections: np.ndarray) -> "Evidence":
+        anchors, efforts, at_anchor = take((self.anchors, self.efforts, self.at_anchor), sections)
+        workload = self.workload.take(sections)
+        return replace(self, workload=workload, anchors=anchors, efforts=efforts, at_anchor=at_anchor)
+
+    def examined(self, point: np.ndarray) -> "Evidence":
+        """Where the quick search was unsure at its anchor, ask a careful one. An improper section is left out."""
+        sections, efforts, is_proper = np.arange(len(self)), self.efforts.copy(), np.ones(len(self), bool)
+        found, error = self._pairs(0, sections, np.tile(point, (len(self), 1)))
+        if len(unsure := np.flatnonzero((self.anchors.findings.status != Status.OK) | ~(error < np.inf))):
+            values = unflatten(np.tile(point, (len(unsure), 1)), self.shapes)
+            careful = self.workload.run(_anchor, Conditioned("searched"), unsure, lambda places: take(values, places))
+            is_proper[unsure] = careful.findings.status <= Status.INACCURATE
+            if isinstance(careful.rule, Grid):
+                better = self._pairs(2, unsure, np.tile(point, (len(unsure), 1)))[0]
+                efforts[unsure[~(np.abs(better - found[unsure]) < _DIFFERENT + error[unsure].clip(max=1))]] = 2
+                found[unsure] = better
+        return replace(self, efforts=efforts, at_anchor=found).take(np.flatnonzero(is_proper))
+
+    def finer(self) -> "Evidence":
+        return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8))
+
+    def refine(self) -> bool:
+        """Make every section's first effort the wide one. False if it is that already."""
+        was_rough = bool(np.any(self.efforts == 0))
+        self.efforts = np.maximum(self.efforts, 1)
+        return was_rough
+
+    @property
+    def height(self) -> float:
+        return 0.0 if self.at_anchor is None else float(self.at_anchor.sum())
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """The log likelihood at each row."""
+        self.pairs += len(points) * len(self)
+        if self.executor is not None and len(points) * len(self) >= _WORTH_SHIPPING:
+            return np.sum(map_parts(self.executor, self.workload, self._arguments(points), _total_elsewhere), axis=0)
+        size = max(_PAIRS_AT_ONCE // max(len(self), 1), 1)
+        totals = [self._total(points[start : start + size]) for start in range(0, len(points), size)]
+        return np.concatenate(totals)
+
+    def _arguments(self, points: np.ndarray) -> Any:
+        return lambda sections: (points, self.shapes, *take((self.anchors, self.efforts, self.at_anchor), sections))
+
+    def _total(self, points: np.ndarray) -> np.ndarray:
+        shape = len(self), len(points)
+        found, error = np.full(shape, -np.inf), np.full(shape, np.inf)
+        is_wanted = np.broadcast_to(np.isfinite(points).all(axis=1), shape)
+        for effort in range(len(EFFORTS) - (self.at_anchor is None)):
+            sections, places = np.nonzero(is_wanted & (error > _SOUND) & (self.efforts <= effort)[:, None])
+            if len(sections):
+                new, new_error = self._pairs(effort, sections, points[places])
+                is_better = (new_error <= error[sections, places]) & (new > -np.inf)
+                found[sections[is_better], places[is_better]] = new[is_better]
+                error[sections, places] = np.minimum(new_error, error[sections, places])
+            if self.at_anchor is not None:
+                drop = found - self.at_anchor[:, None]
+                hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
+                hope[self.efforts > effort] = 0  # they are yet to be tried
+                is_wanted = is_wanted & (hope.sum(axis=0) > -_HOPELESS) | (self.efforts > effort)[:, None]
+        return found.sum(axis=0)
+
+    def _pairs(self, effort: int, sections: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
+            return take(self.anchors, sections[members]), unflatten(points[members], self.shapes)
+
+        found = self.workload.run(_evidence, Conditioned(EFFORTS[effort]), sections, own, purchases=self.purchases)
+        self.purchases.settle()
+        return found
+
+
+def _total_elsewhere(workload: Workload, points: np.ndarray, *fields: Any) -> np.ndarray:
+    return Evidence(workload, *fields, executor=None, purchases=host.Purchases())(points)  # type: ignore[misc]

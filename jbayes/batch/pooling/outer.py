@@ -1,0 +1,164 @@
+"""The shared parameters as a model of one section, whose likelihood is a Python function, for the usual engines."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes._jax import host
+from jbayes._jax.host.callbacks import OfPoints
+from jbayes.batch.climbing import Climb
+from jbayes.batch.network import Network, Ragged
+from jbayes.batch.pooling.evidence import unflatten
+from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.engines.contract import Engine, Law
+from jbayes.engines.pooled.tabulated import TABLE_POINTS
+from jbayes.engines.quadrature import Quadrature
+from jbayes.engines.search.findings import glance
+from jbayes.model.beliefs import Model
+from jbayes.model.density import Density
+from jbayes.model.family import OwnModel
+from jbayes.model.inspection import Source
+from jbayes.model.section import Section
+from jbayes.model.sharing import SharedPoints
+from jbayes.numerics import newton, sobol
+from jbayes.numerics.newton import Laplace
+from jbayes.numerics.strata import stratified
+from jbayes.numerics.trees import take
+from jbayes.posterior import functionals
+from jbayes.posterior.summaries import Way
+
+MOST_SHARED = 48  # elements. The cost grows as their square, and this many take a thousand sections minutes.
+_HANDLE = "likelihood"
+_STARTS, _MOST_STEPS = 8, 30
+_PRECISION = 1.0  # sds
+_STRATA = 2**14
+
+
+@dataclass(frozen=True)
+class _SharedFamily(OwnModel):
+    can_be_compiled: ClassVar[bool] = False
+    most_dimensions: ClassVar[int] = MOST_SHARED
+
+    names: tuple[str, ...]
+
+    def __call__(self, p: Mapping[str, Array], data: Mapping[str, Array], mask: Array) -> Array:
+        return host.call(data[_HANDLE][0], _flat(p, self.names))
+
+
+def _flat(p: Mapping[str, Array], names: Any) -> Array:
+    return jnp.concatenate([jnp.ravel(p[name]) for name in names])
+
+
+@dataclass(frozen=True)
+class Outer:
+    """Points are rows of all the shared parameters' elements, and positions are rows of their coordinates."""
+
+    workload: Workload
+
+    @classmethod
+    def of(cls, sections: Workload, settings: Settings) -> "Outer":
+        family = _SharedFamily(sections.model.form.shared)
+        model = Model(
+            log_joint_likelihood=lambda *arguments: family(*arguments), prior=sections.model.shared, family=family
+        )
+        rows = Ragged({_HANDLE: np.zeros(1)}, np.zeros(1, int), np.ones(1, int))
+        sources = Source.of("shared=", {_HANDLE: float}, rows.columns), Source.of("shared=", {}, {})
+        model, plan = traced(model, *sources, rows.counts)
+        if plan.dimension > MOST_SHARED:
+            raise ValueError(
+                f"shared= takes up to {MOST_SHARED} elements, but has {plan.dimension:,}. "
+                "Fit groups of sections apart, or make the groups the sections."
+            )
+        return cls(Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan), settings))
+
+    @property
+    def dimension(self) -> int:
+        return self.workload.plan.dimension
+
+    @contextmanager
+    def under(self, likelihood: OfPoints) -> Iterator[Workload]:
+        network = self.workload.network
+        with host.registered(likelihood) as handle:
+            rows = replace(network.rows, columns={_HANDLE: np.array([handle])})
+            yield replace(self.workload, network=replace(network, rows=rows))
+
+    def points(self, positions: np.ndarray) -> np.ndarray:
+        return self._each(self.workload, _values, positions)
+
+    def across_the_prior(self, count: int) -> np.ndarray:
+        """Points, of which the first is at its centre."""
+        z = sobol.scattered(count, self.dimension).T
+        z[0] = 0
+        return self._each(self.workload, _in_the_prior, z)
+
+    def search(self, likelihood: OfPoints) -> Laplace:
+        """The modes, heaviest first."""
+        with self.under(likelihood) as workload:
+            modes = take(self._each(workload, _search, np.zeros(1)), 0)
+        return take(modes, np.flatnonzero(np.isfinite(modes.log_mass)))
+
+    def climb_from(self, likelihood: OfPoints, starts: Laplace) -> Laplace:
+        with self.under(likelihood) as workload:
+            return self._each(workload, _climb, starts)
+
+    @staticmethod
+    def _each(workload: Workload, task: Any, inputs: Any) -> Any:
+        count = len(jax.tree.leaves(inputs)[0])
+        return workload.run(task, Quadrature("quick"), np.zeros(count, int), lambda members: take(inputs, members))
+
+    def tabulate(self, solved: Climb) -> SharedPoints:
+        """The likelihood that it was solved under must still be registered."""
+        values, positions, log_weight = take(solved.ask(_wide_points, TABLE_POINTS), 0)
+        is_live = np.isfinite(positions).all(axis=1) & (log_weight > -np.inf)
+        if not is_live.any():  # there is no posterior, and so no section will have one
+            positions, log_weight = sobol.scattered(TABLE_POINTS, self.dimension).T, np.zeros(TABLE_POINTS)
+            is_live, values = ~is_live, self.by_name(self.points(positions))
+        heaviest = np.argmax(np.where(is_live, log_weight, -np.inf))
+        live = np.where(is_live, np.arange(TABLE_POINTS), heaviest)
+        values, positions = {name: values[name][live] for name in self.workload.plan.shapes}, positions[live]
+        weight = np.where(is_live, np.exp(log_weight - log_weight[heaviest]), 0)
+        centre = np.average(positions, axis=0, weights=weight)
+        cholesky = np.linalg.cholesky(np.atleast_2d(np.cov(positions.T, aweights=weight, bias=True)))
+        standard = np.linalg.solve(cholesky, (positions - centre).T).T
+        # Sds and outer quantiles rest on the tails, so those get more than their share of a sample.
+        interest = 1 + np.mean(standard**2, axis=1)
+        strata = stratified(standard, weight * interest, _STRATA)
+        steps = np.sqrt(self.dimension) * cholesky.T
+        sigma_points = self.by_name(self.points(centre + np.vstack([0 * centre, steps, -steps])))
+        with np.errstate(divide="ignore"):
+            log_weight = np.log(weight)
+        report = take(solved.report, 0)
+        return SharedPoints(values, standard, log_weight, strata, -np.log(interest[strata]), sigma_points, report)
+
+    def by_name(self, points: np.ndarray) -> dict[str, Any]:
+        return unflatten(points, self.workload.plan.shapes)
+
+
+def _values(engine: Engine, model: Model, section: Section, position: Array, shared: None) -> Array:
+    return Density(model, section).space.free_values(position)
+
+
+def _in_the_prior(engine: Engine, model: Model, section: Section, z: Array, shared: None) -> Array:
+    space = Density(model, section).space
+    return space.free_values(space.centre + space.spread * z)
+
+
+def _search(engine: Engine, model: Model, section: Section, own: Array, shared: None) -> Laplace:
+    return glance(Density(model, section), _STARTS).modes
+
+
+def _climb(engine: Engine, model: Model, section: Section, start: Laplace, shared: None) -> Laplace:
+    density = Density(model, section)
+    return newton.climb(density, start.position, start.cholesky, density.space.widest, _MOST_STEPS, _PRECISION).heaviest
+
+
+def _wide_points(density: Density, law: Law, own: None, shared: None) -> tuple[dict[str, Array], Array, Array]:
+    noise = replace(functionals.noise_for(density, law, Way.WIDE_POINTS), count=TABLE_POINTS)
+    values, log_weight = law.points(density, noise)
+    return values, host.vmap(density.space.unconstrain)(values), log_weight + noise.log_weight()

@@ -1,0 +1,57 @@
+"""What a section is told of the parameters that all sections share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from numpyro.distributions import Distribution
+
+from jbayes.priors.dependent import Given
+
+Values = dict[str, Array]
+
+
+class SharedPoints(NamedTuple):
+    """The posterior of the shared parameters, as weighted points along a first axis, of which some lie far out."""
+
+    values: Values
+    standard: Array  # their unconstrained coordinates, less the mean and whitened
+    log_weight: Array
+    strata: Array  # the places of a stratified sample, neighbours together. Every k-th of them is one too.
+    log_strata_weight: Array
+    sigma_points: Values  # at the mean, then √d sds up each of the d axes, and then as far down
+    report: Any  # of the engine that found them
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Known:
+    values: Values  # that the model is conditioned on
+    points: SharedPoints | None = None
+    is_near_normal: bool = field(default=False, metadata={"static": True})  # so that sigma points can stand for it
+    is_final: bool = field(default=False, metadata={"static": True})  # a fit takes the points as they are
+
+
+class AllPriors(dict[str, Any]):
+    """Shared priors and a section's own. A ready model takes its parameters from these, and leaves the rest."""
+
+
+def conditioned(prior: Distribution | Given, values: Mapping[str, Array]) -> Distribution | Given:
+    """The prior, with those of its parents filled in that have values."""
+    if not isinstance(prior, Given) or not any(name in values for name in prior.names):
+        return prior
+    rest = tuple(name for name in prior.names if name not in values)
+    remaining = Given(rest, partial(_filled_in, prior, values, rest))
+    if rest:
+        return remaining
+    # A range that may move stays behind a `Given`, so that quantiles are not sought on a scale that moves with it.
+    found = remaining.function()
+    return found if all(isinstance(bound, int | float) for bound in jax.tree.leaves(found.support)) else remaining
+
+
+def _filled_in(prior: Given, values: Mapping[str, Array], names: tuple[str, ...], *others: Array) -> Distribution:
+    both = {**values, **dict(zip(names, others, strict=True))}
+    return prior.function(*(both[name] for name in prior.names))

@@ -1,0 +1,105 @@
+"""A polynomial that stands in for a smooth log likelihood near its peak, fitted to a few of its values."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+Terms = tuple[tuple[int, ...], ...]  # each is the variables that it multiplies, and comes after its own prefix
+
+# A positive variable may enter as its logarithm, itself or its square. The likelihood of an sd that is near zero is
+# smooth in the square alone.
+_POWERS = 0.0, 1.0, 2.0
+_HIGHEST_DEGREE, _LEAST_PURE_DEGREE = 6, 4
+_POINTS_A_TERM = 1.6
+_MOST_TERMS = 3000
+
+
+def fewest_points(size: int) -> int:
+    """For a function of so many variables."""
+    return int(1.3 * _POINTS_A_TERM * len(_terms(size, 2)))
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """Beyond the farthest of its points it goes on as a parabola that never rises."""
+
+    powers: np.ndarray  # of each variable; NaN for one that is taken as it is
+    centre: np.ndarray
+    whitener: np.ndarray
+    radius: float
+    terms: Terms
+    coefficients: np.ndarray
+    misfit: float  # the root mean square of its weighted errors, leaving out each point in turn
+
+    @classmethod
+    def fit(cls, points: np.ndarray, values: np.ndarray) -> "Surrogate":
+        """To finite values, at a row a point. The powers and the degree are those that cross-validate best."""
+        drop = values.max() - values
+        weights = 1 / (1 + (drop / (4 + 2 * points.shape[1])) ** 2)  # far down, errors weigh nothing
+        is_positive = (points > 0).all(axis=0)
+        best = cls._fit(points, values, weights, np.where(is_positive, 0, np.nan), 2)
+        for variable, power in itertools.product(np.flatnonzero(is_positive), _POWERS[1:]):
+            powers = np.where(np.arange(len(is_positive)) == variable, power, best.powers)
+            best = min(best, cls._fit(points, values, weights, powers, 2), key=lambda found: found.misfit)
+        for degree in _affordable_degrees(len(best.whitener.T), len(points)):
+            best = min(best, cls._fit(points, values, weights, best.powers, degree), key=lambda found: found.misfit)
+        return best
+
+    @classmethod
+    def _fit(
+        cls, points: np.ndarray, values: np.ndarray, weights: np.ndarray, powers: np.ndarray, degree: int
+    ) -> "Surrogate":
+        warped = _warp(points, powers)
+        centre = np.average(warped, axis=0, weights=weights)
+        offsets = (warped - centre) * np.sqrt(weights / weights.sum())[:, None]
+        sds = np.linalg.norm(offsets, axis=0)
+        sds = np.where(sds > 1e-12 * np.abs(centre), sds, np.inf)
+        _, spreads, axes = np.linalg.svd(offsets / sds, full_matrices=False)
+        # The nearest whitening to the variables' own axes, so that pure powers are nearly those of single variables.
+        whitener = (axes.T / np.where(spreads > 1e-7, spreads, np.inf)) @ axes / sds[:, None]
+        z, terms = (warped - centre) @ whitener, _terms(len(centre), degree)
+
+        left, singular, right = np.linalg.svd(_monomials(z, terms) * weights[:, None], full_matrices=False)
+        kept = singular > 1e-10 * singular[0]
+        left, target = left[:, kept], (values - values.max()) * weights
+        coefficients = right[kept].T @ (left.T @ target / singular[kept])
+        coefficients[0] += values.max()
+        left_out = (target - left @ (left.T @ target)) / np.maximum(1 - np.sum(left**2, axis=1), 1e-9)
+        radius = np.linalg.norm(z[weights > 0.05], axis=1).max()
+        return cls(powers, centre, whitener, radius, terms, coefficients, float(np.sqrt(np.mean(left_out**2))))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            z = (_warp(points, self.powers) - self.centre) @ self.whitener
+            beyond = np.maximum(np.linalg.norm(z, axis=1) / self.radius, 1)
+            slices = np.array_split(z / beyond[:, None], len(z) * len(self.terms) // 2**20 + 1)
+            inside = np.concatenate([_monomials(part, self.terms) @ self.coefficients for part in slices])
+            found = inside + np.minimum(inside - self.coefficients[0], 0) * (beyond**2 - 1)
+        return np.where(np.isfinite(found), found, -np.inf)
+
+
+def _warp(points: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.where(powers == 0, np.log(points), np.where(powers == 2, points * np.abs(points), points))
+
+
+def _terms(size: int, degree: int) -> Terms:
+    """All up to that degree, and the first few powers of each variable alone."""
+    mixed = (term for k in range(degree + 1) for term in itertools.combinations_with_replacement(range(size), k))
+    return (*mixed, *((variable,) * k for k in range(degree + 1, _LEAST_PURE_DEGREE + 1) for variable in range(size)))
+
+
+def _affordable_degrees(size: int, count: int) -> Iterator[int]:
+    for degree in range(3, _HIGHEST_DEGREE + 1):
+        if len(_terms(size, degree)) > min(count / _POINTS_A_TERM, _MOST_TERMS):
+            return
+        yield degree
+
+
+def _monomials(z: np.ndarray, terms: Terms) -> np.ndarray:
+    found, columns = {(): np.ones(len(z))}, np.ascontiguousarray(z.T)
+    for term in terms[1:]:
+        found[term] = found[term[:-1]] * columns[term[-1]]
+    return np.array(list(found.values())).T
