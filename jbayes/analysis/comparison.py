@@ -71,6 +71,8 @@ def compare(
     ladder.check_tol(tol)
     whole = read(model, table, by, sections, Settings("auto", tol, seed))
     model, network = whole.model, whole.network
+    if model.form.shared:
+        raise ValueError("A model with shared= has only one method, so there is nothing to compare.")
     if not len(network) or sample < 1:
         raise ValueError("There must be at least one section to compare on.")
     chosen = np.sort(np.random.default_rng(seed).permutation(len(network))[:sample])

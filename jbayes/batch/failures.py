@@ -31,6 +31,7 @@ def report_failures(climb: Climb) -> Climb:
         if refuted.sum() > np.sum((network.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
             raise climb.workload.model.refusal()
         status[refuted] = Status.INACCURATE
+    messages = _of_shared(climb.workload.model)
     if failed := np.count_nonzero(status):
         causes = []
         for cause in map(Status, np.unique(status[status != Status.OK])):
@@ -38,10 +39,21 @@ def report_failures(climb: Climb) -> Climb:
             first = keys.describe(network.keys, place)
             first += _culprit(climb.workload.take(np.array([place]))) if cause == Status.INVALID_DATA else ""
             causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
-        message = f"{failed:,} of {len(status):,} sections are not ok; see diagnostics(). {' '.join(causes)}"
-        message = " ".join([message, *climb.obstacles])
-        warnings.warn(message, FitWarning, stacklevel=3)
+        messages += [
+            f"{failed:,} of {len(status):,} sections are not ok; see diagnostics().",
+            *causes,
+            *climb.obstacles,
+        ]
+    if messages:
+        warnings.warn(" ".join(messages), FitWarning, stacklevel=3)
     return climb
+
+
+def _of_shared(model: Model) -> list[str]:
+    if model.known is None or model.known.points is None or not model.known.points.report.status:
+        return []
+    status = Status(int(model.known.points.report.status))
+    return [f"The shared parameters are {status.label}; see shared.diagnostics()."]
 
 
 def _culprit(workload: Workload) -> str:

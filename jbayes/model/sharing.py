@@ -24,6 +24,8 @@ class SharedPoints(NamedTuple):
     log_strata_weight: Array
     sigma_points: Values  # at the mean, then √d sds up each of the d axes, and then as far down
     report: Any  # of the engine that found them
+    used: Array  # how many sections speak for them
+    left_out: Array  # and how many have rows, but no posterior
 
 
 @jax.tree_util.register_dataclass

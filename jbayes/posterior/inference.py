@@ -49,6 +49,10 @@ def infer(
     >>> infer(jb.models.bernoulli("failed", prior={"p": dist.Beta(1, 2)}), {"failed": [1, 0, 0]}).mean["p"]
     """
     ladder.check_tol(tol)
+    if model.form.shared:
+        raise ValueError(
+            "infer takes one section, which shares nothing. Give the table to jbayes.fit, or move shared= into prior=."
+        )
     data, section = _as_arrays(data), _as_arrays({} if section is None else section)
     if model.family.is_unpadded and mask is not None:
         raise ValueError("This model reads its rows as a whole, so a mask would change it. Give only the real rows.")

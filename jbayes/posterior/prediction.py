@@ -48,7 +48,7 @@ def by_nodes(density: Density, law: Law, row: Row, levels: Array, moments: bool 
     can_mix = (type(example) in _WITH_CDF or AGE in row) and not density.space.linear_shapes
     if example.shape() not in ((), (1,)) or not (is_normal or can_mix) or (lattice := Lattice.of(density, law)) is None:
         return None
-    existing = moments * model.family.predictive_moments(density.space.priors)
+    existing = moments * model.family.predictive_moments({**model.shared, **density.space.priors})
 
     def normal(row: Row) -> Summaries:
         def mean_and_variance(p: Parameters) -> Array:
@@ -70,7 +70,7 @@ def by_points(density: Density, law: Law, levels: Array, way: Way, moments: bool
     noise = functionals.noise_for(density, law, way, with_response=True)
     parameters, points = functionals.weighted_points(density, law, noise)
     uniforms = noise.uniform()[-functionals.RESPONSE_NOISE - 1 : -1]
-    existing = moments * model.family.predictive_moments(density.space.priors)
+    existing = moments * model.family.predictive_moments({**model.shared, **density.space.priors})
 
     def predict(row: Row) -> Summaries:
         def at_point(p: Parameters, uniform: Array, index: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import biject_to, constraints
 
+from jbayes.priors.improper import Unnormalised
 from jbayes.priors.mixtures import RegressionMixture
 from jbayes.priors.normal_inverse_gamma import NormalInverseGamma
 from jbayes.priors.packing import Named
@@ -21,6 +22,7 @@ _RANGES = {
     "simplex": constraints.simplex,
     "definite": constraints.positive_definite,
 }
+_REACH = 9.0  # e-folds from its start, within which a positive number is sought
 _REGRESSION = {"mean": "real", "relative_precision": "definite", "sum_squares": "positive", "df": "positive"}
 
 
@@ -30,6 +32,7 @@ class Number(NamedTuple):
     label: str
     range: str | None  # a key of _RANGES, or None for a number that stays as it is
     shape: tuple[int, ...]
+    spread_power: float = 0.0  # the prior's spread goes as this power of the number
 
     @property
     def transform(self) -> Any:
@@ -38,6 +41,10 @@ class Number(NamedTuple):
     @property
     def free_shape(self) -> tuple[int, ...]:
         return tuple(self.transform.inverse_shape(self.shape))
+
+    def is_pivot(self, places: np.ndarray) -> np.ndarray:
+        """The last coordinates of a definite matrix are the logarithms of its pivots' roots."""
+        return places % self.free_shape[-1] >= self.free_shape[-1] - self.shape[-1]
 
 
 def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Number]:
@@ -54,10 +61,58 @@ def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Number]:
             ranges = dict(_REGRESSION) if isinstance(node, NormalInverseGamma) else {"": None}
         start = prefix + f"{place}." * (len(nodes) > 1)
         found += [
-            Number(start + name, kind if learned else None, np.shape(leaf))
+            Number(start + name, kind if learned else None, np.shape(leaf), _spread_power(name, list(ranges)))
             for (name, kind), leaf in zip(ranges.items(), jax.tree.leaves(node), strict=False)
         ]
     return found
+
+
+def _spread_power(name: str, names: list[str]) -> float:
+    if name.startswith("concentration"):
+        return -0.5 / sum(other.startswith("concentration") for other in names)
+    return {"scale": float("loc" in names), "df": -0.5, "relative_precision": -0.5}.get(name, 0.0)
+
+
+class Vague(Unnormalised):
+    """For one number of a prior: uniform on the location or the spread that it gives that prior.
+
+    That leaves a posterior with three sections or more, and owes nothing to the start, which only sets a wide box.
+    """
+
+    pytree_data_fields = ("start",)
+    pytree_aux_fields = ("number",)
+
+    def __init__(self, start: Any, number: Number) -> None:
+        self.start, self.number = start, number
+        split = len(number.shape) - self.support.event_dim
+        super().__init__(number.shape[:split], number.shape[split:])
+
+    @property
+    def support(self) -> Any:  # type: ignore[override]
+        return _RANGES[str(self.number.range)]
+
+    @property
+    def proper(self) -> bool:
+        """So that the quick search is tried. A few sections make the posterior so."""
+        return True
+
+    @property
+    def outline(self) -> tuple[Array, Array]:
+        centre = self.number.transform.inv(self.start)
+        return centre, (2 + jnp.abs(centre) if self.number.range == "real" else jnp.full_like(centre, 1.5))
+
+    def log_prob(self, value: Any) -> Array:
+        number, transform = self.number, self.number.transform
+        if number.range == "real":
+            return jnp.zeros_like(value)
+        u = transform.inv(value)
+        steps = u - transform.inv(self.start)
+        tilt = number.spread_power * steps
+        if number.range == "definite":
+            is_pivot = number.is_pivot(np.arange(u.shape[-1]))
+            tilt, steps = 2 * tilt * is_pivot, steps * is_pivot
+        terms = tilt - jnp.maximum(jnp.abs(steps) - _REACH, 0) ** 2
+        return (terms.sum(axis=-1) if self.event_shape else terms) - transform.log_abs_det_jacobian(u, value)
 
 
 def _range(kind: Any, name: str) -> str | None:
@@ -79,9 +134,16 @@ class Hyperparameters:
         return [number for number in self.numbers if number.range]
 
     @property
-    def is_location(self) -> np.ndarray:
-        """For each entry of the vector, whether it is in the units of the data."""
-        return np.concatenate([np.full(math.prod(n.free_shape), n.range == "real") for n in self.learned])
+    def is_logarithm(self) -> np.ndarray:
+        """For each entry of the vector, whether it has no units."""
+
+        def of_number(number: Number) -> np.ndarray:
+            places = np.arange(math.prod(number.free_shape))
+            return (
+                number.is_pivot(places) if number.range == "definite" else np.full(len(places), number.range != "real")
+            )
+
+        return np.concatenate([of_number(number) for number in self.learned])
 
     def vector(self, leaves: list[Any]) -> Array:
         pairs = zip(self.numbers, leaves, strict=True)

@@ -88,6 +88,11 @@ class Evidence:
             if len(lost := np.flatnonzero(is_lost(anchors))):
                 assign(anchors, lost, place("near", lost, point))
         usable = np.flatnonzero(~is_lost(anchors))
+        if not len(usable):
+            raise ValueError(
+                "No section has a posterior, so there is nothing to pool. Look for missing or impossible values, in the "
+                "rows and in sections=."
+            )
         efforts = np.zeros(len(usable), np.int8)
         return cls(workload.take(usable), shapes, take(anchors, usable), efforts, None, executor, purchases)
 

@@ -12,12 +12,12 @@ from jax import Array
 
 from jbayes._jax import host
 from jbayes._jax.host.callbacks import OfPoints
-from jbayes.batch.climbing import Climb
+from jbayes.batch.climbing import Climb, climb
 from jbayes.batch.network import Network, Ragged
 from jbayes.batch.pooling.evidence import unflatten
 from jbayes.batch.workload import Settings, Workload, traced
 from jbayes.engines.contract import Engine, Law
-from jbayes.engines.pooled.tabulated import TABLE_POINTS
+from jbayes.engines.pooled.tabulated import TABLE_POINTS, Tabulated
 from jbayes.engines.quadrature import Quadrature
 from jbayes.engines.search.findings import glance
 from jbayes.model.beliefs import Model
@@ -25,7 +25,7 @@ from jbayes.model.density import Density
 from jbayes.model.family import OwnModel
 from jbayes.model.inspection import Source
 from jbayes.model.section import Section
-from jbayes.model.sharing import SharedPoints
+from jbayes.model.sharing import Known, SharedPoints
 from jbayes.numerics import newton, sobol
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.strata import stratified
@@ -36,7 +36,6 @@ from jbayes.posterior.summaries import Way
 MOST_SHARED = 48  # elements. The cost grows as their square, and this many take a thousand sections minutes.
 _HANDLE = "likelihood"
 _STARTS, _MOST_STEPS = 8, 30
-_PRECISION = 1.0  # sds
 _STRATA = 2**14
 
 
@@ -103,14 +102,17 @@ class Outer:
             modes = take(self._each(workload, _search, np.zeros(1)), 0)
         return take(modes, np.flatnonzero(np.isfinite(modes.log_mass)))
 
-    def climb_from(self, likelihood: OfPoints, starts: Laplace) -> Laplace:
+    def climb_from(self, likelihood: OfPoints, starts: Laplace, precision: float) -> Laplace:
+        """To within `precision` sds of a mode."""
         with self.under(likelihood) as workload:
-            return self._each(workload, _climb, starts)
+            return self._each(workload, _climb, starts, np.float64(precision))
 
     @staticmethod
-    def _each(workload: Workload, task: Any, inputs: Any) -> Any:
+    def _each(workload: Workload, task: Any, inputs: Any, shared: Any = None) -> Any:
         count = len(jax.tree.leaves(inputs)[0])
-        return workload.run(task, Quadrature("quick"), np.zeros(count, int), lambda members: take(inputs, members))
+        return workload.run(
+            task, Quadrature("quick"), np.zeros(count, int), lambda members: take(inputs, members), shared
+        )
 
     def tabulate(self, solved: Climb) -> SharedPoints:
         """The likelihood that it was solved under must still be registered."""
@@ -133,11 +135,18 @@ class Outer:
         sigma_points = self.by_name(self.points(centre + np.vstack([0 * centre, steps, -steps])))
         with np.errstate(divide="ignore"):
             log_weight = np.log(weight)
-        report = take(solved.report, 0)
-        return SharedPoints(values, standard, log_weight, strata, -np.log(interest[strata]), sigma_points, report)
+        table = values, standard, log_weight, strata, -np.log(interest[strata]), sigma_points
+        return SharedPoints(*table, take(solved.report, 0), np.zeros((), int), np.zeros((), int))
 
     def by_name(self, points: np.ndarray) -> dict[str, Any]:
         return unflatten(points, self.workload.plan.shapes)
+
+
+def as_fitted(sections: Workload) -> Climb:
+    """The shared parameters of a pooled workload, as a fit of one section."""
+    known, outer = sections.model.known, Outer.of(sections, replace(sections.settings.quiet, method=Tabulated()))
+    assert known is not None
+    return climb(outer.workload.knowing(Known({}, known.points)))
 
 
 def _values(engine: Engine, model: Model, section: Section, position: Array, shared: None) -> Array:
@@ -153,9 +162,9 @@ def _search(engine: Engine, model: Model, section: Section, own: Array, shared: 
     return glance(Density(model, section), _STARTS).modes
 
 
-def _climb(engine: Engine, model: Model, section: Section, start: Laplace, shared: None) -> Laplace:
+def _climb(engine: Engine, model: Model, section: Section, start: Laplace, precision: Array) -> Laplace:
     density = Density(model, section)
-    return newton.climb(density, start.position, start.cholesky, density.space.widest, _MOST_STEPS, _PRECISION).heaviest
+    return newton.climb(density, start.position, start.cholesky, density.space.widest, _MOST_STEPS, precision).heaviest
 
 
 def _wide_points(density: Density, law: Law, own: None, shared: None) -> tuple[dict[str, Array], Array, Array]:

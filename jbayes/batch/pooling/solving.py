@@ -7,7 +7,6 @@ engines get a polynomial through a few of its values, which further values then 
 from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -28,6 +27,7 @@ from jbayes.numerics.trees import take
 _FEW = 64  # sections, on which modes are searched for. From this many, a polynomial is tried.
 _GROWTH = 8  # of the sections in use, from one climb to the next
 _ANCHOR_POINTS = 12  # a section that has a posterior at none of these is left out
+_PRECISION = 1.0  # sds, of a mode
 _LIGHT = 25.0  # nats below the heaviest mode, past which another is dropped
 _ENGINES_SHARE = 0.7  # of tol. The rest is for the polynomial and for the sections' evidences.
 _DESIGN_WIDTH = 1.3  # of the first points, over the normal approximation's
@@ -37,62 +37,73 @@ _PAIRS_FOR_AN_EXACT_FIT = 5e4  # for each section
 _PAIRS_OF_A_CHECK = 2**12
 
 
-class Solved(NamedTuple):
-    points: SharedPoints
-    is_near_normal: bool
-    mode: np.ndarray
-
-
 def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
     """With a model that knows the posterior of its shared parameters, if it has any."""
-    known = workload.model.known
+    known, settings = workload.model.known, workload.settings
     if known is None or known.is_final:
         return workload
-    found = solve(workload, executor)
-    return workload.knowing(Known(take(found.points.sigma_points, 0), found.points, found.is_near_normal))
-
-
-def solve(workload: Workload, executor: Executor | None = None) -> Solved:
-    settings = workload.settings
     if settings.method not in ("auto", "quadrature"):
         raise ValueError(f'A model with shared= takes the method "auto" or "quadrature", not {settings.method!r}.')
-    outer = Outer.of(workload, replace(settings.quiet, method="quadrature", tol=_ENGINES_SHARE * settings.tol))
-    workload = workload.take(np.flatnonzero(workload.network.rows.counts))
-    modes, evidence = _approach(outer, workload, executor)
+    outer, with_rows = outer_of(workload), workload.take(np.flatnonzero(workload.network.rows.counts))
+    if not len(with_rows):
+        return workload.knowing(prior_alone(workload))
+    modes, evidence = approach(outer, with_rows, executor=executor)
     found = None
     if len(modes.log_mass) == 1 and len(evidence) >= _FEW:
         found = _by_polynomial(outer, evidence, take(modes, 0), settings.tol)
     points = _exactly(outer, evidence, settings.tol) if found is None else found
-    report = points.report._replace(evaluations=np.asarray(evidence.pairs))
-    is_ok = (report.status <= Status.INACCURATE) & (report.error <= settings.tol)
-    status = np.where(is_ok, Status.OK, np.maximum(report.status, Status.INACCURATE)).astype(np.int32)
-    points = points._replace(report=report._replace(status=status))
-    return Solved(points, found is not None, outer.points(modes.position[:1])[0])
+    is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
+    status = np.where(is_ok, Status.OK, np.maximum(points.report.status, Status.INACCURATE)).astype(np.int32)
+    points = points._replace(
+        report=points.report._replace(status=status, evaluations=np.asarray(evidence.pairs)),
+        used=np.asarray(len(evidence)),
+        left_out=np.asarray(len(with_rows) - len(evidence)),
+    )
+    return workload.knowing(Known(take(points.sigma_points, 0), points, is_near_normal=found is not None))
 
 
-def _approach(outer: Outer, workload: Workload, executor: Executor | None) -> tuple[Laplace, Evidence]:
-    """The modes that matter, heaviest first, and the evidence anchored at that one. Ever more sections are used."""
-    shapes, across = outer.workload.plan.shapes, outer.across_the_prior(_ANCHOR_POINTS)
+def outer_of(workload: Workload) -> Outer:
+    settings = workload.settings
+    return Outer.of(workload, replace(settings.quiet, method="quadrature", tol=_ENGINES_SHARE * settings.tol))
 
-    def anchored(count: int, first: np.ndarray) -> Evidence:
-        sections = workload.take(np.arange(count) * len(workload) // max(count, 1))
-        return Evidence.anchored(sections, shapes, np.vstack([first, across]), executor)
+
+def prior_alone(workload: Workload) -> Known:
+    """The shared parameters, with no section to speak for them."""
+    points = _tabulate(outer_of(workload), lambda points: np.zeros(len(points)), 0)
+    return Known(take(points.sigma_points, 0), points)
+
+
+def approach(
+    outer: Outer,
+    workload: Workload,
+    start: Laplace | None = None,
+    precision: float = _PRECISION,
+    executor: Executor | None = None,
+) -> tuple[Laplace, Evidence]:
+    """The modes that matter, heaviest first, and the evidence anchored at that one. Ever more sections are used.
+
+    Args:
+        start: in place of a search.
+        precision: of the modes, in sds.
+    """
+    across = outer.across_the_prior(_ANCHOR_POINTS)
+
+    def anchored(count: int, modes: Laplace | None) -> Evidence:
+        sections = workload.take(np.arange(count) * len(workload) // count)
+        points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
+        return Evidence.anchored(sections, outer.workload.plan.shapes, points, executor)
 
     stages = int(np.log(max(len(workload) / _FEW, 1)) / np.log(_GROWTH) + 0.67)
-    counts = np.geomspace(len(workload), _FEW, stages + 1).round().astype(int)[::-1] if stages else [len(workload)]
-    evidence = anchored(counts[0], across[:0])
-    modes = outer.search(evidence)
+    counts = np.geomspace(len(workload), min(_FEW, len(workload)), stages + 1).round().astype(int)[::-1]
+    evidence = anchored(counts[0], start)
+    modes = outer.search(evidence) if start is None else outer.climb_from(evidence, start, precision)
     for fewer, count in pairwise(counts):
-        if len(modes.log_mass):
-            evidence = anchored(count, outer.points(modes.position[:1]))
-            modes = _distinct(
-                outer.climb_from(evidence, modes._replace(cholesky=modes.cholesky * (fewer / count) ** 0.5))
-            )
-    if not len(modes.log_mass):
-        raise ValueError("No value of the shared parameters was found at which every section's data are possible.")
+        modes = _distinct(modes)
+        evidence = anchored(count, modes)
+        narrower = modes._replace(cholesky=modes.cholesky * np.sqrt(fewer / count))
+        modes = outer.climb_from(evidence, narrower, precision if count == len(workload) else _PRECISION)
     modes = _distinct(modes)
-    centre = outer.points(modes.position[:1])
-    return modes, anchored(len(workload), centre).examined(centre[0])
+    return modes, anchored(len(workload), modes).examined(outer.points(modes.position[:1])[0])
 
 
 def _distinct(modes: Laplace) -> Laplace:
@@ -101,7 +112,9 @@ def _distinct(modes: Laplace) -> Laplace:
         gaps = (np.linalg.solve(modes.cholesky[k], modes.position[place] - modes.position[k]) for k in kept)
         if modes.log_mass[place] > modes.log_mass.max() - _LIGHT and all(np.abs(gap).max() > 3 for gap in gaps):
             kept.append(place)
-    return take(modes, np.array(kept, int))
+    if not kept:
+        raise ValueError("No value of the shared parameters was found at which every section's data are possible.")
+    return take(modes, np.array(kept))
 
 
 def _tabulate(outer: Outer, likelihood: OfPoints, height: float) -> SharedPoints:

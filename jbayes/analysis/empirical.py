@@ -1,0 +1,245 @@
+"""Learn a prior's numbers from the network. They are parameters that all sections share, under vague priors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from jbayes._jax import settings
+from jbayes.batch import Fit, fit
+from jbayes.batch.fitting import read
+from jbayes.batch.pooling import solving
+from jbayes.batch.workload import Settings, Workload
+from jbayes.engines.quadrature import MAX_DIMENSION
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Row
+from jbayes.model.space import labels
+from jbayes.model.status import DEFAULT_TOL, FitWarning
+from jbayes.numerics.newton import Laplace
+from jbayes.numerics.trees import take
+from jbayes.priors.hyperparameters import Hyperparameters, Vague, numbers_of
+from jbayes.priors.packing import pack
+from jbayes.tables import frames, keys
+from jbayes.tables.frames import Table
+
+_PRECISION = 0.3  # sds, of the learned numbers
+# With the logarithm of every positive number known to this sd, taking them all as known narrows a section's intervals
+# by about a percent.
+_AS_GOOD_AS_KNOWN = 0.15
+_STEPS, _FAMILY = "steps from the learned numbers", "family's place"
+
+
+@dataclass(frozen=True)
+class LearnedPrior:
+    """`prior` is the whole network's, and `by_family` has each family's. `model` is ready to fit."""
+
+    prior: Any
+    by_family: dict[Any, Any]
+    model: Model
+    log_evidence: float  # of the sections that were used
+    _by: list[str]
+    _family: str | None
+    _columns: dict[str, np.ndarray]  # a value for each family, and last the network's
+
+    def sections(self, table: Any) -> Any:
+        """What `fit` takes as `sections=` with `model`: each section's prior numbers. A new family gets `prior`."""
+        if self._family is None:
+            return None
+        sections, names, member = _families(Table(table, "the table"), self._by, self._family)
+        places = {name: place for place, name in enumerate(self.by_family)}
+        own = np.array([places.get(name, -1) for name in names], int)[member]
+        columns = {name: values[own] for name, values in self._columns.items()}
+        return frames.build(
+            sections, 1, columns | ({_FAMILY: own % (len(places) + 1)} if self.model.form.shared else {})
+        )
+
+    def fit(self, table: Any, **options: Any) -> Fit:
+        """Every section under its family's prior."""
+        return fit(self.model, table, self._by, sections=self.sections(table), **options)
+
+    def __repr__(self) -> str:
+        names = [
+            "network" if k == len(self.by_family) else repr(name) for k, name in enumerate([*self.by_family, None])
+        ]
+        lines = (
+            f"{name}: " + ", ".join(f"{label}={x[k]:.4g}" for label, x in self._columns.items())
+            for k, name in enumerate(names)
+        )
+        return "\n".join(lines)
+
+
+def empirical_bayes(
+    model: Model,
+    table: Any,
+    by: str | Sequence[str],
+    *,
+    family: str | None = None,
+    learn: Sequence[str] | None = None,
+    shrinkage: float = 5,
+    sample: int = 10_000,
+    seed: int = 0,
+) -> LearnedPrior:
+    """Learn the numbers of the model's prior from the sections' evidences. The stated prior is only the start.
+
+    Where the numbers are unsure, the model that is learned carries that into every result.
+
+    Args:
+        family: a column, the same in all of a section's rows. Each family gets a prior of its own.
+        learn: the parameters whose priors are learned; by default all.
+        shrinkage: a family's prior is drawn toward the network's as if by this many more sections.
+        sample: the most sections of a family that are used, drawn at random.
+
+    >>> empirical_bayes(model, surveys, by="section", family="surface").fit(surveys).summary()
+    """
+    if getattr(getattr(model, "form", None), "by_section", None) or getattr(model, "shared", None):
+        raise ValueError(
+            "empirical_bayes starts from one prior for all sections, with no shared=. Give it that, and family=."
+        )
+    if not (shrinkage > 0 and sample >= 1):
+        raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
+    by, workload = frames.as_names(by), read(model, table, by, None, Settings("auto", DEFAULT_TOL, seed, False))
+    network = workload.network
+    if workload.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
+        raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
+    stated = _Stated(_hyperparameters(model, learn), *jax.tree.flatten(model))
+    names, member = _families(Table(table, "the table"), by, family)[1:] if family else ([], np.zeros(0, int))
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(network.rows.counts))
+
+    def under(learning: Model, sections: np.ndarray) -> Workload:
+        return Workload.of(learning, network.take(np.sort(sections[:sample])), workload.settings)
+
+    vague = under(model.with_prior(stated.from_numbers, shared=stated.vague_priors(), family=model.family), shuffled)
+    overall, log_evidence = _mode(vague)
+    found = [overall]
+    if family:
+        # A family lies about the network as so many of its sections would, and the network's own place is unsure too.
+        spread = overall.cholesky * np.sqrt(len(vague) / shrinkage + 1)
+        drawn = stated.stepping(model, partial(stated.from_steps, overall.position, spread))
+        found, log_evidence = [], 0.0
+        for place in range(len(names)):
+            steps, own = _mode(under(drawn, shuffled[member[shuffled] == place]), _standard(len(spread)))
+            found.append(
+                steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
+            )
+            log_evidence += own
+        found.append(overall)
+
+    with settings.for_tables():
+        stacked = [np.asarray(x) for x in jax.jit(jax.vmap(stated.leaves_at))(np.array([x.position for x in found]))]
+        *priors, prior = (stated.prior([x[k] for x in stacked]) for k in range(len(found)))
+    learned_leaves = [x.reshape(len(x), -1) for x, n in zip(stacked, stated.free.numbers, strict=True) if n.range]
+    columns = dict(zip(labels(stated.shapes), np.concatenate(learned_leaves, axis=1).T, strict=True))
+    choleskys = np.array([x.cholesky for x in found])
+    if np.linalg.norm(choleskys, axis=2).max(initial=0, where=stated.free.is_logarithm) < _AS_GOOD_AS_KNOWN:
+        learned = model.with_prior(stated.from_columns if family else prior, family=model.family)
+    elif family:
+        learned = stated.stepping(model, partial(stated.from_columns_and_steps, choleskys))
+        known = solving.prior_alone(under(drawn, shuffled[:1]))
+        learned = learned.knowing(replace(known, is_near_normal=True, is_final=True))
+    else:
+        learned = solving.pooled(vague).model
+        learned = learned.knowing(learned.known and replace(learned.known, is_final=True))
+    return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
+
+
+def _standard(size: int) -> Laplace:
+    return Laplace(np.zeros(size), np.eye(size), np.zeros(()), np.zeros(()))  # type: ignore[arg-type]
+
+
+def _mode(workload: Workload, start: Laplace | None = None) -> tuple[Laplace, float]:
+    """Of the shared parameters, in their coordinates, and the log evidence of the sections there."""
+    if not len(workload):
+        if start is None:
+            raise ValueError("There are no rows to learn from.")
+        return start, 0.0
+    starts = start and take(start, None)
+    modes, evidence = solving.approach(solving.outer_of(workload), workload, starts, _PRECISION)
+    if len(evidence) < 0.95 * len(workload):
+        left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
+        warnings.warn(
+            f"empirical_bayes left out {left_out} sections, which have no posterior.", FitWarning, stacklevel=3
+        )
+    return take(modes, 0), evidence.height
+
+
+def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:
+    stated, learn = model.prior, None if learn is None else frames.as_names(learn)
+    if not isinstance(stated, dict):
+        if learn is not None:
+            raise ValueError("A NormalInverseGamma prior is learned whole, so leave out learn=.")
+        return Hyperparameters(tuple(numbers_of(stated, "", True)))
+    each = {name: numbers_of(pack(prior), f"{name}.", learn is None or name in learn) for name, prior in stated.items()}
+    able = [name for name, numbers in each.items() if any(number.range for number in numbers)]
+    if not able or set(learn or ()) - set(able):
+        unable = [name for name in learn or stated if name not in able]
+        raise ValueError(f"Cannot learn {unable}: each must be a parameter with a prior such as Normal or Gamma.")
+    return Hyperparameters(tuple(number for numbers in each.values() for number in numbers))
+
+
+def _families(table: Table, by: list[str], family: str) -> tuple[Any, list[Any], np.ndarray]:
+    """The sections' keys, the families' names, and each section's place among those."""
+    pairs = Table(keys.group(table, list(dict.fromkeys([*by, family]))).keys, table.name)
+    sections, groups = keys.group(pairs, by), keys.group(pairs, [family])
+    if np.any(sections.counts > 1):
+        raise ValueError(
+            f"Column {family!r} has several values for {keys.describe(sections.keys, int(sections.counts.argmax()))}."
+        )
+    return sections.keys, groups.keys.get_column(family).to_list(), groups.of_rows()
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """The stated prior, and priors by section that have its form and other numbers."""
+
+    free: Hyperparameters
+    leaves: list[Any]
+    structure: Any
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {number.label: number.shape for number in self.free.learned}
+
+    def prior(self, leaves: list[Any]) -> Any:
+        return jax.tree.unflatten(self.structure, leaves).prior
+
+    def leaves_at(self, position: Array) -> list[Array]:
+        return self.free.leaves(position, self.leaves)
+
+    def vague_priors(self) -> dict[str, Vague]:
+        with settings.for_tables():
+            priors = {n.label: Vague(x, n) for n, x in zip(self.free.numbers, self.leaves, strict=True) if n.range}
+            if not all(np.isfinite(prior.outline[0]).all() for prior in priors.values()):
+                raise ValueError("The stated prior is the start, and must be proper.")
+        return priors
+
+    def stepping(self, model: Model, prior: Any) -> Model:
+        """With standard normal steps as its shared parameters."""
+        steps = dist.Normal(np.zeros(len(self.free.is_logarithm)), 1)
+        return model.with_prior(prior, shared={_STEPS: steps}, family=model.family)
+
+    def _with(self, numbers: Mapping[str, Array]) -> list[Any]:
+        return [numbers[n.label] if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
+
+    def _in_columns(self, section: Row) -> list[Any]:
+        by_element = {name: [section[label] for label in labels({name: shape})] for name, shape in self.shapes.items()}
+        return self._with({name: jnp.array(by_element[name]).reshape(shape) for name, shape in self.shapes.items()})
+
+    def from_numbers(self, section: Row) -> Any:
+        return self.prior(self._with(section))
+
+    def from_columns(self, section: Row) -> Any:
+        return self.prior(self._in_columns(section))
+
+    def from_steps(self, position: Any, cholesky: Any, section: Row) -> Any:
+        return self.prior(self.leaves_at(position + jnp.sum(cholesky * section[_STEPS], axis=1)))
+
+    def from_columns_and_steps(self, choleskys: np.ndarray, section: Row) -> Any:
+        cholesky = jnp.asarray(choleskys)[section[_FAMILY].astype(int)]
+        return self.from_steps(self.free.vector(self._in_columns(section)), cholesky, section)
