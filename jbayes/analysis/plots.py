@@ -1,4 +1,4 @@
-"""Pictures of one section of a fit. They need the `plot` extra, and each gives its matplotlib axes."""
+"""Pictures of a fit, most of one section. They need the `plot` extra, and each gives its matplotlib axes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 from jax import Array
+from scipy.special import smirnovi
 
 from jbayes.analysis import sensitivity, survival
-from jbayes.batch import Fit, deriving, queries
+from jbayes.batch import Fit, checking, deriving, queries
 from jbayes.batch.climbing import Climb, climb
 from jbayes.batch.network import Ragged
 from jbayes.model.beliefs import CANNOT_PREDICT, Model
@@ -19,7 +20,7 @@ from jbayes.model.status import Status
 from jbayes.posterior.result import check_parameter
 from jbayes.tables import keys
 
-__all__ = ["curve", "posterior", "reliability"]
+__all__ = ["calibration", "curve", "posterior", "reliability"]
 
 
 def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any = None, axes: Any = None) -> Any:
@@ -102,20 +103,51 @@ def reliability(fit: Fit, times: Any, section: Any = None, *, level: float = 0.9
     return _finish(axes, str(fit.model.response), "Reliability")
 
 
+def calibration(fit: Fit, section: Any = None, *, level: float = 0.95, seed: int = 0, axes: Any = None) -> Any:
+    """The share of the readings' leave-one-out PITs under each value, less that value. For a right model it is flat.
+
+    A fall and then a rise means that the predictions are too wide, and the reverse that they are too narrow.
+
+    Args:
+        section: by default the readings of all sections are pooled.
+        level: the chance that the whole curve stays within the band, were the PITs independent and uniform.
+        seed: for a discrete or censored reading, whose PIT is drawn evenly from the span that it covers.
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    found = checking.check((fit if section is None else fit.select(section)).climb)
+    pit = found.below + np.random.default_rng(seed).random(len(found.below)) * (found.upto - found.below)
+    pit = np.sort(pit[~np.isnan(pit)])
+    if not len(pit):
+        raise ValueError(
+            "No reading has a PIT. That takes a likelihood= with a CDF, and a posterior without the reading."
+        )
+    axes, at = _or_new(axes), np.linspace(0, 1, 501)
+    reach = smirnovi(len(pit), (1 - level) / 2)  # Kolmogorov and Smirnov's, on each side
+    low, high = np.maximum(-reach, -at), np.minimum(reach, 1 - at)
+    axes.fill_between(at, low, high, color="C0", alpha=0.15, lw=0, label=f"{level:.0%} band of a right model")
+    axes.plot(at, np.searchsorted(pit, at, "right") / len(pit) - at, color="C0", label=f"{len(pit):,} readings")
+    return _finish(axes, "Leave-one-out PIT", "Share of readings below, less the PIT")
+
+
 def _mean_response(p: Any, model: Model, rows: dict[str, Array]) -> Array:
     return jax.vmap(lambda row: jnp.reshape(model.observation(p, row).mean, ()))(rows)
 
 
-def _one(fit: Fit, section: Any, axes: Any) -> tuple[Fit, Any]:
+def _or_new(axes: Any) -> Any:
     import matplotlib.pyplot as plt
 
+    return axes or plt.subplots(layout="constrained")[1]
+
+
+def _one(fit: Fit, section: Any, axes: Any) -> tuple[Fit, Any]:
     fit = fit if section is None else fit.select(section)
     if len(fit) != 1:
         raise ValueError(f"A plot is of one section, and there are {len(fit):,}. Name one with section=.")
     sections, status = fit.climb.workload.network.keys, Status(fit.climb.report.status[0])
     if status > Status.INACCURATE:
         raise ValueError(f"There is no posterior for {keys.describe(sections, 0)}: {status.advice}.")
-    axes = axes or plt.subplots(layout="constrained")[1]
+    axes = _or_new(axes)
     if sections.columns:
         axes.set_title(keys.describe(sections, 0), parse_math=False)
     return fit, axes

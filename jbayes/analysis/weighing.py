@@ -7,25 +7,34 @@ import numpy as np
 from scipy.special import softmax
 
 from jbayes._jax import settings
-from jbayes.batch import Fit
+from jbayes.batch import Fit, checking
 from jbayes.batch.climbing import Climb
 from jbayes.batch.workload import Workload
 from jbayes.model.status import Status
 from jbayes.tables import frames, keys
 
+_SCORES = {"evidence": "log_evidence", "loo": "log_predictive"}  # the column of each criterion
 
-def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None) -> Any:
-    """A row a section and model: `log_evidence` and the model's posterior `probability`, from fits of the same rows.
 
-    `prior` has a weight for each model. A section's probabilities are NaN unless every model is "ok" with an evidence.
+def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None, *, criterion: str = "evidence") -> Any:
+    """A row a section and model: its score, and the `probability` that follows, from fits of the same rows.
+
+    Args:
+        prior: a weight for each model.
+        criterion: "evidence" gives `log_evidence` and posterior probabilities. "loo" gives `log_predictive`, the sum of
+            that in `Fit.check`, and uses it in the evidence's place. It also serves for improper priors and NUTS.
+
+    A section's probabilities are NaN unless every model is "ok" and has a score.
     """
+    if criterion not in _SCORES:
+        raise ValueError(f"criterion must be one of {list(_SCORES)}, not {criterion!r}.")
     weights = np.ones(len(fits)) if prior is None else np.asarray(prior, float)
     if len(fits) < 2 or weights.shape != (len(fits),) or not np.all(weights > 0):
         raise ValueError("Give a dict of two or more fits, and a positive prior weight for each or none.")
     climbs: list[Climb] = [fit.climb for fit in fits.values()]
-    first, expected, columns = climbs[0].workload.network, _response_sums(climbs[0].workload), []
+    first, expected, orders = climbs[0].workload.network, _response_sums(climbs[0].workload), []
     for name, other in zip(fits, climbs, strict=True):
-        network, report = other.workload.network, other.report
+        network = other.workload.network
         same = network.keys.columns == first.keys.columns and len(network) == len(first)
         if not (same and np.all((own := keys.match(network.keys, first.keys, f"the fit {name!r}")) >= 0)):
             raise ValueError(f"The fit {name!r} has other sections than {next(iter(fits))!r}.")
@@ -33,21 +42,36 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None) 
         shared = min(sums.shape[1], expected.shape[1])
         if not np.allclose(sums[:, :shared], expected[:, :shared], 1e-9, 0, True):
             raise ValueError(
-                f"The fit {name!r} is of other readings than {next(iter(fits))!r}, so evidences do not compare."
+                f"The fit {name!r} is of other readings than {next(iter(fits))!r}, so their scores do not compare."
             )
-        if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(network):
-            raise ValueError(
-                f"The fit {name!r} has no evidence. That takes a proper prior, and a method other than NUTS."
-            )
-        columns.append(np.where(report.status == Status.OK, report.log_evidence, np.nan)[own])
-    log_evidence = np.column_stack(columns)
-    frames.check_free(first.keys.columns, ["model", "probability"], "the table")
+        orders.append(own)
+    frames.check_free(first.keys.columns, ["model", _SCORES[criterion], "probability"], "the table")
+    columns = []
+    for name, other, own in zip(fits, climbs, orders, strict=True):
+        score = _log_evidence(name, other) if criterion == "evidence" else _log_predictive(other)
+        columns.append(np.where(other.report.status == Status.OK, score, np.nan)[own])
+    scores = np.column_stack(columns)
     found = {
         "model": (list(map(str, fits)), np.tile(np.arange(len(fits)), len(first))),
-        "log_evidence": log_evidence.ravel(),
-        "probability": softmax(log_evidence + np.log(weights), axis=1).ravel(),
+        _SCORES[criterion]: scores.ravel(),
+        "probability": softmax(scores + np.log(weights), axis=1).ravel(),
     }
     return frames.build(first.keys, len(fits), found)
+
+
+def _log_evidence(name: str, climb: Climb) -> np.ndarray:
+    report = climb.report
+    if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(climb.workload):
+        raise ValueError(
+            f"The fit {name!r} has no evidence. That takes a proper prior, and a method other than NUTS. "
+            'Use criterion="loo".'
+        )
+    return report.log_evidence
+
+
+def _log_predictive(climb: Climb) -> np.ndarray:
+    found = checking.check(climb)
+    return np.bincount(found.section, found.log_predictive, len(climb.workload))
 
 
 def _response_sums(workload: Workload) -> np.ndarray:

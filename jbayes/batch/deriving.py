@@ -1,6 +1,6 @@
 """Summaries of functions of the parameters and of new responses, each refined until it is good enough."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,10 @@ from jbayes.tables.frames import Table
 
 _POINTS = 4096  # that the usual way by points holds
 _NODES = 256
+_PADDED_ROWS = 2**24  # whose answers are held at once
+
+Padded = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
+Own = Callable[[np.ndarray], Padded]
 
 
 def derive(
@@ -32,6 +36,14 @@ def derive(
 def quantiles(climb: Climb, levels: np.ndarray) -> np.ndarray:
     """By section, element and level."""
     return _ask(climb, queries.Quantiles(), 1, levels, np.arange(len(climb.workload)), None)
+
+
+def correlations(climb: Climb) -> np.ndarray:
+    """By section, element and element. NaN for an element whose sd does not exist."""
+    found = _ask(climb, queries.Correlation(), _POINTS, None, np.arange(len(climb.workload)), None)
+    has_sd = np.isfinite(climb.report.sd) & (climb.report.sd > 0)
+    found[:, np.eye(has_sd.shape[1], dtype=bool)] = 1
+    return np.where(has_sd[:, :, None] & has_sd[:, None, :], found, np.nan)
 
 
 def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
@@ -59,24 +71,41 @@ def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, mom
 def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
     """The summaries for each of the new rows, whose sections are these."""
     plan = climb.workload.network.plan
-    found, dtypes = np.empty((rows.counts.sum(), 2 + len(levels))), plan.columns | {AGE: float}
-    work = 1 if plan.has_closed_form and AGE not in rows.columns else _NODES
-    capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
-    for capacity in np.unique(capacities[rows.counts > 0]).tolist():
-        chosen = np.flatnonzero(capacities == capacity)
-        chosen = chosen[keys.stable_order(rows.counts[chosen])]
-        mask = np.arange(capacity) < rows.counts[chosen, None]
+    dtypes, work = plan.columns | {AGE: float}, 1 if plan.has_closed_form and AGE not in rows.columns else _NODES
 
-        def own(members: np.ndarray, chosen: Any = chosen, mask: Any = mask) -> Any:
-            return typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0], mask[members]
+    def ask(chosen: np.ndarray, capacity: int, own: Own) -> np.ndarray:
+        return _ask(climb, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
 
-        answers = _ask(climb, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
-        found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = answers[mask]
+    found = for_rows(rows, dtypes, ask, 2 + len(levels))
     usable = np.ones(len(found), bool) & typed(rows.columns, dtypes)[1]
     for column in rows.columns.values():
         usable &= ~by_row(np.isnan(column))
     found[~usable] = np.nan
     return found
+
+
+def for_rows(
+    rows: Ragged, dtypes: Mapping[str, type], ask: Callable[[np.ndarray, int, Own], np.ndarray], width: int
+) -> np.ndarray:
+    """So many numbers for each row, from ask(some sections, their padded length, their rows and masks)."""
+    found = np.empty((rows.counts.sum(), width))
+    capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
+    for capacity in np.unique(capacities[rows.counts > 0]).tolist():
+        alike = np.flatnonzero((capacities == capacity) & (rows.counts > 0))
+        alike = alike[keys.stable_order(rows.counts[alike])]
+        for chosen in np.array_split(alike, min(-(-len(alike) * capacity // _PADDED_ROWS), len(alike))):
+            mask = np.arange(capacity) < rows.counts[chosen, None]
+
+            def own(members: np.ndarray, chosen: np.ndarray = chosen, mask: np.ndarray = mask) -> Padded:
+                return typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0], mask[members]
+
+            found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = ask(chosen, capacity, own)[mask]
+    return found
+
+
+def points_of(way: Way) -> int:
+    """About how many a section holds."""
+    return way.value or _POINTS
 
 
 def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
@@ -90,7 +119,7 @@ def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray,
         again = np.flatnonzero(wanted & (status <= (Status.INACCURATE if way is Way.POINTS else Status.OK)))
         if len(again):
             inputs = own and (lambda members, again=again: own(again[members]))
-            more = climb.ask(replace(query, way=way), max(work, way.value or _POINTS), shared, sections[again], inputs)
+            more = climb.ask(replace(query, way=way), max(work, points_of(way)), shared, sections[again], inputs)
             for part, new in zip(parts, jax.tree.leaves(more, _is_summaries), strict=True):
                 assign(part, again, take(part, again).better_of(new, np))
     is_ok = status == Status.OK

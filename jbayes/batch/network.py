@@ -35,6 +35,7 @@ class Ragged:
     columns: dict[str, np.ndarray]
     starts: np.ndarray
     counts: np.ndarray
+    origins: np.ndarray | None = None  # each row's position in the table that was given; None if it is the same here
 
     @classmethod
     def read(cls, table: Table, groups: Groups, names: Sequence[str]) -> "Ragged":
@@ -44,13 +45,22 @@ class Ragged:
             numbers = table.numbers(name)
             columns[name] = _aligned(*numbers.shape)
             columns[name][:] = numbers if groups.order is None else numbers[groups.order]
-        return cls(columns, groups.starts, groups.counts)
+        return cls(columns, groups.starts, groups.counts, groups.order)
 
     def without(self, unwanted: np.ndarray) -> "Ragged":
         before = np.concatenate([[0], np.cumsum(~unwanted)])
         starts = before[self.starts]
         columns = {name: column[~unwanted] for name, column in self.columns.items()}
-        return Ragged(columns, starts, before[self.starts + self.counts] - starts)
+        return Ragged(
+            columns, starts, before[self.starts + self.counts] - starts, self._origins(np.flatnonzero(~unwanted))
+        )
+
+    def _origins(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.origins is None else self.origins[rows]
+
+    def table_rows(self) -> np.ndarray:
+        """The position of every row in the table that was given, section by section."""
+        return self._origins(self._positions())
 
     def _positions(self) -> np.ndarray:
         """Of every row, section by section."""
@@ -61,20 +71,23 @@ class Ragged:
     def compact(self) -> "Ragged":
         """With only its own sections' rows, in their order."""
         rows = self._positions()
-        return Ragged({n: c[rows] for n, c in self.columns.items()}, np.cumsum(self.counts) - self.counts, self.counts)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Ragged(columns, np.cumsum(self.counts) - self.counts, self.counts, self._origins(rows))
 
-    def followed_by(self, more: "Ragged") -> "Ragged":
-        """Each section's rows, then those of the same section in `more`."""
+    def followed_by(self, more: "Ragged", offset: int) -> "Ragged":
+        """Each section's rows, then those of the same section in `more`, whose table starts at the row `offset`."""
         counts = self.counts + more.counts
         starts, columns = (
             np.cumsum(counts) - counts,
             {n: np.empty((counts.sum(), *c.shape[1:])) for n, c in self.columns.items()},
         )
-        for part, first in (self, starts), (more, starts + self.counts):
+        origins = np.empty(counts.sum(), int)
+        for part, first, shift in (self, starts, 0), (more, starts + self.counts, offset):
             source, target = part._positions(), replace(part, starts=first)._positions()
+            origins[target] = part._origins(source) + shift
             for name, column in columns.items():
                 column[target] = part.columns[name][source]
-        return Ragged(columns, starts, counts)
+        return Ragged(columns, starts, counts, origins)
 
     def stretch(self, size: int) -> "Ragged":
         """With columns of exactly this size. They are views where the sections' rows lie close enough together."""
@@ -124,6 +137,7 @@ class Network:
     attributes: dict[str, np.ndarray]
     dropped: np.ndarray  # rows of each section that had no response
     plan: Plan
+    given: int  # rows in all the tables that were read, from which an update counts on
 
     def __len__(self) -> int:
         return len(self.dropped)
@@ -137,7 +151,7 @@ class Network:
             rows = rows.without(missing) if missing.any() else rows
         shapes = {name: () if sections is None else sections.cell_shape(name) for name in plan.attributes}
         attributes = {name: np.full((len(rows.counts), *shape), np.nan) for name, shape in shapes.items()}
-        network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan)
+        network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan, len(table))
         network.check_size()
         return network if sections is None else network.with_sections(sections, by)
 
@@ -154,7 +168,7 @@ class Network:
             name: np.concatenate([x, np.full((len(keys), *x.shape[1:]), np.nan)]) for name, x in self.attributes.items()
         }
         rows = replace(self.rows, starts=starts, counts=counts)
-        return Network(keying.append(self.keys, keys), rows, attributes, dropped, self.plan)
+        return Network(keying.append(self.keys, keys), rows, attributes, dropped, self.plan, self.given)
 
     def with_sections(self, sections: Table, by: Sequence[str]) -> "Network":
         """With the attributes of the listed sections. Those that have no rows come last."""
@@ -183,7 +197,7 @@ class Network:
         rows = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
         attributes = {name: values[sections] for name, values in self.attributes.items()}
         keys = nw.maybe_reset_index(self.keys[sections]) if self.keys.columns else self.keys
-        return Network(keys, rows, attributes, self.dropped[sections], self.plan)
+        return Network(keys, rows, attributes, self.dropped[sections], self.plan, self.given)
 
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
         own = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,13 +12,14 @@ from jax.flatten_util import ravel_pytree
 
 from jbayes._jax import host, settings
 from jbayes._jax.traces import Traced
+from jbayes.batch.chances import chances
 from jbayes.engines.contract import Law
 from jbayes.model import tracing
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters, Shapes, elements
 from jbayes.numerics.linalg import at
-from jbayes.posterior import deriving, functionals, prediction
+from jbayes.posterior import bridging, correlating, deriving, functionals, prediction, scoring
 from jbayes.posterior.summaries import Summaries, Way
 
 
@@ -27,6 +29,18 @@ class Quantiles:
 
     def __call__(self, density: Density, law: Law, own: None, levels: Array) -> Summaries:
         return deriving.parameter_quantiles(density, law, levels, self.way)
+
+
+@dataclass(frozen=True)
+class Correlation:
+    way: Way = Way.POINTS
+
+    def __call__(self, density: Density, law: Law, own: None, shared: None) -> Summaries:
+        return host.sweep(lambda: correlating.correlation(density, law, self.way))
+
+
+def log_mass(density: Density, law: Law, own: None, shared: None) -> Summaries:
+    return host.sweep(lambda: bridging.log_mass(density, law))
 
 
 def mode(density: Density, law: Law, own: None, shared: None) -> Array:
@@ -102,22 +116,47 @@ class Predict:
     way: Way = Way.NODES
 
     def __call__(self, density: Density, law: Law, own: tuple[dict[str, Array], Array], levels: Array) -> Summaries:
-        rows, mask = own
-
-        def row(index: Array | int) -> Row:
-            return {name: at(column, index) for name, column in rows.items()}
-
-        def predict_all() -> Summaries:
-            predict = prediction.exactly(density, law, row(0), levels)
+        def predictor(example: Row) -> prediction.Predictor:
+            predict = prediction.exactly(density, law, example, levels)
             if self.way is Way.NODES:
-                predict = predict or prediction.by_nodes(density, law, row(0), levels, self.moments)
+                predict = predict or prediction.by_nodes(density, law, example, levels, self.moments)
             predict = predict or prediction.by_points(density, law, levels, self.way, self.moments)
+            return lambda row: prediction.where_possible(density, row, predict(row))
 
-            def fill(index: Array, found: Summaries) -> Summaries:
-                new = prediction.where_possible(density, row(index), predict(row(index)))
-                return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), found, new)
+        return _for_each_row(predictor, *own, 2 + len(levels))
 
-            blank = jnp.zeros((len(mask), 2 + len(levels)))
-            return lax.fori_loop(0, mask.sum(), fill, Summaries(blank, blank))
 
-        return host.sweep(predict_all)
+@dataclass(frozen=True)
+class Score:
+    """The log predictive density of each of some rows, and its two chances. `own` is as for `Predict`."""
+
+    is_seen: bool  # whether the rows are among the section's own, so that each must be taken out of the posterior
+    way: Way = Way.NODES
+
+    def __call__(self, density: Density, law: Law, own: tuple[dict[str, Array], Array], shared: None) -> Summaries:
+        def scorer(example: Row) -> scoring.Scorer:
+            of_row = partial(chances, density.model)
+            score = scoring.by_nodes(density, law, of_row, example, self.is_seen) if self.way is Way.NODES else None
+            return score or scoring.by_points(density, law, of_row, self.way, self.is_seen)
+
+        return _for_each_row(scorer, *own, 3)
+
+
+def _for_each_row(
+    prepare: Callable[[Row], Callable[[Row], Summaries]], rows: dict[str, Array], mask: Array, width: int
+) -> Summaries:
+    """prepare(the first row) gives the function of a row, whose answer has this width."""
+
+    def row(index: Array | int) -> Row:
+        return {name: at(column, index) for name, column in rows.items()}
+
+    def answer_all() -> Summaries:
+        answer = prepare(row(0))
+
+        def fill(index: Array, found: Summaries) -> Summaries:
+            return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), found, answer(row(index)))
+
+        blank = jnp.zeros((len(mask), width))
+        return lax.fori_loop(0, mask.sum(), fill, Summaries(blank, blank))
+
+    return host.sweep(answer_all)

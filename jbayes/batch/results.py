@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.batch import deriving, queries, storage, updating
+from jbayes.batch import checking, deriving, drawing, queries, storage, updating
 from jbayes.batch.climbing import METHODS, Climb
 from jbayes.batch.failures import report_failures
 from jbayes.engines.contract import LEVELS
@@ -21,7 +21,6 @@ from jbayes.tables.frames import Table
 
 _MEASURES = ("error", "log_evidence", "evaluations", "ess", "r_hat", "divergences")
 RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method", "status", *_MEASURES, "dropped")
-_MOST_DRAWS = 2**28
 
 
 class Fit:
@@ -113,6 +112,37 @@ class Fit:
         }
         return frames.build(self._keys, len(names) * len(x), columns)
 
+    def check(self) -> Any:
+        """A row a reading: its `row` in the table, and how well the rest of its section predicts it.
+
+        `log_predictive` is its log density and `pit` its place in the CDF, within 0.1 and 0.015 of what a fit without
+        it gives. Both are NaN where there is no such posterior. An `outlier` is in the last thousandth of a tail.
+        """
+        names = ["row", "log_predictive", "pit", "outlier"]
+        frames.check_free(self._keys.columns, names, "the table")
+        found = checking.check(self.climb)
+        return frames.build(self._keys, self._network.rows.counts, {name: getattr(found, name) for name in names})  # type: ignore[arg-type]
+
+    def correlation(self) -> Any:
+        """A row a section and ordered pair of parameters: their `correlation`, or NaN where an sd does not exist."""
+        frames.check_free(self._keys.columns, ["other", "correlation"], "the table")
+        size = len(self._labels)
+        drawing.check_size(len(self) * size**2)
+        first, second = np.tile(np.indices((size, size), np.int32).reshape(2, -1), len(self))
+        found = deriving.correlations(self.climb).ravel() if len(self) else np.empty(0)
+        columns = {"parameter": (self._labels, first), "other": (self._labels, second), "correlation": found}
+        return frames.build(self._keys, size**2, columns)
+
+    def draws(self, count: int = 1000, seed: int = 0) -> Any:
+        """A row a section and `draw`, with a column for each parameter: independent draws from the joint posterior."""
+        frames.check_free(self._keys.columns, ["draw", *self._labels], "the table")
+        if "draw" in self._labels:
+            raise ValueError("The parameter 'draw' has the name of the column that numbers the draws. Rename it.")
+        found = drawing.draw(self.climb, count, seed)
+        names, values = _columns([{name: x.reshape(-1, *x.shape[2:]) for name, x in found.items()}], 0)
+        columns = {name: values[:, k].copy() for k, name in enumerate(names)}
+        return frames.build(self._keys, count, {"draw": np.tile(np.arange(count), len(self))} | columns)
+
     def select(self, sections: Any) -> "Fit":
         """The fit of some sections: those in a table with the `by` columns, or the one with this key."""
         chosen = keys.find(self._keys, sections)
@@ -126,16 +156,23 @@ class Fit:
         """Write the rows, answers and settings to one file, which replaces an old one only once it is whole."""
         storage.save(self.climb, path)
 
-    def to_arviz(self, draws: int = 1000, seed: int = 0) -> Any:
-        """Independent draws from each posterior, with a `section` dimension. Needs the `arviz` extra."""
-        size = len(self) * len(self._labels) * draws
-        if not 0 < size <= _MOST_DRAWS:
-            raise ValueError(f"That is {size:,} numbers, and the limit is {_MOST_DRAWS:,}. Use select() first.")
-        found = self.climb.ask(queries.Sample(draws), 16 * draws, np.int64(seed), own=lambda members: members)
-        ordered = {name: np.moveaxis(found[name], 1, 0) for name in self._network.plan.shapes}
+    def to_arviz(self, draws: int = 1000, seed: int = 0, log_likelihood: bool | None = None) -> Any:
+        """Independent draws from each posterior, with a `section` dimension. Needs the `arviz` extra.
+
+        Args:
+            log_likelihood: whether to add that of each reading, along a `row` dimension, for `arviz.loo`. By default it
+                is added where the model has one for each row, and it is within the limit on size.
+        """
+        if not len(self):
+            raise ValueError("The fit has no sections, and so no draws for ArviZ.")
+        found, is_joint = drawing.draw(self.climb, draws, seed), self.model.form.log_joint_likelihood is not None
+        if log_likelihood is None:
+            log_likelihood = not is_joint and self._network.rows.counts.sum() * draws <= drawing.MOST_NUMBERS
+        pointwise = drawing.log_likelihoods(self.climb, found) if log_likelihood else None
+        ordered = {name: np.moveaxis(x, 1, 0) for name, x in found.items()}
         if not self._keys.columns:
-            return export.to_arviz({name: x[:, 0] for name, x in ordered.items()}, {})
-        return export.to_arviz(ordered, {"section": keys.as_labels(self._keys)})
+            return export.to_arviz({name: x[:, 0] for name, x in ordered.items()}, {}, pointwise)
+        return export.to_arviz(ordered, {"section": keys.as_labels(self._keys)}, pointwise)
 
     def _by_label(self, names: list[str] | None, columns: list[str], values: list[np.ndarray]) -> Any:
         """A row a section and name, from arrays that have a row a section and a column a name."""

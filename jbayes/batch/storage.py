@@ -36,10 +36,12 @@ def save(climb: Climb, path: Any) -> None:
         "seed": settings.seed,
         "backend": str(network.keys.implementation),
         "key_forms": key_forms,
+        "given": network.given,
     }
     arrays = {
         **pack_answers(climb.workload, climb.answers),
         **{"starts": network.rows.starts, "counts": network.rows.counts, "dropped": network.dropped},
+        **({} if network.rows.origins is None else {"origins": network.rows.origins}),
         **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
         **{f"attribute{k}": network.attributes[name] for k, name in enumerate(network.plan.attributes)},
     }
@@ -52,7 +54,7 @@ def load(path: Any, model: Model) -> Climb:
         columns = {name: arrays[f"column{k}"] for k, name in enumerate(header["columns"])}
         attributes = {name: arrays[f"attribute{k}"] for k, name in enumerate(header["attributes"])}
         rows, dropped, answers = (
-            Ragged(columns, arrays["starts"], arrays["counts"]),
+            Ragged(columns, arrays["starts"], arrays["counts"], arrays.get("origins")),
             arrays["dropped"],
             unpack_answers(arrays),
         )
@@ -70,7 +72,9 @@ def load(path: Any, model: Model) -> Climb:
         model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
     )
     keys = saved_keys.unpack(tables, header.get("key_forms", []), backend)
-    workload = Workload(model, Network(keys, rows, attributes, dropped, plan), settings)
+    # An older file has no positions, so its rows are counted as it holds them.
+    given = header.get("given", int(np.max(rows.starts + rows.counts, initial=0)))
+    workload = Workload(model, Network(keys, rows, attributes, dropped, plan, given), settings)
     if (
         (labels(plan.shapes), model.response) != saved
         or set(plan.columns) != set(columns)

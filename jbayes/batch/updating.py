@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbayes.batch.climbing import Answers, Climb, climb
-from jbayes.batch.network import Network, Ragged, by_row
+from jbayes.batch.network import Network, by_row
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
 from jbayes.tables import keys
@@ -23,8 +23,8 @@ def update(old: Climb, table: Any, sections: Any) -> Climb:
     joined = before.with_more(more.keys[new]) if len(new) else before
     starts, counts, dropped = (np.zeros(len(joined), int) for _ in range(3))
     starts[positions], counts[positions], dropped[positions] = more.rows.starts, more.rows.counts, more.dropped
-    rows = joined.rows.followed_by(Ragged(more.rows.columns, starts, counts))
-    joined = replace(joined, rows=rows, dropped=joined.dropped + dropped)
+    rows = joined.rows.followed_by(replace(more.rows, starts=starts, counts=counts), before.given)
+    joined = replace(joined, rows=rows, dropped=joined.dropped + dropped, given=before.given + more.given)
     joined = joined if listed is None else joined.with_sections(listed, by)
     joined.check_size()
 

@@ -1,19 +1,60 @@
 """Draws, in ArviZ's containers."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+
+from jbayes.model.beliefs import Model
+from jbayes.model.section import Row
+from jbayes.model.space import Parameters
 
 
-def to_arviz(draws: Mapping[str, np.ndarray], sections: Mapping[str, list[Any]]) -> Any:
+class Pointwise(NamedTuple):
+    """Log likelihoods by draw and reading. Sections are ragged, so all their readings share one dimension."""
+
+    response: str | None
+    values: np.ndarray
+    rows: np.ndarray  # the label of each reading
+
+
+def check_pointwise(model: Model) -> None:
+    if model.form.log_joint_likelihood:
+        raise ValueError(
+            "A reading can be left out only where each row has a likelihood of its own, and this model has one for all "
+            "of a section's rows together (log_joint_likelihood). If a row depends only on earlier ones, put their "
+            "values in columns of that row and use likelihood=."
+        )
+
+
+def log_likelihoods(model: Model, draws: Parameters, row: Row) -> Array:
+    """Of one row, at each draw."""
+    return jax.vmap(lambda p: jnp.sum(model.row_log_likelihood(p, row)).astype(float))(draws)
+
+
+def to_arviz(draws: Mapping[str, np.ndarray], sections: Mapping[str, list[Any]], pointwise: Pointwise | None) -> Any:
     """An `InferenceData` from ArviZ 0.x, or a `DataTree` from 1.x. Axes are the draw, `sections`, then elements."""
     import arviz
+    import xarray
 
     posterior = {name: np.asarray(x)[None] for name, x in draws.items()}
     dims = {
         name: [*sections, *(f"{name}_dim_{k}" for k in range(x.ndim - 1 - len(sections)))] for name, x in draws.items()
     }
-    if arviz.__version__.startswith("0."):
-        return arviz.from_dict(posterior=posterior, coords=dict(sections), dims=dims)
-    return arviz.from_dict({"posterior": posterior}, coords=dict(sections), dims=dims)
+    is_old = arviz.__version__.startswith("0.")
+    if is_old:
+        found = arviz.from_dict(posterior=posterior, coords=dict(sections), dims=dims)
+    else:
+        found = arviz.from_dict({"posterior": posterior}, coords=dict(sections), dims=dims)
+    if pointwise is not None:
+        coords = {"chain": [0], "draw": np.arange(len(pointwise.values)), "row": pointwise.rows}
+        name = "reading" if pointwise.response in (None, *coords) else pointwise.response
+        group = xarray.Dataset({name: (list(coords), pointwise.values[None])}, coords)
+        if is_old:
+            found.add_groups(log_likelihood=group)
+        else:
+            found["log_likelihood"] = group
+    return found

@@ -43,6 +43,14 @@ def weighted_points(density: Density, law: Law, noise: Noise) -> tuple[Parameter
     return parameters, Points(jnp.where(weight <= 1e-30, 0, weight), margin, noise.is_wide)
 
 
+def tilt(log_weight: Array, log_factor: Array) -> tuple[Array, Array]:
+    """The logarithm of a factor's weighted mean, and each point's share of it."""
+    log_terms = jnp.where(log_weight > -jnp.inf, log_weight + log_factor, -jnp.inf)
+    top = log_terms.max()
+    terms = jnp.exp(log_terms - top)
+    return top + jnp.log(terms.sum()), terms / terms.sum()
+
+
 def far_points(density: Density, law: Law, is_wide: bool = False) -> tuple[Parameters, Array] | None:
     """A few points far out along each coordinate, and roughly the share of the mass that each stands for.
 

@@ -163,10 +163,26 @@ class Posterior:
         return self.model.family.as_prior(self.model.stated_prior(self.section.attributes), self.section, self.law)
 
     def to_arviz(self, key: Array, draws: int = 1000) -> Any:
-        """Independent draws. The axes of a `vmap` become the dimensions `section`, `section_1` and so on."""
+        """Independent draws. The axes of a `vmap` become the dimensions `section`, `section_1` and so on.
+
+        Each real row's log likelihood comes too, for `arviz.loo`, labelled by its place in the flattened mask.
+        """
         batch, found = self.report.error.shape, self.sample(key, draws)
         sections = {f"section_{k}" if k else "section": list(range(size)) for k, size in enumerate(batch)}
-        return export.to_arviz({name: np.moveaxis(found[name], len(batch), 0) for name, _ in self.shapes}, sections)
+        ordered = {name: np.moveaxis(found[name], len(batch), 0) for name, _ in self.shapes}
+        return export.to_arviz(ordered, sections, self._pointwise(found))
+
+    def _pointwise(self, draws: Parameters) -> export.Pointwise | None:
+        def of_one(post: Posterior, draws: Parameters) -> Array:
+            of_row = partial(export.log_likelihoods, post.model, draws)
+            return jax.vmap(of_row, axis_size=len(post.section.mask))(post.section.rows)
+
+        if self.model.form.log_joint_likelihood:
+            return None
+        counts = np.asarray(self.section.mask & (self.status <= Status.INACCURATE)[..., None])
+        return export.Pointwise(
+            self.model.response, np.asarray(self._each(of_one, draws))[counts].T, np.flatnonzero(counts)
+        )
 
     def _vouched(self, found: Summaries) -> Array:
         return found.vouched(self.tol, self.ok)

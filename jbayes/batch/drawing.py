@@ -1,0 +1,58 @@
+"""Independent draws from every section's posterior, and each reading's log likelihood at them."""
+
+from functools import partial
+from numbers import Integral
+
+import jax
+import numpy as np
+
+from jbayes._jax import settings
+from jbayes._jax.cache import bounded_jit
+from jbayes.batch import queries
+from jbayes.batch.climbing import Climb
+from jbayes.batch.network import typed
+from jbayes.model.status import Status
+from jbayes.numerics.trees import take
+from jbayes.posterior import export
+
+MOST_NUMBERS = 2**28  # in one result: two gigabytes
+MOST_DRAWS = 2**20  # of one section. They are picked from over twelve times as many points.
+_NUMBERS_AT_ONCE = 2**20
+
+_log_likelihoods = bounded_jit(jax.vmap(export.log_likelihoods, (None, 0, 0)))
+
+
+def check_size(size: int) -> None:
+    if size > MOST_NUMBERS:
+        raise ValueError(f"That is {size:,} numbers, and the limit is {MOST_NUMBERS:,}. Use select() first.")
+
+
+def draw(climb: Climb, count: int, seed: int) -> dict[str, np.ndarray]:
+    """Each parameter, by section and draw."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MOST_DRAWS:
+        raise ValueError(f"The number of draws must be a whole number from 1 to {MOST_DRAWS:,}, not {count!r}.")
+    if not isinstance(seed, Integral):
+        raise TypeError(f"seed must be a whole number, not {seed!r}.")
+    shapes, count = climb.workload.network.plan.shapes, int(count)
+    check_size(climb.report.mean.size * count)
+    if not len(climb.workload):
+        return {name: np.empty((0, count, *shape)) for name, shape in shapes.items()}
+    found = climb.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
+    return {name: found[name] for name in shapes} | found
+
+
+def log_likelihoods(climb: Climb, draws: dict[str, np.ndarray]) -> export.Pointwise:
+    """Of the readings of the sections that have a posterior, so that no NaN spoils a sum over the others."""
+    export.check_pointwise(climb.workload.model)
+    sections = np.flatnonzero(climb.report.status <= Status.INACCURATE)
+    network = climb.workload.network.take(sections).compact()
+    owner, count = np.repeat(sections, network.rows.counts), next(iter(draws.values())).shape[1]
+    check_size(len(owner) * count)
+    rows, found = typed(network.rows.columns, network.plan.columns)[0], np.empty((len(owner), count))
+    width = max(min(_NUMBERS_AT_ONCE // (count * climb.report.mean.shape[1]), len(owner)), 1)
+    evaluate = partial(_log_likelihoods, climb.workload.model)
+    with settings.for_tables():
+        for start in range(0, len(owner), width):
+            block = np.minimum(np.arange(start, start + width), len(owner) - 1)  # of one shape, and so one program
+            found[block] = evaluate(take(draws, owner[block]), take(rows, block))
+    return export.Pointwise(climb.workload.model.response, found.T, network.rows.table_rows())
