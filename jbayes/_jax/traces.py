@@ -13,6 +13,7 @@ from jax import ShapeDtypeStruct, lax
 from jax.extend.core import set_current_trace, take_current_trace
 
 from jbayes._jax import loops
+from jbayes._jax.advice import with_advice
 from jbayes._jax.graph import Graph
 
 Offer = Mapping[str, ShapeDtypeStruct]  # a dict argument, of which the function may read any part
@@ -179,7 +180,8 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
         outlines.append(outline)
         return [*placeholders.values(), *arrays]
 
-    graph, count = Graph.trace(run)[0], len(placeholders)
+    with with_advice():
+        graph, count = Graph.trace(run)[0], len(placeholders)
     read, whole = dict(zip(graph.outputs, placeholders, strict=False)), replace(graph, outputs=graph.outputs[count:])
     unnamed = {slot for slot, (place, name) in read.items() if name is not None and name not in readers[place].named}
     if unnamed:  # those that are idle stay placeholders, so that a table need not hold numbers for them

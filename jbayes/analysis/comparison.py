@@ -51,6 +51,7 @@ def compare(
     table: Any,
     by: str | Sequence[str] | None = None,
     *,
+    weight: str | None = None,
     methods: Mapping[str, Any] | None = None,
     sections: Any = None,
     sample: int = 64,
@@ -63,13 +64,14 @@ def compare(
     NUTS is timed on those alone, and the other methods on the whole table.
 
     Args:
+        weight: a column that counts like rows, as in `fit`.
         methods: what `fit` takes as `method`, by label. By default the closed form and quadrature where they apply,
             NUTS with 1,000 draws, and NUTS run to `tol`.
 
     >>> compare(model, surveys, by="section").plot()
     """
     ladder.check_tol(tol)
-    whole = read(model, table, by, sections, Settings("auto", tol, seed))
+    whole = read(model, table, by, sections, Settings("auto", tol, seed), weight)
     model, network = whole.model, whole.network
     if model.form.shared:
         raise ValueError("A model with shared= has only one method, so there is nothing to compare.")

@@ -62,7 +62,7 @@ class LearnedPrior:
 
     def fit(self, table: Any, **options: Any) -> Fit:
         """Every section under its family's prior."""
-        return fit(self.model, table, self._by, sections=self.sections(table), **options)
+        return fit(self.model, table, self._by, sections=self.sections(table), **{"weight": self.model.weight, **options})
 
     def __repr__(self) -> str:
         names = [
@@ -80,6 +80,7 @@ def empirical_bayes(
     table: Any,
     by: str | Sequence[str],
     *,
+    weight: str | None = None,
     family: str | None = None,
     learn: Sequence[str] | None = None,
     shrinkage: float = 5,
@@ -91,6 +92,7 @@ def empirical_bayes(
     Where the numbers are unsure, the model that is learned carries that into every result.
 
     Args:
+        weight: a column that counts like rows, as in `fit`. The result's own `fit` then takes it too.
         family: a column, the same in all of a section's rows. Each family gets a prior of its own.
         learn: the parameters whose priors are learned; by default all.
         shrinkage: a family's prior is drawn toward the network's as if by this many more sections.
@@ -104,8 +106,8 @@ def empirical_bayes(
         )
     if not (shrinkage > 0 and sample >= 1):
         raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
-    by, workload = frames.as_names(by), read(model, table, by, None, Settings("auto", DEFAULT_TOL, seed, False))
-    network = workload.network
+    by, workload = frames.as_names(by), read(model, table, by, None, Settings("auto", DEFAULT_TOL, seed, False), weight)
+    model, network = model.weighted_by(weight), workload.network
     if workload.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
         raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
     stated = _Stated(_hyperparameters(model, learn), *jax.tree.flatten(model))

@@ -11,7 +11,7 @@ from jax import Array
 from scipy.special import smirnovi
 
 from jbayes.analysis import sensitivity, survival
-from jbayes.batch import Fit, checking, deriving, queries
+from jbayes.batch import Fit, checking, deriving, queries, weights
 from jbayes.batch.climbing import Climb, climb
 from jbayes.batch.network import Ragged
 from jbayes.model.beliefs import CANNOT_PREDICT, Model
@@ -81,8 +81,11 @@ def curve(
         if at is None
         else np.asarray(at, float)
     )
+    units, others = weights.of_rows(network.rows, fit.model.weight), others or {}
     fixed = {
-        name: (others or {})[name] if name in (others or {}) else seen[name].mean() for name in predictors if name != x
+        name: others[name] if name in others else np.mean(units @ seen[name]) / units.sum()
+        for name in predictors
+        if name != x
     }
     rows = {x: at, **{name: np.full(len(at), value, float) for name, value in fixed.items()}}
     new = deriving.predict(fit.climb, Ragged(rows, np.zeros(1, int), np.array([len(at)])), np.zeros(1, int), levels)
@@ -94,10 +97,18 @@ def curve(
     return _finish(axes, x, response)
 
 
-def reliability(fit: Fit, times: Any, section: Any = None, *, level: float = 0.9, axes: Any = None) -> Any:
-    """A lifetime model's chance of lasting to each time, with its credible band."""
+def reliability(
+    fit: Fit,
+    times: Any,
+    section: Any = None,
+    *,
+    at: Mapping[str, float] | None = None,
+    level: float = 0.9,
+    axes: Any = None,
+) -> Any:
+    """A lifetime model's chance of lasting to each time, with its credible band. `at` has the unit's covariates."""
     fit, axes = _one(fit, section, axes)
-    table = nw.from_native(survival.reliability(fit, times, [(1 - level) / 2, 0.5, (1 + level) / 2]))
+    table = nw.from_native(survival.reliability(fit, times, [(1 - level) / 2, 0.5, (1 + level) / 2], at=at))
     _band(axes, table["time"].to_numpy(), table.select(table.columns[-3:]).to_numpy(), level)
     axes.set_ylim(0, 1.02)
     return _finish(axes, str(fit.model.response), "Reliability")

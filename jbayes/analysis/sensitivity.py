@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from jbayes._jax import settings
-from jbayes.batch import Fit
+from jbayes.batch import Fit, weights
 from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
 from jbayes.batch.workload import Workload
@@ -89,6 +89,7 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
 
     Args:
         after: numbers of rows, such as range(1, 11), to follow each section as its rows come in, in table order.
+            With `weight=` they are numbers of units.
         reference: the prior for "the data alone", as in `reference_fit`. False leaves that fit out.
     """
     posterior, workload = fit.climb, fit.climb.workload
@@ -97,8 +98,8 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
         steps = np.unique(np.asarray(after))
         if steps.dtype.kind not in "iu" or steps[0] < 0:
             raise ValueError(f"after must hold whole numbers of rows, such as range(1, 11), not {after!r}.")
-        source, step = np.nonzero(steps <= workload.network.rows.counts[:, None])
-        workload = workload.take(source).first_rows(steps[step])
+        source, step = np.nonzero(steps <= weights.units(workload)[:, None])
+        workload = weights.first_units(workload.take(source), steps[step])
         posterior = climb(workload)
     if not len(workload):
         raise ValueError("There is no section to report on.")
@@ -117,7 +118,7 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
         conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
 
     names = labels(workload.network.plan.shapes)
-    columns: dict[str, Any] = {"n": np.repeat(workload.network.rows.counts, len(names))}
+    columns: dict[str, Any] = {"n": np.repeat(weights.units(workload), len(names))}
     columns["parameter"] = names, np.tile(np.arange(len(names)), len(workload))
     for prefix, report in {"prior_": before, **alone, "": posterior.report}.items():
         columns |= {f"{prefix}mean": report.mean.flatten(), f"{prefix}sd": report.sd.flatten()}

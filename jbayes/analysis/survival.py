@@ -20,39 +20,55 @@ from jbayes.tables import frames
 
 __all__ = ["hazard", "life", "reliability", "remaining_life"]
 
+Values = Mapping[str, float]  # one number for each of some columns
+
 
 def reliability(
-    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None
+    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Values | None = None, *, at: Values | None = None
 ) -> Any:
     """A row a section and time: the chance that a new unit outlasts it. The `mean` is the predictive chance.
 
-    `known` gives values for columns such as a known shape.
+    Args:
+        known: values for columns such as a known shape. They may be given in `at` as well.
+        at: the unit's covariates, such as {"stress": 1.5}.
     """
     times, levels = _read(times, "times", np.inf), read_levels(quantiles)
     query = Derive(_Curve(_family(fit), "reliability"), _from_score)
-    found = _summaries(fit, query, times, levels, known)
+    found = _summaries(fit, query, times, levels, _unit(fit, known, at))
     found[:, times == 0] = np.where(fit.climb.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
         np.arange(2 + len(levels)) != 1
     )
     return _table(fit, "time", times, summary_names(levels), found)
 
 
-def hazard(fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None) -> Any:
+def hazard(
+    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Values | None = None, *, at: Values | None = None
+) -> Any:
     """A row a section and time: quantiles of the failure rate among units that have lasted so long. NaN at time 0."""
-    return _on_log_scale(fit, "hazard", "time", _read(times, "times", np.inf), read_levels(quantiles), known)
+    return _on_log_scale(
+        fit, "hazard", "time", _read(times, "times", np.inf), read_levels(quantiles), _unit(fit, known, at)
+    )
 
 
 def life(
-    fit: Fit, shares: Any = 0.5, quantiles: Sequence[float] = LEVELS, known: Mapping[str, float] | None = None
+    fit: Fit,
+    shares: Any = 0.5,
+    quantiles: Sequence[float] = LEVELS,
+    known: Values | None = None,
+    *,
+    at: Values | None = None,
 ) -> Any:
     """A row a section and share: quantiles of the time by which that share has failed. 0.1 gives the B10 life."""
-    return _on_log_scale(fit, "life", "share", _read(shares, "shares", 1), read_levels(quantiles), known)
+    return _on_log_scale(
+        fit, "life", "share", _read(shares, "shares", 1), read_levels(quantiles), _unit(fit, known, at)
+    )
 
 
 def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequence[float] = LEVELS) -> Any:
     """The rows of `units`, which still work, with quantiles of the further time that each will last.
 
     `age` names their column of ages; by default the model's column of times or, where that is empty, its `after`.
+    Their covariates are columns of `units` too.
     """
     family, levels, table = _family(fit), read_levels(quantiles), frames.Table(units, "the units")
     names, ages = summary_names(levels)[2:], table.numbers(age or family.time)
@@ -98,19 +114,42 @@ def _read(points: Any, name: str, high: float) -> np.ndarray:
     return found
 
 
-def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, known: Any) -> np.ndarray:
+def _unit(fit: Fit, known: Values | None, at: Values | None) -> dict[str, float]:
+    """The row of the unit that is asked about."""
+    _family(fit)
+    needed = fit.climb.workload.network.plan.predictors or ()
+    example = "at={" + ", ".join(f"{name!r}: ..." for name in needed or ["stress"]) + "}"
+    if not isinstance(at, Mapping | None):
+        raise TypeError(f"at= takes a dict with a number for each covariate, as in {example}, not {at!r}.")
+    given = {**(known or {}), **(at or {})}
+    if missing := [name for name in needed if name not in given]:
+        raise ValueError(f"The lifetime depends on {missing}. Give their values, as in {example}.")
+    if unread := [name for name in at or () if name not in needed]:
+        raise ValueError(f"at= has {unread}, but the lifetime depends on {list(needed) or 'no column'}.")
+    return {name: _number(name, given[name]) for name in needed}
+
+
+def _number(name: str, value: float) -> float:
+    try:
+        number = float(value) if np.ndim(value) == 0 else np.nan
+    except (TypeError, ValueError):
+        number = np.nan
+    if not np.isfinite(number):
+        raise ValueError(f"The value of {name!r} must be one finite number, not {value!r}.")
+    return number
+
+
+def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, row: Values) -> np.ndarray:
     """By section, point and summary. NaN at zero."""
-    found, row = np.full((len(fit), len(points), 2 + len(levels)), np.nan), jax.tree.map(float, dict(known or {}))
-    if missing := [name for name in fit.climb.workload.network.plan.predictors or () if name not in row]:
-        raise ValueError(f"The lifetime depends on {missing}. Give their values as known=.")
+    found = np.full((len(fit), len(points), 2 + len(levels)), np.nan)
     if len(fit) and points.any():
         arguments = points[points > 0], row
         found[:, points > 0] = deriving.derive(fit.climb, query, levels, arguments, len(points))[0][""]
     return found
 
 
-def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, known: Any) -> Any:
-    found = _summaries(fit, Derive(_Curve(_family(fit), kind), moments=False), points, levels, known)
+def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, row: Values) -> Any:
+    found = _summaries(fit, Derive(_Curve(_family(fit), kind), moments=False), points, levels, row)
     with np.errstate(over="ignore"):
         return _table(fit, label, points, summary_names(levels)[2:], np.exp(found[..., 2:]))
 

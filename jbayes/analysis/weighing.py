@@ -9,6 +9,7 @@ from scipy.special import softmax
 from jbayes._jax import settings
 from jbayes.batch import Fit, checking
 from jbayes.batch.climbing import Climb
+from jbayes.batch.weights import of_rows
 from jbayes.batch.workload import Workload
 from jbayes.model.status import Status
 from jbayes.tables import frames, keys
@@ -75,12 +76,11 @@ def _log_predictive(climb: Climb) -> np.ndarray:
 
 
 def _response_sums(workload: Workload) -> np.ndarray:
-    """Each section's count of rows, the sum of its response where the model names one, and those of other outcomes."""
+    """Each section's count of units, the sum of its response where the model names one, and those of other outcomes."""
     rows, model = workload.network.rows.compact(), workload.model
     owner = np.repeat(np.arange(len(workload)), rows.counts)
     with settings.for_tables():
         recorded = [rows.columns[model.response] if model.response else 1, *model.family.outcomes(rows.columns)]
-    sums = (
-        np.bincount(owner, np.broadcast_to(np.nan_to_num(np.asarray(x)), owner.shape), len(workload)) for x in recorded
-    )
-    return np.column_stack([rows.counts, *sums])
+    units = of_rows(rows, model.weight)
+    sums = [np.bincount(owner, units * np.nan_to_num(np.asarray(x)), len(workload)) for x in [1, *recorded]]
+    return np.column_stack(sums)

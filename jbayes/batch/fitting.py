@@ -29,6 +29,7 @@ def fit(
     table: Any,
     by: str | Sequence[str] | None = None,
     *,
+    weight: str | None = None,
     method: Any = "auto",
     tol: float = DEFAULT_TOL,
     sections: Any = None,
@@ -41,8 +42,9 @@ def fit(
     """The posterior of every section of a table, in float64 and on all cores.
 
     Args:
-        table: pandas, Polars or Arrow, with a row an observation.
+        table: pandas, Polars or Arrow, with a row an observation; or a dict of columns, whose results are Arrow.
         by: the column or columns that name a section, or None for a single fit.
+        weight: a column that counts like rows. The fit equals one with each row repeated so many times.
         method: "auto", "conjugate", "quadrature" or "nuts", which work until `tol` is met or their budget is spent;
             or an engine such as `NUTS(draws=1000)`, for a fixed effort.
         tol: the largest error, in posterior sds, that is "ok".
@@ -58,7 +60,7 @@ def fit(
     """
     ladder.check_tol(tol)
     settings = Settings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
-    workload = pooled(read(model, table, by, sections, settings), executor)
+    workload = pooled(read(model, table, by, sections, settings, weight), executor)
     climbed = (
         climb(workload) if executor is None and checkpoint is None else climb_in_parts(workload, executor, checkpoint)
     )
@@ -76,14 +78,14 @@ def _check_model(model: Any, place: str) -> None:
         raise TypeError(f"The {place} argument must be a jbayes.Model, not a {type(model).__name__}.")
 
 
-def read(model: Model, table: Any, by: Any, sections: Any, settings: Settings) -> Workload:
+def read(model: Model, table: Any, by: Any, sections: Any, settings: Settings, weight: str | None = None) -> Workload:
     """Trace the model against the tables, and take from them what it reads."""
     _check_model(model, "first")
     names = frames.as_names(by)
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
     check_free(names, RESULT_COLUMNS, "the table")
     attributes = Source.of("sections=, which was not given", {}, {}) if listed is None else Source.of_table(listed)
-    model, plan = traced(model, Source.of_table(rows), attributes)
+    model, plan = traced(model.weighted_by(weight), Source.of_table(rows), attributes)
     network = Network.read(rows, names, listed, plan, model)
     workload = Workload(model, network, settings)
     if model.form.log_joint_likelihood:

@@ -135,7 +135,7 @@ class Network:
     keys: Frame
     rows: Ragged
     attributes: dict[str, np.ndarray]
-    dropped: np.ndarray  # rows of each section that had no response
+    dropped: np.ndarray  # rows of each section that had no response, or a weight of zero
     plan: Plan
     given: int  # rows in all the tables that were read, from which an update counts on
 
@@ -149,6 +149,8 @@ class Network:
         if model.response is not None:
             missing = ~by_row(~model.family.is_silent(rows.columns, model.response))
             rows = rows.without(missing) if missing.any() else rows
+        if model.weight is not None:
+            rows = rows.without(rows.columns[model.weight] == 0)
         shapes = {name: () if sections is None else sections.cell_shape(name) for name in plan.attributes}
         attributes = {name: np.full((len(rows.counts), *shape), np.nan) for name, shape in shapes.items()}
         network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan, len(table))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.batch import checking, deriving, drawing, queries, storage, updating
+from jbayes.batch import checking, deriving, drawing, queries, storage, updating, weights
 from jbayes.batch.climbing import METHODS, Climb
 from jbayes.batch.failures import report_failures
 from jbayes.engines.contract import LEVELS
@@ -62,7 +62,7 @@ class Fit:
         """A row a section: its rows, method, status, error, evidence and cost, NUTS's checks, and the rows dropped."""
         climb = self.climb
         columns = {
-            "n": self._network.rows.counts.copy(),
+            "n": weights.units(climb.workload),
             "method": (METHODS, climb.answers.method),
             "status": ([status.label for status in Status], climb.report.status),
             **{name: getattr(climb.report, name).copy() for name in _MEASURES},

@@ -29,6 +29,7 @@ def save(climb: Climb, path: Any) -> None:
     header = {
         "parameters": labels(network.plan.shapes),
         "response": model.response,
+        "weight": model.weight,
         "columns": {name: np.dtype(dtype).kind for name, dtype in network.plan.columns.items()},
         "attributes": {name: np.dtype(dtype).kind for name, dtype in network.plan.attributes.items()},
         "method": method if isinstance(method, str) else {"name": method.name, **dataclasses.asdict(method)},
@@ -68,6 +69,7 @@ def load(path: Any, model: Model) -> Climb:
         dtypes = {name: {"i": int, "b": bool}.get(kind, float) for name, kind in kinds.items()}
         return Source.of(f"{path}, which was saved with a different model", dtypes, arrays)
 
+    model = model.weighted_by(header.get("weight"))
     model, plan = traced(
         model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
     )

@@ -101,11 +101,15 @@ def backtest(**given: Any) -> None:
 @options.files
 @options.column("--value", "The readings, counts or times.", required=True)
 @options.column("--section", "Names a section. May be repeated. Without it there is one fit.", multiple=True)
-@options.column("--covariate", "linear: a predictor. May be repeated.", multiple=True)
+@options.column(
+    "--covariate", "linear: a predictor. Lifetimes: one that stretches time. May be repeated.", multiple=True
+)
+@options.column("--weight", "How many like rows each row stands for.")
 @click.option("--no-intercept", is_flag=True, help="linear: pass through zero.")
 @options.column("--failed", "Lifetimes: 1 or yes for a failure, 0 or no for a unit that still ran.")
 @options.column("--after", "Lifetimes: when a unit that was found failed was last seen working.")
 @options.column("--entry", "Lifetimes: the age at which observation began.")
+@options.column("--shape", "weibull, gamma: a known shape. May be a number.")
 @options.column("--trials", "binomial: how many trials. May be a number.")
 @options.column("--successes", "negative-binomial: how many successes. May be a number.")
 @options.column("--exposure", "poisson: the length or time observed. May be a number.")

@@ -1,6 +1,7 @@
 """`fit`: a ready model on any table."""
 
 import math
+import re
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from jbayes.files.writing import file_names, plain
 from jbayes.tables.id_order import id_order
 
 _SHOWN_ROWS = 12
+_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)")  # as opposed to a column's name
 
 
 class _Range(NamedTuple):
@@ -32,13 +34,14 @@ _REAL = _Range(-math.inf, math.inf, constraints.real)
 _POSITIVE = _Range(0, math.inf, constraints.positive)
 _CHANCE = _Range(0, 1, constraints.unit_interval)
 _CENSORING = ("failed", "after", "entry")
+_LIFETIME = (*_CENSORING, "covariate")
 _MODELS: dict[str, tuple[dict[str, _Range], tuple[str, ...]]] = {  # the parameters, and the options that apply
     "linear": ({"intercept": _REAL, "sigma": _POSITIVE}, ("covariate", "no_intercept")),
     "normal": ({"mu": _REAL, "sigma": _POSITIVE}, ()),
-    "lognormal": ({"mu": _REAL, "sigma": _POSITIVE}, _CENSORING),
-    "weibull": ({"shape": _POSITIVE, "scale": _POSITIVE}, _CENSORING),
-    "exponential": ({"rate": _POSITIVE}, _CENSORING),
-    "gamma": ({"shape": _POSITIVE, "rate": _POSITIVE}, _CENSORING),
+    "lognormal": ({"mu": _REAL, "sigma": _POSITIVE}, _LIFETIME),
+    "weibull": ({"shape": _POSITIVE, "scale": _POSITIVE}, (*_LIFETIME, "shape")),
+    "exponential": ({"rate": _POSITIVE}, _LIFETIME),
+    "gamma": ({"shape": _POSITIVE, "rate": _POSITIVE}, (*_LIFETIME, "shape")),
     "bernoulli": ({"p": _CHANCE}, ()),
     "binomial": ({"p": _CHANCE}, ("trials",)),
     "geometric": ({"p": _CHANCE}, ()),
@@ -57,10 +60,12 @@ def fit(given: SimpleNamespace) -> None:
     # `after` and `entry` are empty wherever they do not apply. Without any other, a row says nothing.
     columns = [Column(name, Kind.NUMBER, option not in ("after", "entry")) for option, name in named.items()]
     covariates = [Column(name, Kind.NUMBER) for name in given.covariate]
+    # A row with no count is kept, so that its section is invalid and not merely short of some units.
+    counts = [Column(given.weight, Kind.NUMBER, False)] if given.weight else []
     with console(3) as shown:
         model = _model(given, arguments, shown)
         value = Column(given.value, Kind.NUMBER, "after" not in named)  # an interval with no end is a survivor
-        records = read(given.files, [*keys, value, *columns, *covariates], stated)
+        records = read(given.files, [*keys, value, *columns, *covariates, *counts], stated)
         _drop_unreadable(records)
         records.require(given.value)
         shown.account(records)
@@ -73,7 +78,7 @@ def fit(given: SimpleNamespace) -> None:
             sources.append(read([given.predict], wanted, stated._replace(sheets=()), known=known))
             shown.account(sources[1])
         shown.step("Fitting")
-        fitted = jb.fit(model, records.table, by=sections or None)
+        fitted = jb.fit(model, records.table, by=sections or None, weight=given.weight)
         tables = {"summary": plain(fitted.summary()), "diagnostics": plain(fitted.diagnostics())}
         if sections:
             tables = {name: table.take(id_order(table.select(sections))) for name, table in tables.items()}
@@ -105,16 +110,19 @@ def _arguments(given: SimpleNamespace) -> dict[str, Any]:
     for option in {"trials", "successes"} & set(own):
         if not vars(given)[option]:
             raise click.UsageError(f"The {given.model} model needs --{option}: a column or a number.")
+    covariates = {"covariates": list(dict.fromkeys(given.covariate))} if "covariate" in own else {}
     if given.model == "linear":
-        return {"covariates": list(dict.fromkeys(given.covariate)), "intercept": not given.no_intercept}
-    found = {option: vars(given)[option] for option in own if vars(given)[option]}
-    return {option: float(x) if x.replace(".", "", 1).isdecimal() else x for option, x in found.items()}
+        return {**covariates, "intercept": not given.no_intercept}
+    found = {option: vars(given)[option] for option in own if vars(given)[option] and option != "covariate"}
+    return covariates | {option: float(x) if _NUMBER.fullmatch(x) else x for option, x in found.items()}
 
 
 def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console) -> Any:
     ranges = _MODELS[given.model][0] | dict.fromkeys(given.covariate, _REAL)
     if given.no_intercept:
         del ranges["intercept"]
+    if given.shape:
+        del ranges["shape"]
     prior = beliefs.distributions(given.prior, given.model, ranges) if given.prior else {}
     if unstated := [name for name in ranges if name not in prior]:
         shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")

@@ -13,6 +13,8 @@ from numpyro.distributions import Delta, Distribution
 
 from jbayes._jax import host
 from jbayes._jax.graph import is_traced
+from jbayes.model import weights
+from jbayes.model.description import describe
 from jbayes.model.family import Family, OwnModel
 from jbayes.model.section import Row, Section
 from jbayes.model.sharing import AllPriors, Known, Values, conditioned
@@ -24,7 +26,7 @@ from jbayes.priors.truncated import with_exact_tails
 from jbayes.priors.validity import argument_checks, has_valid_arguments
 
 CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
-_DERIVED = "by_section", "names", "shared", "linear_is_proven"  # the fields of a form that are no arguments
+_DERIVED = "by_section", "names", "shared", "linear_is_proven", "weight"  # the fields of a form that are no arguments
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class _Form:
     names: tuple[str, ...] | None  # of the priors that are packed from a dict, whose order a pytree would lose
     shared: tuple[str, ...]  # the first of those
     linear_is_proven: bool = False
+    weight: str | None = None  # the column that says how many units a row stands for
 
 
 @jax.tree_util.register_pytree_node_class
@@ -111,6 +114,10 @@ class Model:
         return self.form.response
 
     @property
+    def weight(self) -> str | None:
+        return self.form.weight
+
+    @property
     def family(self) -> Family:
         return self.form.family
 
@@ -144,7 +151,13 @@ class Model:
         form = {name: value for name, value in vars(self.form).items() if name not in _DERIVED}
         form["family"] = family or self.family.under(prior)
         found = Model(prior=prior, shared=(self.shared if shared is None else shared) or None, **form)
+        found = found.weighted_by(self.weight)
         return found.knowing(self.known) if shared is None else found
+
+    def weighted_by(self, weight: str | None) -> "Model":
+        """For `fit` and `infer`: the model of rows that each stand for as many units as this column says."""
+        weights.check_argument(weight, self.form.log_joint_likelihood is not None)
+        return Model.tree_unflatten(replace(self.form, weight=weight), (self.numbers, self.known))
 
     def with_proven_linear(self, names: tuple[str, ...]) -> "Model":
         """For the engines, which then check no claim."""
@@ -206,6 +219,7 @@ class Model:
         return with_exact_tails(found)
 
     def row_log_likelihood(self, p: Mapping[str, Any], row: Row) -> Array:
+        """Of one unit, whatever the row's weight."""
         if self.form.log_likelihood:
             term = jnp.asarray(self.form.log_likelihood(self.with_known_values(p), row))
             if term.size != 1:
@@ -221,10 +235,13 @@ class Model:
         self, p: Mapping[str, Any], section: Section, looped: bool = True, saturate: bool = False
     ) -> Array:
         if self.form.log_joint_likelihood is None:
-            return section.total(lambda row: self.row_log_likelihood(p, row), looped, saturate)
+            return weights.total(self.weight, section, lambda row: self.row_log_likelihood(p, row), looped, saturate)
         joint, p = self.form.log_joint_likelihood, self.with_known_values(p)
         terms = host.kernel(lambda: jnp.asarray(joint(p, section.rows, section.mask), float))
         return self.family.joint_total(terms, section.mask)
+
+    def __repr__(self) -> str:
+        return describe(self)
 
     def tree_flatten(self) -> tuple[tuple[Any, Known | None], _Form]:
         return (self.numbers, self.known), self.form

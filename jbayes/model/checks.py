@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jbayes._jax import host, indexes
+from jbayes.model import weights
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters, assemble, elements
@@ -18,6 +19,8 @@ from jbayes.priors.dependent import resolve
 def row_is_possible(density: Density, row: Row) -> Array | bool:
     model, typical = density.model, density.space.typical
     possible = model.family.is_possible(row)
+    if model.weight is not None:
+        possible &= weights.is_valid(row[model.weight])
     if model.form.likelihood is not None:
         support: Any = model.observation(typical, row).support
         if not jax.tree.leaves(support):  # bounds might move with the parameters

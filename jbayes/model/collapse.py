@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from jbayes._jax import host
+from jbayes.model import weights
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Row, Section
 from jbayes.model.space import Parameters, Space, assemble, elements
@@ -89,16 +90,18 @@ def _by_least_squares(
         terms, weight, log_sd = staged(row)
         if common_weight is not None:
             weight, log_sd = 1.0, 0.0
+        weight, log_sd = (weights.times(model.weight, row, x) for x in (weight, log_sd))
         return total[0].add(terms, jnp.where(real, weight, 0)), total[1] + jnp.where(real, log_sd, 0)
 
     data, log_sds = section.fold(absorb, (Squares.empty(size), jnp.zeros(())))
+    count = weights.units(model.weight, section)
     if common_weight is not None:
-        log_sds = section.size * common_log_sd
+        log_sds = count * common_log_sd
     if is_lognormal:
-        log_sds += section.total(lambda row: jnp.log(row[response]))
+        log_sds += weights.total(model.weight, section, lambda row: jnp.log(row[response]))
     prior, prior_peak = _as_squares(log_prior, zeros)
     joint = prior.merge(data, 1.0 if common_weight is None else common_weight)
-    peak = prior_peak - joint.residual / 2 - log_sds - section.size * _HALF_LOG_2PI
+    peak = prior_peak - joint.residual / 2 - log_sds - count * _HALF_LOG_2PI
     log_volume = size * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
     return Conditional(joint.solve(), joint.inverse_root(), peak, log_volume, joint.summary().singular)
 
@@ -112,15 +115,15 @@ def _as_squares(quadratic: Callable[[list[Array]], Array], zeros: list[Array]) -
 
     _, bend, (slope, peak) = jax.linearize(slope_and_value, zeros, has_aux=True)
     rest = [[-h for h in bend([zero + (j == k) for j, zero in enumerate(zeros)])] + [g] for k, g in enumerate(slope)]
-    weights, rows = [], []
+    pivots, rows = [], []
     while rest:
         (pivot, *row), *rest = rest
         ratios = [entry / jnp.where(pivot == 0, 1, pivot) for entry in row]
         rest = [[entry - lead * ratio for entry, ratio in zip(other, ratios, strict=True)] for lead, *other in rest]
         peak += pivot * ratios[-1] ** 2 / 2
-        weights.append(pivot)
+        pivots.append(pivot)
         rows.append(tuple(ratios))
-    return Squares(tuple(weights), tuple(rows), jnp.zeros(())), peak
+    return Squares(tuple(pivots), tuple(rows), jnp.zeros(())), peak
 
 
 def _by_curvature(

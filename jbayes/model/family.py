@@ -16,6 +16,8 @@ from jbayes.priors.mixtures import mixture
 MAX_DIMENSION = 8
 AGE = "age so far"  # in a new row of a lifetime model, the age that the unit is known to have reached
 
+Origin = tuple[str, dict[str, object]]  # the function that made a model, and its arguments
+
 
 @dataclass(frozen=True)
 class Family:
@@ -24,6 +26,11 @@ class Family:
     is_ready: ClassVar[bool] = True  # it names its own parameters, and has one number a row in each column
     can_be_compiled: ClassVar[bool] = True
     most_dimensions: ClassVar[int] = MAX_DIMENSION  # for quadrature
+
+    @property
+    def origin(self) -> Origin | None:
+        """For `repr`, which shows the response and the prior apart."""
+        return None
 
     @property
     def workable_length(self) -> int:
@@ -81,11 +88,11 @@ class Family:
         """The exact predictive distribution under one updated component, where it is known."""
         return None
 
-    def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
-        """The numbers of a posterior that has the prior's own form."""
+    def closed_terms(self, stated: Any, section: Section, law: Any, weight: str | None = None) -> dict[str, Array]:
+        """The numbers of a posterior that has the prior's own form. `weight` is the model's."""
         return law.closed_form().terms()
 
-    def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
+    def as_prior(self, stated: Any, section: Section, law: Any, weight: str | None = None) -> Any:
         """Such a posterior, stated as a prior is."""
         parts = [law.closed_form().part(k).as_prior() for k in range(len(law.closed_form().weights))]
         found = parts[0] if len(parts) == 1 else mixture(parts, law.weights)

@@ -16,6 +16,7 @@ from numpyro.distributions import Distribution, biject_to
 from scipy.special import ndtr
 
 from jbayes._jax import loops
+from jbayes.model import weights
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Row, Section
 from jbayes.numerics.gradients import tangent_of
@@ -87,7 +88,11 @@ class _Information:
         if section.stage(lambda row: jax.tree.leaves(self._response(others, row)(u))).is_constant:
             return _only_if(wanted, lambda: of_row(section.row(0)))
         section = replace(section.without_gradient(), end=jnp.where(wanted, section.end, 0))
-        return section.fold(lambda total, row, real: total + jnp.where(real, of_row(row), 0), jnp.zeros(3))
+
+        def add(total: Array, row: Row, real: Array) -> Array:
+            return total + jnp.where(real, weights.times(self.model.weight, row, of_row(row)), 0)
+
+        return section.fold(add, jnp.zeros(3))
 
 
 def _only_if(wanted: Any, compute: Callable[[], Array]) -> Array:

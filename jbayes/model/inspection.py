@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jbayes.model import linearity, tracing
+from jbayes.model import linearity, tracing, weights
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Section
 from jbayes.model.space import Space
@@ -142,6 +142,9 @@ def _plan(question: _Question) -> Plan:
             raise ValueError("A Jeffreys prior needs likelihood=: a log likelihood gives no distribution to average.")
         if model.response is not None:
             row[model.response]
+        if model.weight is not None:
+            row[model.weight]
+            weights.check_column(model.weight, row.source.shapes)
         predictors = None
         if model.form.likelihood or model.family.predictive(space.typical, new_row) is not None:
             model.observation(space.typical, new_row)

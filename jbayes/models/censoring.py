@@ -1,9 +1,12 @@
-"""The likelihood of a lifetime that may be censored on either side, or have entered observation late."""
+"""The likelihood of a lifetime that may be censored on either side, or have entered observation late.
+
+Covariates accelerate it: a unit's life is exp(Σ coefficient·covariate) times that of one whose covariates are all zero.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -28,6 +31,27 @@ class Lifetime(Family):
     failed: str | None
     after: str | None
     entry: str | None
+    covariates: tuple[str, ...]
+
+    reserved: ClassVar[tuple[str, ...]]  # the names that its own parameters may have
+
+    def __post_init__(self) -> None:
+        for name in self.covariates:
+            if not isinstance(name, str):
+                raise TypeError(f"covariates= takes the names of columns, not {name!r}.")
+            if name in self.reserved:
+                raise ValueError(f"A coefficient is named as its covariate, but {name!r} is taken. Rename the column.")
+            if name in (self.time, self.failed, self.after):
+                raise ValueError(f"{name!r} records what became of a unit, so it cannot also be a covariate.")
+
+    def accelerated(self, log_scale: Array, p: Parameters, row: Row) -> Array:
+        """The logarithm of this row's time scale, from that where all the covariates are zero."""
+        return sum((p[name] * row[name] for name in self.covariates), log_scale)
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """By the arguments that name them, less the response."""
+        return {"failed": self.failed, "after": self.after, "entry": self.entry, "covariates": self.covariates}
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         """The logarithms of the chances of failing before the time, and of surviving it."""
@@ -107,8 +131,10 @@ class Lifetime(Family):
 
     def is_possible(self, row: Row) -> Any:
         time, failed, after, entry = self.ends(row)
-        ordered = (entry >= 0) & (after >= 0) & (after <= time) & (entry <= time) & (time < jnp.inf)
-        return ordered & ((failed == 0) | ((failed == 1) & (time > 0) & ((after == time) | (entry < time))))
+        valid = (entry >= 0) & (after >= 0) & (after <= time) & (entry <= time) & (time < jnp.inf)
+        for name in self.covariates:
+            valid &= jnp.isfinite(row[name])
+        return valid & ((failed == 0) | ((failed == 1) & (time > 0) & ((after == time) | (entry < time))))
 
     def as_model(self, prior: Any) -> Model:
         return Model(log_likelihood=self, response=self.time, prior=prior, family=self)

@@ -16,6 +16,7 @@ from jax import Array
 
 from jbayes.engines.conjugate.forecasts import Count
 from jbayes.model.beliefs import Model
+from jbayes.model.family import Origin
 from jbayes.model.section import Row
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
@@ -83,6 +84,10 @@ class _Binomial(_Counts):
     def __call__(self, p: Mapping[str, Any], row: Row) -> dist.Distribution:
         return dist.Bernoulli(p["p"]) if self.size == 1 else dist.BinomialProbs(p["p"], known(self.size, row))
 
+    @property
+    def origin(self) -> Origin:
+        return ("bernoulli", {}) if self.size == 1 else ("binomial", {"trials": self.size})
+
     def b(self, name: str, theta: Array) -> Array:
         return jnp.log(theta) - jnp.log1p(-theta)
 
@@ -112,6 +117,10 @@ class _NegativeBinomial(_Counts):
             return dist.Geometric(p["p"])
         return dist.GammaPoisson(known(self.size, row), p["p"] / (1 - p["p"]))
 
+    @property
+    def origin(self) -> Origin:
+        return ("geometric", {}) if self.size == 1 else ("negative_binomial", {"successes": self.size})
+
     def b(self, name: str, theta: Array) -> Array:
         return jnp.log1p(-theta)
 
@@ -133,6 +142,10 @@ class _NegativeBinomial(_Counts):
 class _Poisson(_Counts):
     def __call__(self, p: Mapping[str, Any], row: Row) -> dist.Distribution:
         return dist.Poisson(p["rate"] * known(self.size, row))
+
+    @property
+    def origin(self) -> Origin:
+        return "poisson", {"exposure": self.size}
 
     def parameter(self, stated: Any) -> str:
         return "rate"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from jbayes.model.beliefs import Model
-from jbayes.model.family import Family
+from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row
 from jbayes.models.regression import integrable
 
@@ -63,6 +63,11 @@ class _Deterioration(Family):
         if self.covariates:
             age = age * jnp.exp(sum(p[name] * row[name] for name in self.covariates))
         return dist.Normal(CURVES[self.curve].mean(jnp, p, age, self.sign), p["sigma"])
+
+    @property
+    def origin(self) -> Origin:
+        worsens = "up" if self.sign > 0 else "down"
+        return "curve", {"name": self.curve, "age": self.age, "covariates": self.covariates, "worsens": worsens}
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
         return self.select(stated, *CURVES[self.curve].names, *self.covariates, "sigma")

@@ -1,6 +1,6 @@
 """Lifetime distributions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,13 +13,16 @@ from jax.scipy.special import log_ndtr, ndtri
 from jbayes.engines.conjugate.forecasts import Continuous
 from jbayes.engines.conjugate.law import Update
 from jbayes.engines.conjugate.marginals import LogitBeta, Marginal, StandardNormal
+from jbayes.model import weights
 from jbayes.model.beliefs import Model
+from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
 from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.readings import NormalFamily, check_knowns
 from jbayes.numerics import incomplete, special
+from jbayes.tables.frames import as_names
 
 
 def _tails_of_exposure(log_exposure: Array) -> tuple[Array, Array]:
@@ -33,70 +36,100 @@ def _lower_bound(prior: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Weibull(Lifetime):
-    def priors(self, stated: Any) -> Mapping[str, Any]:
-        return self.select(stated, "shape", "scale")
+class _Shaped(Lifetime):
+    """A lifetime whose shape may be known."""
 
-    @property
-    def jeffreys_powers(self) -> Mapping[str, float]:
-        return {"shape": -1, "scale": -1}
-
-    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
-        return _tails_of_exposure(self.log_exposure(p, row, log_time))
-
-    def log_exposure(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        return p["shape"] * (log_time - jnp.log(p["scale"]))
-
-    def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        return jnp.log(p["shape"]) + self.log_exposure(p, row, log_time) - log_time
-
-    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
-        return jnp.log(p["scale"]) + jnp.log(-jnp.log1p(-share)) / p["shape"]
-
-    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
-        return dist.Weibull(p["scale"], p["shape"])
-
-    def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
-        """The mean is scale·Γ(1 + 1/shape), which outgrows every usual prior as the shape falls to zero."""
-        return jnp.where(_lower_bound(priors["shape"]) > 0, 2, 0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Gamma(Lifetime, ExponentialFamily):
     shape: Known | None
 
     def _shape(self, p: Parameters, row: Row) -> Array:
         return p["shape"] if self.shape is None else known(self.shape, row)
 
+    def _names(self, scale: str) -> list[str]:
+        return [*["shape"] * (self.shape is None), scale, *self.covariates]
+
+    def is_possible(self, row: Row) -> Any:
+        return super().is_possible(row) & (self.shape is None or known(self.shape, row) > 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Weibull(_Shaped):
+    reserved = "shape", "scale"
+
+    @property
+    def origin(self) -> Origin:
+        return "weibull", {**self.columns, "shape": self.shape}
+
+    def _log_scale(self, p: Parameters, row: Row) -> Array:
+        return self.accelerated(jnp.log(p["scale"]), p, row)
+
     def priors(self, stated: Any) -> Mapping[str, Any]:
-        return self.bound(stated, *["shape"] * (self.shape is None), "rate")
+        return self.select(stated, *self._names("scale"))
 
     @property
     def jeffreys_powers(self) -> Mapping[str, float]:
-        return {"rate": -1}
+        return {"shape": -1, "scale": -1, **dict.fromkeys(self.covariates, 0)}
+
+    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
+        return _tails_of_exposure(self.log_exposure(p, row, log_time))
+
+    def log_exposure(self, p: Parameters, row: Row, log_time: Array) -> Array:
+        return self._shape(p, row) * (log_time - self._log_scale(p, row))
+
+    def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+        return jnp.log(self._shape(p, row)) + self.log_exposure(p, row, log_time) - log_time
+
+    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
+        return self._log_scale(p, row) + jnp.log(-jnp.log1p(-share)) / self._shape(p, row)
+
+    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+        scale = jnp.exp(self._log_scale(p, row)) if self.covariates else p["scale"]
+        return dist.Weibull(scale, self._shape(p, row))
+
+    def predictive_moments(self, priors: Mapping[str, Any]) -> Any:
+        """The mean is scale·Γ(1 + 1/shape), which outgrows every usual prior as the shape falls to zero."""
+        return 2 if self.shape is not None else jnp.where(_lower_bound(priors["shape"]) > 0, 2, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Gamma(_Shaped, ExponentialFamily):
+    reserved = "shape", "rate"
+
+    @property
+    def origin(self) -> Origin:
+        return ("exponential", self.columns) if self.shape == 1 else ("gamma", {**self.columns, "shape": self.shape})
+
+    def _log_rate(self, p: Parameters, row: Row) -> Array:
+        return -self.accelerated(-jnp.log(p["rate"]), p, row) if self.covariates else jnp.log(p["rate"])
+
+    def priors(self, stated: Any) -> Mapping[str, Any]:
+        return self.bound(stated, *self._names("rate"))
+
+    @property
+    def jeffreys_powers(self) -> Mapping[str, float]:
+        return {"rate": -1, **dict.fromkeys(self.covariates, 0)}
 
     @property
     def is_memoryless(self) -> bool:
         return self.shape == 1
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
-        u = log_time + jnp.log(p["rate"])
+        u = log_time + self._log_rate(p, row)
         return _tails_of_exposure(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)
 
     def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
-        return incomplete.log_gamma_pdf(self._shape(p, row), log_time + jnp.log(p["rate"])) - log_time
+        return incomplete.log_gamma_pdf(self._shape(p, row), log_time + self._log_rate(p, row)) - log_time
 
     def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
-        return special.log_gamma_quantile(self._shape(p, row), share[None])[0] - jnp.log(p["rate"])
+        return special.log_gamma_quantile(self._shape(p, row), share[None])[0] - self._log_rate(p, row)
 
     def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
-        return dist.Exponential(p["rate"]) if self.shape == 1 else dist.Gamma(self._shape(p, row), p["rate"])
-
-    def is_possible(self, row: Row) -> Any:
-        return super().is_possible(row) & (self.shape is None or known(self.shape, row) > 0)
+        rate = jnp.exp(self._log_rate(p, row)) if self.covariates else p["rate"]
+        return dist.Exponential(rate) if self.shape == 1 else dist.Gamma(self._shape(p, row), rate)
 
     def parameter(self, stated: Any) -> str | None:
         """Only a constant hazard keeps the form under right censoring and late entry."""
+        if self.covariates:
+            return None
         return "rate" if (self.shape is not None and self.is_complete) or (self.shape == 1 and not self.after) else None
 
     def statistics(self, name: str, row: Row) -> tuple[Any, Any]:
@@ -121,8 +154,22 @@ class _Gamma(Lifetime, ExponentialFamily):
 
 @dataclass(frozen=True, kw_only=True)
 class _Lognormal(Lifetime, NormalFamily):
+    reserved = "mu", "sigma", "variance", "precision"
+
+    @property
+    def origin(self) -> Origin:
+        return "lognormal", {**self.columns, "mu": self.mu, "sigma": self.sigma}
+
+    @property
+    def slopes(self) -> tuple[str, ...]:
+        return self.covariates
+
     def reading(self, row: Row) -> Array:
         return jnp.log(row[self.time])
+
+    def mean_and_sd(self, p: Parameters, row: Row) -> tuple[Array, Array]:
+        mu, sigma = super().mean_and_sd(p, row)
+        return self.accelerated(mu, p, row), sigma
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         mu, sigma = self.mean_and_sd(p, row)
@@ -164,7 +211,7 @@ class _Lognormal(Lifetime, NormalFamily):
     def update(self, model: Model, prior: Any, section: Section) -> Update:
         found = super().update(model, prior, section)
         if self.mu is None and self.sigma is None:  # the regression gives the evidence of the logarithms
-            return found._replace(log_evidence=found.log_evidence - section.total(self.reading))
+            return found._replace(log_evidence=found.log_evidence - weights.total(model.weight, section, self.reading))
         return found
 
     def forecast(self, posterior: Any, row: Row) -> Continuous:
@@ -177,25 +224,42 @@ class _Lognormal(Lifetime, NormalFamily):
 
 
 def weibull(
-    time: str, failed: str | None = None, *, prior: Any, after: str | None = None, entry: str | None = None
+    time: str,
+    failed: str | None = None,
+    *,
+    prior: Any,
+    shape: Known | None = None,
+    after: str | None = None,
+    entry: str | None = None,
+    covariates: Sequence[str] | str = (),
 ) -> Model:
     """time ~ Weibull(shape, scale), with survival exp(−(time/scale)^shape). Where `failed` is 0 the unit still ran.
 
     Args:
+        shape: a known shape, as a number or a column. The prior then has none.
         after: for a failure that was only found at `time`, when the unit was last seen working, or 0. Else empty.
             With `time` empty, it is when a unit that has not been found failed was last seen.
         entry: its age when observation began, if a unit that failed sooner would never have been listed.
+        covariates: columns that each multiply the time scale by exp(coefficient·covariate). A coefficient is named as
+            its covariate, and needs a prior. The other parameters describe a unit whose covariates are all zero.
 
     >>> weibull("time", failed="failed", prior={"shape": dist.Gamma(4, 2), "scale": dist.Gamma(4, 0.25)})
     """
-    return _Weibull(time=time, failed=failed, after=after, entry=entry).as_model(prior)
+    shape, names = shape if shape is None else check_known("shape", shape), tuple(as_names(covariates))
+    return _Weibull(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(prior)
 
 
 def exponential(
-    time: str, failed: str | None = None, *, prior: Any, after: str | None = None, entry: str | None = None
+    time: str,
+    failed: str | None = None,
+    *,
+    prior: Any,
+    after: str | None = None,
+    entry: str | None = None,
+    covariates: Sequence[str] | str = (),
 ) -> Model:
-    """time ~ Exponential(rate), censored as in `weibull`. Gamma is conjugate, except with `after`."""
-    return gamma(time, failed, prior=prior, shape=1, after=after, entry=entry)
+    """time ~ Exponential(rate), with columns as in `weibull`. Gamma is conjugate, except with `after` or covariates."""
+    return gamma(time, failed, prior=prior, shape=1, after=after, entry=entry, covariates=covariates)
 
 
 def gamma(
@@ -206,10 +270,14 @@ def gamma(
     shape: Known | None = None,
     after: str | None = None,
     entry: str | None = None,
+    covariates: Sequence[str] | str = (),
 ) -> Model:
-    """time ~ Gamma(shape, rate), censored as in `weibull`. With a known shape and no censoring, gamma is conjugate."""
-    shape = shape if shape is None else check_known("shape", shape)
-    return _Gamma(time=time, failed=failed, after=after, entry=entry, shape=shape).as_model(prior)
+    """time ~ Gamma(shape, rate), with columns as in `weibull`. The time scale is 1/rate.
+
+    With a known shape, and neither censoring nor covariates, gamma is conjugate.
+    """
+    shape, names = shape if shape is None else check_known("shape", shape), tuple(as_names(covariates))
+    return _Gamma(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(prior)
 
 
 def lognormal(
@@ -221,7 +289,12 @@ def lognormal(
     sigma: Known | None = None,
     after: str | None = None,
     entry: str | None = None,
+    covariates: Sequence[str] | str = (),
 ) -> Model:
-    """log time ~ Normal(mu, sigma), censored as in `weibull`. With no censoring it has the closed forms of `normal`."""
-    family = _Lognormal(time, *check_knowns(mu, sigma), time=time, failed=failed, after=after, entry=entry)
+    """log time ~ Normal(mu + Σ coefficient·covariate, sigma), with columns as in `weibull`.
+
+    With no censoring it has the closed forms of `normal` or, with covariates, that of `linear`.
+    """
+    knowns, names = check_knowns(mu, sigma), tuple(as_names(covariates))
+    family = _Lognormal(time, *knowns, time=time, failed=failed, after=after, entry=entry, covariates=names)
     return family.as_model(prior)

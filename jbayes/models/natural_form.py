@@ -18,8 +18,9 @@ from jax import Array, lax
 from jbayes._jax import host
 from jbayes.engines.conjugate import scalars
 from jbayes.engines.conjugate.law import EVIDENCE_TOLERANCE, Update
+from jbayes.model import weights
 from jbayes.model.beliefs import Model
-from jbayes.model.family import Family
+from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row, Section
 from jbayes.model.status import Status
 from jbayes.priors import Flat, Jeffreys, NaturalConjugate
@@ -61,8 +62,8 @@ class ExponentialFamily(Family):
         name = self.parameter(stated)
         return name if name is not None and isinstance(stated[name], NaturalConjugate) else None
 
-    def _sums(self, name: str, section: Section) -> tuple[Array, Array]:
-        return _totals(section, partial(self.statistics, name))
+    def _sums(self, name: str, section: Section, weight: str | None) -> tuple[Array, Array]:
+        return _totals(weight, section, partial(self.statistics, name))
 
     def conjugate(self, stated: Any) -> Any:
         if (name := self.parameter(stated)) is None:
@@ -89,7 +90,7 @@ class ExponentialFamily(Family):
     def update(self, model: Model, prior: Any, section: Section) -> Update:
         (name,) = model.priors(section.attributes)
         of_b, of_d, _ = _coefficients(self, name, jax.tree.structure(prior))
-        total, count = self._sums(name, section)
+        total, count = self._sums(name, section, model.weight)
         posterior = prior.plus([total * x + count * y for x, y in zip(of_b, of_d, strict=True)])
         # Bayes' rule holds at any θ, so the evidence needs no c(x). At the centre nothing large cancels.
         known = prior.is_proper()
@@ -97,7 +98,7 @@ class ExponentialFamily(Family):
         (before,), (after,) = old.marginals(), posterior.marginals()
         centre, spread = lax.stop_gradient(after.outline())
         terms = partial(self.log_likelihood_and_size, model, name, posterior.values(centre)[0, 0])
-        log_likelihood, size = _totals(section, section.stage(terms))
+        log_likelihood, size = _totals(model.weight, section, section.stage(terms))
         log_prior, log_posterior = before.log_pdf(centre)[0, 0], after.log_pdf(centre)[0, 0]
         log_evidence = log_likelihood + (log_prior - log_posterior)
         status = jnp.where(jnp.isfinite(log_likelihood), Status.OK, Status.INVALID_DATA)
@@ -115,16 +116,16 @@ class ExponentialFamily(Family):
             error = jnp.where(is_lost, jnp.maximum(error, rounding), error)
         return Update(posterior, jnp.where(known, log_evidence, jnp.nan), lax.stop_gradient(error), status)
 
-    def closed_terms(self, stated: Any, section: Section, law: Any) -> dict[str, Array]:
+    def closed_terms(self, stated: Any, section: Section, law: Any, weight: str | None = None) -> dict[str, Array]:
         if (name := self._natural(stated)) is None:
             return super().closed_terms(stated, section, law)
-        posterior = self.as_prior(stated, section, law)[name]
+        posterior = self.as_prior(stated, section, law, weight)[name]
         return {"k1": posterior.k1, "k2": posterior.k2}
 
-    def as_prior(self, stated: Any, section: Section, law: Any) -> Any:
+    def as_prior(self, stated: Any, section: Section, law: Any, weight: str | None = None) -> Any:
         if (name := self._natural(stated)) is None:
             return super().as_prior(stated, section, law)
-        return {name: stated[name].plus(*self._sums(name, section))}
+        return {name: stated[name].plus(*self._sums(name, section, weight))}
 
     def reference(self, priors: Mapping[str, Any]) -> Any:
         """The uniform prior, whose posterior is the normalised likelihood."""
@@ -132,12 +133,13 @@ class ExponentialFamily(Family):
         return None if name is None else {name: Flat(priors[name].support)}
 
 
-def _totals(section: Section, terms: Callable[[Row], tuple[Any, Any]]) -> tuple[Array, Array]:
-    """Two sums over the rows. In float32 they are Kahan's: a plain sum of 10,000 like terms can be out by 1."""
+def _totals(weight: str | None, section: Section, terms: Callable[[Row], tuple[Any, Any]]) -> tuple[Array, Array]:
+    """Two sums over the units. In float32 they are Kahan's: a plain sum of 10,000 like terms can be out by 1."""
     zero = jnp.zeros(())
 
     def add(sums: list[tuple[Array, Array]], row: Row, real: Array) -> list[tuple[Array, Array]]:
-        return [plus(*old, jnp.where(real, term, 0)) for old, term in zip(sums, terms(row), strict=True)]
+        own = (jnp.where(real, weights.times(weight, row, term), 0) for term in terms(row))
+        return [plus(*old, term) for old, term in zip(sums, own, strict=True)]
 
     def plus(total: Array, excess: Array, term: Array) -> tuple[Array, Array]:
         if zero.dtype == jnp.float64:
@@ -201,6 +203,10 @@ class _Stated(ExponentialFamily):
         a, n = self.statistics(name, row)
         parts = a * self.b(name, theta), n * self.d(name, theta), self.functions[2](row[self.response])
         return jnp.sum(model.row_log_likelihood({name: theta}, row)), jnp.sum(sum(map(jnp.abs, parts)))
+
+    @property
+    def origin(self) -> Origin:
+        return "exponential_family", {**dict(zip("abcd", self.functions, strict=True)), "exposure": self.exposure}
 
     def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "_Stated":
         theta = jax.ShapeDtypeStruct((), jnp.result_type(float))

@@ -14,6 +14,7 @@ from jbayes.engines.conjugate.forecasts import Continuous
 from jbayes.engines.conjugate.law import Update
 from jbayes.engines.conjugate.marginals import Marginal, StandardNormal, Student
 from jbayes.model.beliefs import Model
+from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
@@ -35,6 +36,14 @@ class NormalFamily(ExponentialFamily):
     def reading(self, row: Row) -> Array:
         return row[self.response]
 
+    @property
+    def slopes(self) -> tuple[str, ...]:
+        """The columns along which the mean moves, which also name their coefficients."""
+        return ()
+
+    def _design(self, row: Row) -> list[Array]:
+        return [jnp.ones(()), *(row[name] for name in self.slopes)]
+
     def mean_and_sd(self, p: Mapping[str, Any], row: Row) -> tuple[Array, Array]:
         mu = p["mu"] if self.mu is None else known(self.mu, row)
         if self.sigma is not None:
@@ -43,15 +52,16 @@ class NormalFamily(ExponentialFamily):
 
     def _unknowns(self, stated: Any) -> list[str]:
         scatter = next((name for name in _POWERS if isinstance(stated, Mapping) and name in stated), "sigma")
-        return ["mu"] * (self.mu is None) + [scatter] * (self.sigma is None)
+        return ["mu"] * (self.mu is None) + list(self.slopes) + [scatter] * (self.sigma is None)
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
-        names = self._unknowns(stated)
-        return factors(stated, ["mu"]) if is_joint(stated) and len(names) == 2 else self.bound(stated, *names)
+        if is_joint(stated) and self.mu is None and self.sigma is None:
+            return factors(stated, ["mu", *self.slopes])
+        return self.bound(stated, *self._unknowns(stated))
 
     @property
     def jeffreys_powers(self) -> Mapping[str, float]:
-        return {"mu": 0, **dict.fromkeys(_POWERS, -1)}
+        return {**dict.fromkeys(["mu", *self.slopes], 0), **dict.fromkeys(_POWERS, -1)}
 
     def parameter(self, stated: Any) -> str | None:
         first, *others = self._unknowns(stated)
@@ -72,16 +82,16 @@ class NormalFamily(ExponentialFamily):
         return True if self.sigma is None else known(self.sigma, row) > 0
 
     def conjugate(self, stated: Any) -> Any:
-        return conjugate_regression(stated, ["mu"]) or super().conjugate(stated)
+        return conjugate_regression(stated, ["mu", *self.slopes]) or super().conjugate(stated)
 
     def update(self, model: Model, prior: Any, section: Section) -> Update:
         if not is_joint(prior):
             return super().update(model, prior, section)
-        return regression.update(prior, lambda row: [jnp.ones(()), self.reading(row)], section)
+        return regression.update(prior, lambda row: [*self._design(row), self.reading(row)], section, model.weight)
 
     def forecast(self, posterior: Any, row: Row) -> Continuous:
         if isinstance(posterior, regression.Regression):
-            return posterior.forecast(jnp.ones(1))
+            return posterior.forecast(jnp.stack(self._design(row)))
         if isinstance(posterior, scalars.Normal):
             (mean,), (variance,) = posterior.moments()
             variance += known(self.sigma or 0.0, row) ** 2
@@ -90,13 +100,18 @@ class NormalFamily(ExponentialFamily):
         return Continuous.student(student, known(self.mu or 0.0, row), jnp.sqrt(posterior.rate / posterior.shape))
 
     def reference(self, priors: Mapping[str, Any]) -> Any:
-        return NormalInverseGamma.diffuse() if set(priors) == {"mu", "sigma"} else super().reference(priors)
+        is_regression = set(priors) == {"mu", *self.slopes, "sigma"}
+        return NormalInverseGamma.diffuse() if is_regression else super().reference(priors)
 
 
 @dataclass(frozen=True)
 class _Normal(NormalFamily):
     def __call__(self, p: Mapping[str, Any], row: Row) -> dist.Normal:
         return dist.Normal(*self.mean_and_sd(p, row))
+
+    @property
+    def origin(self) -> Origin:
+        return "normal", {"mu": self.mu, "sigma": self.sigma}
 
     def linear(self, stated: Any) -> Sequence[str]:
         return integrable(stated, ["mu"]) if len(self._unknowns(stated)) == 2 else ()

@@ -11,7 +11,7 @@ from jbayes.engines.conjugate import regression
 from jbayes.engines.conjugate.forecasts import Continuous
 from jbayes.engines.conjugate.law import Update
 from jbayes.model.beliefs import Model
-from jbayes.model.family import Family
+from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row, Section
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
@@ -62,6 +62,10 @@ class _Linear(Family):
             sum(p[name] * x for name, x in zip(self.design.names, self.design(row), strict=True)), p["sigma"]
         )
 
+    @property
+    def origin(self) -> Origin:
+        return "linear", {"covariates": self.design.covariates, "intercept": self.design.intercept}
+
     def priors(self, stated: Any) -> Mapping[str, Any]:
         names = self.design.names
         return factors(stated, names) if is_joint(stated) else self.select(stated, *names, "sigma")
@@ -77,7 +81,7 @@ class _Linear(Family):
         return conjugate_regression(stated, self.design.names)
 
     def update(self, model: Model, prior: Any, section: Section) -> Update:
-        return regression.update(prior, lambda row: [*self.design(row), row[self.response]], section)
+        return regression.update(prior, lambda row: [*self.design(row), row[self.response]], section, model.weight)
 
     def forecast(self, posterior: Any, row: Row) -> Continuous:
         return posterior.forecast(jnp.stack(self.design(row)))

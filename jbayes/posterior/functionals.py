@@ -141,7 +141,7 @@ def mode(density: Density, law: Law) -> Parameters:
 
 def closed_terms(density: Density, law: Law) -> dict[str, Array]:
     model, section = density.model, density.section
-    return model.family.closed_terms(model.stated_prior(section.attributes), section, law)
+    return model.family.closed_terms(model.stated_prior(section.attributes), section, law, model.weight)
 
 
 def marginal_pdf(density: Density, law: Law, name: str, x: Array) -> Array:

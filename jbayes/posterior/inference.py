@@ -31,6 +31,7 @@ def infer(
     data: Mapping[str, Any],
     *,
     mask: Any = None,
+    weight: str | None = None,
     section: Mapping[str, Any] | None = None,
     method: Any = "auto",
     key: Array | None = None,
@@ -41,6 +42,7 @@ def infer(
     Args:
         data: an array for each column, with a row on each index of its first axis.
         mask: true for the rows that count. The others may hold anything. Rows whose response is NaN do not count.
+        weight: a column that counts like rows, as in `fit`.
         section: what a prior by section reads.
         method: an engine, or its name. One engine is run at one effort; `fit` climbs a ladder of them.
         key: for NUTS.
@@ -53,6 +55,7 @@ def infer(
         raise ValueError(
             "infer takes one section, which shares nothing. Give the table to jbayes.fit, or move shared= into prior=."
         )
+    model = model.weighted_by(weight)
     data, section = _as_arrays(data), _as_arrays({} if section is None else section)
     if model.family.is_unpadded and mask is not None:
         raise ValueError("This model reads its rows as a whole, so a mask would change it. Give only the real rows.")
@@ -82,6 +85,8 @@ def infer(
     mask = jnp.ones(next(iter(sizes.values()), 0), bool) if mask is None else jnp.asarray(mask, bool)
     if model.response is not None and len(mask):
         mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
+    if weight is not None:
+        mask &= jnp.asarray(rows[weight] != 0)
     (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
     checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
     prepared, law, report, cliff = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)

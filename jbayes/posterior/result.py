@@ -160,7 +160,8 @@ class Posterior:
 
     def as_prior(self) -> Any:
         """An exact posterior, as a prior for the same model."""
-        return self.model.family.as_prior(self.model.stated_prior(self.section.attributes), self.section, self.law)
+        stated = self.model.stated_prior(self.section.attributes)
+        return self.model.family.as_prior(stated, self.section, self.law, self.model.weight)
 
     def to_arviz(self, key: Array, draws: int = 1000) -> Any:
         """Independent draws. The axes of a `vmap` become the dimensions `section`, `section_1` and so on.

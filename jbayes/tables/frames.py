@@ -6,6 +6,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from jbayes.tables.column_dicts import as_arrow
 from jbayes.tables.naming import missing_column
 
 Frame = nw.DataFrame[Any]
@@ -14,13 +15,16 @@ _CELLS_TO_LOOK_AT = 1000
 
 
 class Table:
-    """A pandas, Polars or Arrow table, with the name that messages call it by."""
+    """A pandas, Polars or Arrow table, with the name that messages call it by. A dict of columns becomes Arrow."""
 
     def __init__(self, native: Any, name: str) -> None:
+        native = as_arrow(native, name) if isinstance(native, Mapping) else native
         frame = nw.from_native(native, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             kind, hint = type(native).__name__, " Call .collect() on it." * hasattr(native, "collect")
-            raise TypeError(f"{name.capitalize()} must be a pandas, Polars or Arrow table, not {kind}.{hint}")
+            raise TypeError(
+                f"{name.capitalize()} must be a pandas, Polars or Arrow table, or a dict of columns, not {kind}.{hint}"
+            )
         self.frame: Frame = frame
         self.name = name
 

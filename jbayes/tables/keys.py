@@ -1,6 +1,6 @@
 """Which rows belong to which section."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from numbers import Number
 from typing import Any, NamedTuple
@@ -128,7 +128,7 @@ def _are_numbers(column: nw.Series[Any], values: Sequence[object]) -> set[bool]:
 
 def find(known: Frame, wanted: Any) -> np.ndarray:
     """The positions, in order, of the sections in a table, or of the one whose key is a value or a tuple."""
-    if not nw.dependencies.is_into_dataframe(wanted):
+    if not (isinstance(wanted, Mapping) or nw.dependencies.is_into_dataframe(wanted)):
         key = wanted if isinstance(wanted, tuple) else (wanted,)
         if len(key) != len(known.columns):
             raise ValueError(f"A section is named by {known.columns}, so {wanted!r} cannot be one.")

@@ -69,6 +69,8 @@ def test_censored_lifetimes(jbayes):
         ("binomial", None, "needs --trials"),
         ("bernoulli", None, "No section could be fitted"),
         ("normal --failed x", None, "--failed does not apply"),
+        ("lognormal --shape 2", None, "--shape does not apply"),
+        ("weibull --shape -2", None, "shape must be"),
         ("weibull --after seen", None, "row 2: seen is not a number ('?')"),
         ("poisson", "[speed]\nlow = 1\nhigh = 2", "has [speed], but the poisson model takes one each of ['rate']"),
         ("poisson", "[rate]\nlow = 0,1\nhigh = 2", "not valid TOML"),
@@ -98,3 +100,24 @@ def test_an_interval_with_no_end_is_a_survivor(jbayes):
     Path("prior.toml").write_text("[rate]\nmean = 0.2\nsd = 0.1\n")
     jbayes("fit exponential lives.csv --value found --after seen --prior prior.toml")
     assert worst_miss(summary(), {"rate": of_distribution(stats.gamma(4 + 3, scale=1 / (20 + 25)))}) < 0.05
+
+
+def test_counts_of_units_under_stress_with_a_known_shape(jbayes):
+    """Under Jeffreys' prior, each of two stresses has a scale⁻² that is an independent gamma variable."""
+    Path("lives.csv").write_text("Hours,Failed,Hot,Units\n5,yes,0,6\n9,no,0,20\n2,yes,1,9\n3,yes,1,4\n1,yes,1,0\n")
+    Path("new.csv").write_text("hot\n0\n")
+    jbayes(
+        "fit weibull lives.csv --value hours --failed failed --covariate hot --weight units --shape 2 --predict new.csv"
+    )
+    cool, hot = 6 * 5**2 + 20 * 9**2, 9 * 2**2 + 4 * 3**2
+    assert worst_miss(summary(), {"scale": of_distribution(stats.gengamma(6, -2, scale=cool**0.5))}) < 0.05
+    effect = np.log(stats.betaprime(6, 13, scale=hot / cool).median()) / 2
+    assert summary().q50[1] == pytest.approx(effect, abs=0.01) and pd.read_csv("fit/diagnostics.csv").n[0] == 39
+    assert pd.read_csv("fit/predictions.csv").q50[0] == pytest.approx(stats.lomax(6, scale=cool).median() ** 0.5, 0.01)
+
+
+def test_a_missing_count_is_not_passed_over(jbayes):
+    Path("tests.csv").write_text("id,passed,units\nA,1,30\nA,0,10\nB,1,\nB,0,4\n")
+    assert "units empty" in jbayes("fit bernoulli tests.csv --section id --value passed --weight units")
+    assert pd.read_csv("fit/diagnostics.csv").status.tolist() == ["ok", "invalid_data"]
+    assert summary()["mean"][0] == pytest.approx(30.5 / 41)

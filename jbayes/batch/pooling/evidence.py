@@ -90,8 +90,8 @@ class Evidence:
         usable = np.flatnonzero(~is_lost(anchors))
         if not len(usable):
             raise ValueError(
-                "No section has a posterior, so there is nothing to pool. Look for missing or impossible values, in the "
-                "rows and in sections=."
+                "No section has a posterior, so there is nothing to pool. Look for missing or impossible values, "
+                "in the rows and in sections=."
             )
         efforts = np.zeros(len(usable), np.int8)
         return cls(workload.take(usable), shapes, take(anchors, usable), efforts, None, executor, purchases)

@@ -74,7 +74,7 @@ class Outer:
                 f"shared= takes up to {MOST_SHARED} elements, but has {plan.dimension:,}. "
                 "Fit groups of sections apart, or make the groups the sections."
             )
-        return cls(Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan), settings))
+        return cls(Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings))
 
     @property
     def dimension(self) -> int:

@@ -13,6 +13,7 @@ from jbayes.engines.conjugate.forecasts import Continuous
 from jbayes.engines.conjugate.law import EVIDENCE_TOLERANCE, Update
 from jbayes.engines.conjugate.marginals import Marginal, Student
 from jbayes.engines.conjugate.scalars import Gamma
+from jbayes.model import weights
 from jbayes.model.section import Row, Section
 from jbayes.model.status import Status
 from jbayes.numerics import least_squares, linalg
@@ -80,22 +81,25 @@ class Regression:
         return {**vars(posterior), "prior_weight": weight, "data_weight": jnp.eye(size) - weight}
 
 
-def update(prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], section: Section) -> Update:
-    """equation(row) is the row of X, and then y."""
+def update(
+    prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], section: Section, weight: str | None
+) -> Update:
+    """equation(row) is the row of X, and then y. `weight` is the model's."""
     size, prior_root, mean = len(prior.mean), prior.root, jnp.asarray(prior.mean)
     if size <= least_squares.UNROLL_LIMIT:
 
         def absorb(squares: Squares, row: Row, real: Array) -> Squares:
-            return squares.add(equation(row), real.astype(float))
+            return squares.add(equation(row), weights.times(weight, row, real.astype(float)))
 
         start = jax.tree.map(lambda x: jnp.asarray(x, float), Squares.from_root(prior_root, mean))
         fit = section.fold(absorb, start).summary()
     else:
         rows = jax.vmap(lambda row: jnp.stack(equation(row)))(section.rows)
+        rows = rows if weight is None else jnp.sqrt(section.rows[weight])[:, None] * rows
         prior_rows = jnp.column_stack([prior_root.T, linalg.product(prior_root.T, mean)])
         fit = least_squares.by_reflections(jnp.concatenate([prior_rows, jnp.where(section.mask[:, None], rows, 0)]))
 
-    eps, count = jnp.finfo(fit.residual.dtype).eps, section.size
+    eps, count = jnp.finfo(fit.residual.dtype).eps, weights.units(weight, section)
     sum_squares, df = prior.sum_squares + fit.residual, prior.df + count
     exact_fit = (prior.sum_squares == 0) & (fit.residual <= (100 * eps) ** 2 * fit.response_square)
     improper = fit.singular | (df <= 0) | exact_fit
@@ -119,6 +123,6 @@ def update(prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], sect
     terms = jnp.sqrt(fit.response_square) + jnp.sum(jnp.sqrt(fit.column_squares) * jnp.abs(fit.solution))
     condition = jnp.max(jnp.sqrt(fit.column_squares) * linalg.row_norms(fit.root))
     error = 2 * eps * (terms * jnp.sqrt(df / sum_squares) + condition * jnp.sqrt(df + 1))
-    # The residual's rounding grows as the root of the rows, and the evidence has its log half as many times.
-    is_known = proper & (2 * eps * jnp.sqrt(count) * half <= EVIDENCE_TOLERANCE)
+    # The residual's rounding grows as the root of the rows, and the evidence has its log once for two units.
+    is_known = proper & (2 * eps * jnp.sqrt(section.size) * half <= EVIDENCE_TOLERANCE)
     return Update(law, jnp.where(is_known, log_evidence, jnp.nan), error, status)

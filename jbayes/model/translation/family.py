@@ -14,7 +14,7 @@ from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
 from jbayes._jax import host
-from jbayes.model.family import OwnModel
+from jbayes.model.family import Origin, OwnModel
 from jbayes.model.section import Section
 from jbayes.model.translation.likelihoods import FEW
 from jbayes.model.translation.priors import Priors, is_stand_in
@@ -36,6 +36,10 @@ class FromNumPyro(OwnModel):
     # Compiled programs are shared by equal families and equal traces, whichever function those came from.
     program: Program = field(compare=False, repr=False)
     own_priors: Priors = field(compare=False, repr=False)  # the model's may since have been replaced by `with_prior`
+
+    @property
+    def origin(self) -> Origin:
+        return "from_numpyro", {"model": self.program.function}
 
     @property
     def is_unpadded(self) -> bool:
@@ -70,7 +74,8 @@ class FromNumPyro(OwnModel):
         count = len(next(iter(rows.values())))
         if not count:
             return
-        both = partial(self._log_densities, model.with_prior(self.own_priors), rows)
+        rows = {name: column for name, column in rows.items() if name in self.program.columns}  # NumPyro has no weights
+        both = partial(self._log_densities, model.with_prior(self.own_priors).weighted_by(None), rows)
         try:
             try:
                 ours, theirs = host.each(both, _PHASES)

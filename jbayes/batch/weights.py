@@ -1,0 +1,44 @@
+"""A table's sections counted in units, where `weight=` lets a row stand for several."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jbayes.batch.network import Ragged
+from jbayes.batch.workload import Workload
+from jbayes.model.weights import is_valid
+
+_CUT = "weight so far"  # a column of its own, since the likelihood may read the weights too
+_EXACT = 2**53  # floats count whole numbers up to this
+
+
+def of_rows(rows: Ragged, weight: str | None) -> np.ndarray:
+    """The units in each row. An invalid weight counts for none."""
+    if weight is None:
+        return np.ones(rows.counts.sum())
+    return np.where(is_valid(rows.columns[weight]), rows.columns[weight], 0)
+
+
+def units(workload: Workload) -> np.ndarray:
+    """How many each section has: integers, unless some total is fractional."""
+    rows, weight = workload.network.rows, workload.model.weight
+    if weight is None:
+        return rows.counts.copy()
+    rows = replace(rows, columns={weight: rows.columns[weight]}).compact()
+    totals = np.bincount(np.repeat(np.arange(len(workload)), rows.counts), of_rows(rows, weight), len(workload))
+    return totals.astype(int) if np.all((totals % 1 == 0) & (totals <= _EXACT)) else totals
+
+
+def first_units(workload: Workload, counts: np.ndarray) -> Workload:
+    """So many of each section's units, in table order. The last row that is kept may lose some of its own."""
+    weight, network = workload.model.weight, workload.network
+    if weight is None:
+        return workload.first_rows(counts)
+    rows = network.rows.compact()
+    # Section by section, since one running sum would lose small weights that follow another section's large ones.
+    before = [np.cumsum(own) - own for own in np.split(of_rows(rows, weight), rows.starts[1:])]
+    room = np.repeat(counts, rows.counts) - np.concatenate(before)
+    rows.columns[_CUT] = np.minimum(rows.columns[weight], room)
+    plan = replace(network.plan, columns=network.plan.columns | {_CUT: float})
+    network = replace(network, rows=rows.without(room <= 0), plan=plan)
+    return Workload.of(workload.model.weighted_by(_CUT), network, workload.settings)
