@@ -4,7 +4,7 @@ Folding the axis first, slice upon slice, vectorises. A sum is then four times a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import jax
@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 _LANES, _MOST_SLICES = 16, 16
-_STEPS = {"sum": (jnp.add, jnp.sum), "max": (jnp.maximum, jnp.max)}
+_STEPS: dict[str, tuple[Callable[..., Array], ...]] = {"sum": (jnp.add, jnp.sum), "max": (jnp.maximum, jnp.max)}
 
 
 def total(*factors: Array) -> Array:

@@ -62,7 +62,9 @@ class LearnedPrior:
 
     def fit(self, table: Any, **options: Any) -> Fit:
         """Every section under its family's prior."""
-        return fit(self.model, table, self._by, sections=self.sections(table), **{"weight": self.model.weight, **options})
+        return fit(
+            self.model, table, self._by, sections=self.sections(table), **{"weight": self.model.weight, **options}
+        )
 
     def __repr__(self) -> str:
         names = [

@@ -22,6 +22,8 @@ from jbayes.tables import keys
 
 __all__ = ["calibration", "curve", "posterior", "reliability"]
 
+_MOST_PITS = 2**24  # of more units than this, a sample is shown
+
 
 def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any = None, axes: Any = None) -> Any:
     """The prior, the likelihood and the posterior of one parameter, each with unit area.
@@ -127,7 +129,9 @@ def calibration(fit: Fit, section: Any = None, *, level: float = 0.95, seed: int
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
     found = checking.check((fit if section is None else fit.select(section)).climb)
-    pit = found.below + np.random.default_rng(seed).random(len(found.below)) * (found.upto - found.below)
+    rng, share = np.random.default_rng(seed), min(1, _MOST_PITS / max(found.units.sum(), 1))
+    copies = (share * found.units + rng.random(len(found.units))).astype(int)
+    pit = np.repeat(found.below, copies) + rng.random(copies.sum()) * np.repeat(found.upto - found.below, copies)
     pit = np.sort(pit[~np.isnan(pit)])
     if not len(pit):
         raise ValueError(

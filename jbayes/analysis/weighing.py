@@ -72,7 +72,7 @@ def _log_evidence(name: str, climb: Climb) -> np.ndarray:
 
 def _log_predictive(climb: Climb) -> np.ndarray:
     found = checking.check(climb)
-    return np.bincount(found.section, found.log_predictive, len(climb.workload))
+    return np.bincount(found.section, found.units * found.log_predictive, len(climb.workload))
 
 
 def _response_sums(workload: Workload) -> np.ndarray:

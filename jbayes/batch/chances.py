@@ -24,8 +24,8 @@ def chances(model: Model, p: Parameters, row: Row) -> tuple[Array, Array] | None
     while isinstance(response, dist.Independent | dist.ExpandedDistribution):
         response = response.base_dist
     if response.is_discrete:
-        upto = _count_cdf(response, reading)
-        return jnp.maximum(upto - jnp.exp(jnp.sum(response.log_prob(reading))), 0), upto
+        at_most = _count_cdf(response, reading)
+        return jnp.maximum(at_most - jnp.exp(jnp.sum(response.log_prob(reading))), 0), at_most
     if (upto := _own_cdf(response, reading)) is None:
         return None
     # Not every CDF is right outside its support, which may move with the parameters.

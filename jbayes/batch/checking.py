@@ -1,14 +1,20 @@
-"""Predict each reading from the others of its section: by reweighting the fit, or where that fails by fitting again."""
+"""Predict each reading from the others of its section: by reweighting the fit, or where that fails by fitting again.
+
+Where a row stands for several units, one of them is left out.
+"""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from jbayes.batch import deriving, queries
+from jbayes.batch import deriving, queries, weights
 from jbayes.batch.climbing import Climb, climb
-from jbayes.batch.network import Ragged
+from jbayes.batch.network import Ragged, typed
+from jbayes.batch.pooling import as_fitted, pooled
 from jbayes.batch.workload import Workload
+from jbayes.engines.contract import Report
 from jbayes.model.status import DEFAULT_TOL, Status
 from jbayes.numerics.trees import assign, take
 from jbayes.posterior import export
@@ -25,6 +31,8 @@ _WORTH_MORE_POINTS = 16  # doubtful readings in a section. Fewer are refitted in
 _REFITS_IF_HOPELESS = 3  # in a section that spent the ladder's whole budget, as each refit may
 _USABLE_ERROR = 4 * DEFAULT_TOL  # of a refit. What keeps one from `tol` is mostly an sd, to which a PIT is blind.
 _ROWS_AT_ONCE = 2**22  # in the refits of one batch, which each hold a copy of their section's
+_SHARED_VALUES = 32, 512, 4096  # that are tried in turn, to take a reading out of the shared parameters
+_SECTIONS_POOLED_AGAIN, _FEWEST_POOLED_AGAIN = 2**15, 8  # in all the times that those are found again, and the times
 _NODES = 256
 _LADDERS = ("auto", "quadrature", "conjugate")
 
@@ -34,6 +42,7 @@ class Checks(NamedTuple):
 
     section: np.ndarray
     row: np.ndarray
+    units: np.ndarray
     log_predictive: np.ndarray
     below: np.ndarray
     upto: np.ndarray
@@ -62,7 +71,7 @@ def check(fitted: Climb) -> Checks:
     if is_rough.any():
         again = climb(careful.take(np.flatnonzero(is_rough)))
         values[is_rough[owner]] = _leave_out(again, np.arange(len(again.workload)))
-    return Checks(owner, rows.table_rows(), *values.T.copy())
+    return Checks(owner, rows.table_rows(), weights.of_rows(rows, workload.model.weight), *values.T.copy())
 
 
 def _leave_out(fitted: Climb, sections: np.ndarray) -> np.ndarray:
@@ -81,13 +90,15 @@ def _leave_out(fitted: Climb, sections: np.ndarray) -> np.ndarray:
             more = _score(fitted, queries.Score(True, way), rows.without(~chosen), sections)
             assign(found, chosen, take(found, chosen).better_of(more, np))
 
+    found.errors[weights.of_rows(rows, fitted.workload.model.weight) < 1] = np.inf  # it has no whole unit to take out
     worst_first = np.lexsort((-found.errors.max(axis=1), member))
     is_among_worst = np.zeros(len(member), bool)
     is_among_worst[worst_first[place < _REFITS_IF_HOPELESS]] = True
     chosen = np.flatnonzero(doubtful() & ((status == Status.OK) | is_among_worst))
+    again = refit if fitted.workload.model.shared_points is None else refit_pooled
     batch_of = np.cumsum(rows.counts[member[chosen]]) // _ROWS_AT_ONCE
     for batch in np.split(chosen, np.flatnonzero(np.diff(batch_of)) + 1) if len(chosen) else []:
-        assign(found, batch, take(found, batch).better_of(refit(fitted, owner[batch], place[batch]), np))
+        assign(found, batch, take(found, batch).better_of(again(fitted, owner[batch], place[batch]), np))
     # An inaccurate section keeps the best that was found, where there is any bound on its error.
     limit = np.where(status == Status.OK, 1, np.finfo(float).max)
     return np.where(found.errors <= limit[:, None], found.values, np.nan)
@@ -95,26 +106,86 @@ def _leave_out(fitted: Climb, sections: np.ndarray) -> np.ndarray:
 
 def refit(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> Summaries:
     """Fit each of `sections` without its row at that place, and score the row. Errors are in shares of the promise."""
-    workload = _careful(fitted.workload).take(sections)
-    rows = workload.network.rows.compact()
-    is_left_out = np.zeros(rows.counts.sum(), bool)
-    is_left_out[rows.starts + places] = True
-    others = climb(replace(workload, network=replace(workload.network, rows=rows.without(is_left_out))))
-    readings, each = rows.without(~is_left_out), np.arange(len(sections))
-    found, exists = _score(others, queries.Score(False), readings, each), others.report.status <= Status.INACCURATE
+    workload, readings = _without(_careful(fitted.workload).take(sections), np.arange(len(sections)), places)
+    others, each = climb(workload), np.arange(len(sections))
+    found, exists = _score_unseen(others, readings), others.report.status <= Status.INACCURATE
 
     # A gross outlier's density lies far in the refit's tail, out of reach of its nodes, but is a ratio of evidences.
     log_predictive = take(found, (slice(None), 0))
-    by_evidence = _ratio(_evidence(fitted, sections), _evidence(others, each))
+    is_whole = _has_whole_unit(fitted, sections, places)
+    by_evidence = _ratio(_evidence(fitted.report, sections), _evidence(others.report, each), is_whole)
     assign(log_predictive, each, log_predictive.better_of(by_evidence, np))
+    if len(chosen := np.flatnonzero(exists & is_whole & ~(log_predictive.errors <= _GOAL))):
+        by_mass = _ratio(_mass(fitted, sections[chosen]), _mass(others, chosen))
+        assign(log_predictive, chosen, take(log_predictive, chosen).better_of(by_mass, np))
+    return _vouched(found, others)
+
+
+def refit_pooled(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> Summaries:
+    """As `refit`. The shared parameters are reweighted or, for the few rows that move them far, found again."""
+    whole, each = fitted.workload, np.arange(len(sections))
+    workload, readings = _without(whole.take(sections), each, places)
+    others, is_whole = climb(workload), _has_whole_unit(fitted, sections, places)
+    found = Summaries(np.full((len(sections), 3), np.nan), np.full((len(sections), 3), np.inf))
+    rows = typed(readings.columns, workload.network.plan.columns)[0]
+    for count in _SHARED_VALUES:
+        if len(chosen := np.flatnonzero(is_whole & ~(found.errors <= _GOAL).all(axis=1))):
+            work = count * _NODES
+            inputs = take(rows, chosen), fitted.ask(queries.EvidencesGivenShared(count), work, None, sections[chosen])
+            more = others.ask(queries.score_given_shared, work, None, chosen, partial(take, inputs))
+            assign(found, chosen, take(found, chosen).better_of(more._replace(errors=more.errors / _PROMISE), np))
+    found = _vouched(found, others)
+
+    if whole.model.known is not None and not whole.model.known.is_final:
+        worst_first = np.argsort(-found.errors.max(axis=1))[
+            : max(_SECTIONS_POOLED_AGAIN // len(whole), _FEWEST_POOLED_AGAIN)
+        ]
+        for k in worst_first[found.errors[worst_first].max(axis=1) > 1]:
+            more = _pool_again(whole, sections[[k]], places[[k]], is_whole[[k]])
+            assign(found, [k], take(found, [k]).better_of(more, np))
+    return found
+
+
+def _pool_again(whole: Workload, section: np.ndarray, place: np.ndarray, is_whole: np.ndarray) -> Summaries:
+    workload, reading = _without(whole, section, place)
+    others = climb(pooled(workload).take(section))
+    found = _score_unseen(others, reading)
+    with_row, without = (_evidence(as_fitted(x).report, np.zeros(1, int)) for x in (whole, others.workload))
+    log_predictive = take(found, (slice(None), 0))
+    assign(log_predictive, slice(None), log_predictive.better_of(_ratio(with_row, without, is_whole), np))
+    return _vouched(found, others)
+
+
+def _without(workload: Workload, sections: np.ndarray, places: np.ndarray) -> tuple[Workload, Ragged]:
+    """Less one unit of the row at each of these places, and those rows as sections of their own."""
+    workload = replace(workload, network=workload.network.compact())
+    rows = workload.network.rows
+    units, chosen = weights.of_rows(rows, workload.model.weight), rows.starts[sections] + places
+    units[chosen] -= 1
+    others = weights.recounted(workload, units)
+    columns = {name: rows.columns.get(name, units)[chosen] for name in others.network.plan.columns}
+    return others, Ragged(columns, np.arange(len(chosen)), np.ones(len(chosen), int))
+
+
+def _has_whole_unit(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Only then is the row's predictive density a ratio of evidences."""
+    rows, weight = fitted.workload.network.rows, fitted.workload.model.weight
+    return np.ones(len(places), bool) if weight is None else rows.columns[weight][rows.starts[sections] + places] >= 1
+
+
+def _score_unseen(others: Climb, readings: Ragged) -> Summaries:
+    each, exists = np.arange(len(others.workload)), others.report.status <= Status.INACCURATE
+    found = _score(others, queries.Score(False), readings, each)
     for way in Way.POINTS, Way.WIDE_POINTS:
         if (chosen := exists & ~(found.errors[:, 1:] <= _GOAL).all(axis=1)).any():
             more = _score(others, queries.Score(False, way), readings.without(~chosen), each)
             assign(found, chosen, take(found, chosen).better_of(more, np))
-    if len(chosen := np.flatnonzero(exists & ~(log_predictive.errors <= _GOAL))):
-        by_mass = _ratio(_mass(fitted, sections[chosen]), _mass(others, chosen))
-        assign(log_predictive, chosen, take(log_predictive, chosen).better_of(by_mass, np))
+    return found
 
+
+def _vouched(found: Summaries, others: Climb) -> Summaries:
+    """Nothing is known from a refit that is far off, and there is nothing to know where it has no posterior."""
+    exists = others.report.status <= Status.INACCURATE
     found.errors[others.report.error > _USABLE_ERROR] = np.inf
     found.values[~exists], found.errors[~exists] = np.nan, 0
     return found
@@ -140,9 +211,9 @@ def _score(fitted: Climb, query: queries.Score, rows: Ragged, sections: np.ndarr
     return Summaries(values, np.where(errors >= 0, errors / _PROMISE, np.inf))
 
 
-def _evidence(fitted: Climb, sections: np.ndarray) -> Summaries:
+def _evidence(report: Report, sections: np.ndarray) -> Summaries:
     """Its error is within a third of the summaries', as an error in the mass moves them."""
-    return Summaries(fitted.report.log_evidence[sections], fitted.report.error[sections] / 3)
+    return Summaries(report.log_evidence[sections], report.error[sections] / 3)
 
 
 def _mass(fitted: Climb, sections: np.ndarray) -> Summaries:
@@ -151,7 +222,7 @@ def _mass(fitted: Climb, sections: np.ndarray) -> Summaries:
     return take(fitted.ask(queries.log_mass, deriving.points_of(Way.POINTS), None, distinct), copies)
 
 
-def _ratio(with_row: Summaries, without: Summaries) -> Summaries:
+def _ratio(with_row: Summaries, without: Summaries, holds: np.ndarray | bool = True) -> Summaries:
     difference = with_row.values - without.values
     error = np.hypot(with_row.errors, without.errors) / _PROMISE[0]
-    return Summaries(difference, np.where(np.isfinite(difference), error, np.inf))
+    return Summaries(difference, np.where(np.isfinite(difference) & holds, error, np.inf))

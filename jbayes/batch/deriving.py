@@ -10,6 +10,7 @@ import numpy as np
 from jbayes.batch import queries
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import Ragged, by_row, typed
+from jbayes.batch.pooling import with_unseen
 from jbayes.model.beliefs import CANNOT_PREDICT
 from jbayes.model.family import AGE
 from jbayes.model.status import Status
@@ -48,9 +49,10 @@ def correlations(climb: Climb) -> np.ndarray:
 
 def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
     """The summaries for each row of a table. `ages` is None, or has the age that each has reached."""
-    network = climb.workload.network
-    if network.plan.predictors is None:
+    if (predictors := climb.workload.network.plan.predictors) is None:
         raise ValueError(CANNOT_PREDICT)
+    climb = climb if climb.workload.model.shared_points is None else with_unseen(climb, table)
+    network = climb.workload.network
     groups = keys.group(table, network.keys.columns)
     sections = keys.match(network.keys, groups.keys, table.name)
     if np.any(sections < 0):
@@ -59,7 +61,7 @@ def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, mom
             f"{keys.describe(groups.keys, int(np.argmax(sections < 0)))}. "
             "To predict such a section from its prior, list it in fit(..., sections=)."
         )
-    rows = Ragged.read(table, groups, network.plan.predictors)
+    rows = Ragged.read(table, groups, predictors)
     if ages is not None:
         rows.columns[AGE] = ages if groups.order is None else ages[groups.order]
     found = predict(climb, rows, sections, levels, moments)

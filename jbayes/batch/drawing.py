@@ -5,19 +5,23 @@ from numbers import Integral
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from jbayes._jax import settings
 from jbayes._jax.cache import bounded_jit
-from jbayes.batch import queries
+from jbayes.batch import queries, weights
 from jbayes.batch.climbing import Climb
 from jbayes.batch.network import typed
+from jbayes.model.sharing import SharedPoints
 from jbayes.model.status import Status
 from jbayes.numerics.trees import take
 from jbayes.posterior import export
+from jbayes.posterior.given_shared import POOL_ON_A_GRID
 
 MOST_NUMBERS = 2**28  # in one result: two gigabytes
 MOST_DRAWS = 2**20  # of one section. They are picked from over twelve times as many points.
 _NUMBERS_AT_ONCE = 2**20
+_JOINT_DRAWS_AT_ONCE = 1000
 
 _log_likelihoods = bounded_jit(jax.vmap(export.log_likelihoods, (None, 0, 0)))
 
@@ -37,8 +41,22 @@ def draw(climb: Climb, count: int, seed: int) -> dict[str, np.ndarray]:
     check_size(climb.report.mean.size * count)
     if not len(climb.workload):
         return {name: np.empty((0, count, *shape)) for name, shape in shapes.items()}
-    found = climb.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
-    return {name: found[name] for name in shapes} | found
+    if (table := climb.workload.model.shared_points) is None:
+        found = climb.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
+    else:
+        found = _draw_jointly(climb, table, count, seed)
+    return {name: found[name] for name in (*shapes, *climb.workload.model.form.shared)}
+
+
+def _draw_jointly(climb: Climb, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
+    """A draw has the same shared values in every section, so that sections can be compared."""
+    check_size(len(climb.workload) * count * (climb.report.mean.shape[1] + table.standard.shape[1]))
+    rng, width, blocks = np.random.default_rng(seed % 2**64), min(count, _JOINT_DRAWS_AT_ONCE), []
+    work = width * max(climb.workload.engines[0].rule.work(climb.workload.plan.dimension), POOL_ON_A_GRID)  # type: ignore[attr-defined]
+    for _ in range(0, count, width):
+        lots = rng.integers(2**31), rng.choice(len(table.log_weight), width, p=softmax(table.log_weight))
+        blocks.append(climb.ask(queries.sample_given_shared, work, lots, own=lambda members: members))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
 
 def log_likelihoods(climb: Climb, draws: dict[str, np.ndarray]) -> export.Pointwise:
@@ -47,7 +65,8 @@ def log_likelihoods(climb: Climb, draws: dict[str, np.ndarray]) -> export.Pointw
     sections = np.flatnonzero(climb.report.status <= Status.INACCURATE)
     network = climb.workload.network.take(sections).compact()
     owner, count = np.repeat(sections, network.rows.counts), next(iter(draws.values())).shape[1]
-    check_size(len(owner) * count)
+    units = weights.of_rows(network.rows, climb.workload.model.weight)
+    check_size(int(units.sum()) * count)
     rows, found = typed(network.rows.columns, network.plan.columns)[0], np.empty((len(owner), count))
     width = max(min(_NUMBERS_AT_ONCE // (count * climb.report.mean.shape[1]), len(owner)), 1)
     evaluate = partial(_log_likelihoods, climb.workload.model)
@@ -55,4 +74,4 @@ def log_likelihoods(climb: Climb, draws: dict[str, np.ndarray]) -> export.Pointw
         for start in range(0, len(owner), width):
             block = np.minimum(np.arange(start, start + width), len(owner) - 1)  # of one shape, and so one program
             found[block] = evaluate(take(draws, owner[block]), take(rows, block))
-    return export.Pointwise(climb.workload.model.response, found.T, network.rows.table_rows())
+    return export.Pointwise(climb.workload.model.response, found.T, network.rows.table_rows()).for_each_unit(units)

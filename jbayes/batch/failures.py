@@ -50,9 +50,8 @@ def report_failures(climb: Climb) -> Climb:
 
 
 def _of_shared(model: Model) -> list[str]:
-    if model.known is None or model.known.points is None or not model.known.points.report.status:
+    if model.shared_points is None or not (status := Status(int(model.shared_points.report.status))):
         return []
-    status = Status(int(model.known.points.report.status))
     return [f"The shared parameters are {status.label}; see shared.diagnostics()."]
 
 

@@ -77,9 +77,9 @@ def _log_terms(engine: Engine, model: Model, section: Section, points: Array, sh
     space = Density(model, section).space
 
     def terms(values: Array) -> Array:
-        p, log_prior = assemble(values, space.shapes), jnp.zeros(())
+        p, log_prior = model.with_known_values(assemble(values, space.shapes)), jnp.zeros(())
         for name, stated in {**model.shared, **space.priors}.items():
-            prior = resolve(stated, p := model.with_known_values(p))
+            prior = resolve(stated, p)
             bounds = (getattr(elementwise(prior.support), end, -1.0) for end in ("lower_bound", "upper_bound"))
             log_prior += jnp.sum(prior.log_prob(p[name])) + sum(jnp.sum(jnp.arctan(bound)) for bound in bounds)
         return jnp.stack([log_prior, model.log_likelihood(p, section)])

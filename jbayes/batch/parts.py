@@ -66,7 +66,7 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
                 elif executor is None:
                     keep(sections, part, path, climb(part).answers)
                 else:
-                    pending[executor.submit(_elsewhere, _answers, *shipped, part.network)] = sections, part, path
+                    pending[executor.submit(_elsewhere, _answers, shipped, part.network)] = sections, part, path
                     drain(_IN_FLIGHT)
             drain(0)
     finally:
@@ -102,7 +102,7 @@ def map_parts(
     """function(part, *arguments(its sections)) for some parts of the table."""
     shipped, parts = _shipped(workload), np.array_split(np.arange(len(workload)), min(len(workload), _PARTS))
     futures = [
-        executor.submit(_elsewhere, function, *shipped, workload.network.take(part).compact(), *arguments(part))
+        executor.submit(_elsewhere, function, shipped, workload.network.take(part).compact(), *arguments(part))
         for part in parts
     ]
     return [future.result() for future in futures]
@@ -115,10 +115,11 @@ def _shipped(workload: Workload) -> tuple[bytes, Settings]:
 
 
 def _elsewhere(
-    function: Callable[..., Result], model: bytes, settings: Settings, network: Network, *arguments: Any
+    function: Callable[..., Result], shipped: tuple[bytes, Settings], network: Network, *arguments: Any
 ) -> Result:
     import cloudpickle
 
+    model, settings = shipped
     return function(Workload.of(cloudpickle.loads(model), network, settings), *arguments)
 
 

@@ -22,7 +22,7 @@ from jbayes.model.section import Section
 _HOST_PROGRAMS_KEPT = 128
 _COMPILED_PROGRAMS_KEPT = 16  # each takes tens of megabytes, and a thousand of the 65,530 memory maps that Linux allows
 
-Task = Callable[[Engine, Model, Section, Any, Any], Any]  # the last two are the section's own input and a shared one
+Task = Callable[[Any, Model, Section, Any, Any], Any]  # (engine, model, section, own input, shared input)
 Query = Callable[[Density, Any, Any, Any], Any]  # (density, law, own input, shared input)
 
 

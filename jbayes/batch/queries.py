@@ -14,12 +14,13 @@ from jbayes._jax import host, settings
 from jbayes._jax.traces import Traced
 from jbayes.batch.chances import chances
 from jbayes.engines.contract import Law
+from jbayes.engines.pooled import PooledLaw
 from jbayes.model import tracing
 from jbayes.model.density import Density
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters, Shapes, elements
 from jbayes.numerics.linalg import at
-from jbayes.posterior import bridging, correlating, deriving, functionals, prediction, scoring
+from jbayes.posterior import bridging, correlating, deriving, functionals, given_shared, prediction, scoring
 from jbayes.posterior.summaries import Summaries, Way
 
 
@@ -66,8 +67,30 @@ class Sample:
     count: int
 
     def __call__(self, density: Density, law: Law, own: Array, seed: Array) -> Parameters:
-        key = host.kernel(lambda: jax.random.fold_in(jax.random.PRNGKey(seed), own))
-        return functionals.sample(density, law, key, self.count)
+        return functionals.sample(density, law, _key(seed, own), self.count)
+
+
+def sample_given_shared(density: Density, law: PooledLaw, own: Array, shared: tuple[Array, Array]) -> Parameters:
+    seed, places = shared
+    return given_shared.sample(density, law, _key(seed, own), places)
+
+
+def _key(seed: Array, section: Array) -> Array:
+    return host.kernel(lambda: jax.random.fold_in(jax.random.PRNGKey(seed), section))
+
+
+@dataclass(frozen=True)
+class EvidencesGivenShared:
+    count: int
+
+    def __call__(self, density: Density, law: PooledLaw, own: None, shared: None) -> tuple[Array, Array]:
+        return given_shared.log_evidences(density, law, self.count)
+
+
+def score_given_shared(
+    density: Density, law: PooledLaw, own: tuple[Row, tuple[Array, Array]], shared: None
+) -> Summaries:
+    return given_shared.score(density, law, partial(chances, density.model), *own)
 
 
 @dataclass(frozen=True)
@@ -94,7 +117,7 @@ class Derive:
         levels, arguments = shared
 
         def quantities(p: Parameters) -> list[dict[str, Array]]:
-            found = self.function(p, *arguments)
+            found = self.function(dict(density.model.with_known_values(p)), *arguments)
             named = found if isinstance(found, Mapping) else {"": found}
             return [{name: jnp.asarray(value, float)} for name, value in named.items()]
 

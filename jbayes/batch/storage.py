@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jbayes.batch import fingerprints
@@ -16,7 +17,9 @@ from jbayes.engines.quadrature import Quadrature
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Source
+from jbayes.model.sharing import Known, SharedPoints
 from jbayes.model.space import labels
+from jbayes.numerics.trees import take
 from jbayes.tables import archive, saved_keys
 
 _KIND, _VERSION = "fit", 2
@@ -38,9 +41,13 @@ def save(climb: Climb, path: Any) -> None:
         "backend": str(network.keys.implementation),
         "key_forms": key_forms,
         "given": network.given,
+        "shared": _shared_labels(model),
+        "is_near_normal": model.known is not None and model.known.is_near_normal,
+        "is_final": model.known is not None and model.known.is_final,
     }
     arrays = {
         **pack_answers(climb.workload, climb.answers),
+        **_pack_shared(model.shared_points),
         **{"starts": network.rows.starts, "counts": network.rows.counts, "dropped": network.dropped},
         **({} if network.rows.origins is None else {"origins": network.rows.origins}),
         **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
@@ -73,6 +80,16 @@ def load(path: Any, model: Model) -> Climb:
     model, plan = traced(
         model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
     )
+    if (shared := header.get("shared", [])) != _shared_labels(model):
+        raise ValueError(f"{path} was saved with a different model: one whose sections share {shared or 'nothing'}.")
+    if shared:
+        try:
+            points = _unpack_shared(arrays, model.form.shared)
+            model = model.knowing(
+                Known(take(points.sigma_points, 0), points, header["is_near_normal"], header["is_final"])
+            )
+        except KeyError:
+            raise archive.damaged(path) from None
     keys = saved_keys.unpack(tables, header.get("key_forms", []), backend)
     # An older file has no positions, so its rows are counted as it holds them.
     given = header.get("given", int(np.max(rows.starts + rows.counts, initial=0)))
@@ -89,6 +106,22 @@ def load(path: Any, model: Model) -> Climb:
     if difference := mismatch(workload, arrays):
         raise ValueError(f"{path} was saved with a different model: its {difference} gives other numbers.")
     return Climb(workload, answers)
+
+
+def _shared_labels(model: Model) -> list[str]:
+    return [] if model.known is None else labels({name: model.known.shapes[name] for name in model.form.shared})
+
+
+def _pack_shared(points: SharedPoints | None) -> dict[str, np.ndarray]:
+    return {f"shared{k}": np.asarray(leaf) for k, leaf in enumerate(jax.tree.leaves(points))}
+
+
+def _unpack_shared(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> SharedPoints:
+    blank: dict[str, Any] = dict.fromkeys(SharedPoints._fields, 0)
+    blank["values"] = blank["sigma_points"] = dict.fromkeys(names, 0)
+    blank["report"] = Report(*[0] * len(Report._fields))
+    leaves, structure = jax.tree.flatten(SharedPoints(**blank))
+    return jax.tree.unflatten(structure, [arrays[f"shared{k}"] for k in range(len(leaves))])
 
 
 def _engine(name: str, ranges: Any = None, **fields: Any) -> Engine:

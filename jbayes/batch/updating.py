@@ -1,4 +1,4 @@
-"""Add rows to a fit. Only the sections that change are fitted again."""
+"""Add rows to a fit. Only the sections that change are fitted again, unless they share parameters."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from jbayes.batch.climbing import Answers, Climb, climb
 from jbayes.batch.network import Network, by_row
+from jbayes.batch.pooling import pooled
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
 from jbayes.tables import keys
@@ -34,8 +35,9 @@ def update(old: Climb, table: Any, sections: Any) -> Climb:
         changed[: len(before)] |= by_row(~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, True))
     order = _as_fit_would(joined)
     workload, changed = Workload.of(old.workload.model, joined.take(order), old.workload.settings), changed[order]
-    if changed.all():
-        return climb(workload)
+    known = workload.model.known
+    if changed.all() or (known is not None and not known.is_final):
+        return climb(pooled(workload))
     answers = Answers.empty(len(workload), old.report.mean.shape[1])
     assign(answers, ~changed, take(old.answers, order[~changed]))
     assign(answers, changed, climb(workload.take(np.flatnonzero(changed))).answers)

@@ -8,7 +8,7 @@ from jbayes.batch.network import Ragged
 from jbayes.batch.workload import Workload
 from jbayes.model.weights import is_valid
 
-_CUT = "weight so far"  # a column of its own, since the likelihood may read the weights too
+_CUT = "units that count"  # a column of its own, since the likelihood may read the weights too
 _EXACT = 2**53  # floats count whole numbers up to this
 
 
@@ -38,7 +38,14 @@ def first_units(workload: Workload, counts: np.ndarray) -> Workload:
     # Section by section, since one running sum would lose small weights that follow another section's large ones.
     before = [np.cumsum(own) - own for own in np.split(of_rows(rows, weight), rows.starts[1:])]
     room = np.repeat(counts, rows.counts) - np.concatenate(before)
-    rows.columns[_CUT] = np.minimum(rows.columns[weight], room)
+    return recounted(replace(workload, network=replace(network, rows=rows)), np.minimum(rows.columns[weight], room))
+
+
+def recounted(workload: Workload, units: np.ndarray) -> Workload:
+    """With so many units in each row, and without the rows that have none. Its rows must be compact."""
+    network = workload.network
+    if workload.model.weight is None:
+        return replace(workload, network=replace(network, rows=network.rows.without(units <= 0)))
+    rows = replace(network.rows, columns=network.rows.columns | {_CUT: units}).without(units <= 0)
     plan = replace(network.plan, columns=network.plan.columns | {_CUT: float})
-    network = replace(network, rows=rows.without(room <= 0), plan=plan)
-    return Workload.of(workload.model.weighted_by(_CUT), network, workload.settings)
+    return Workload.of(workload.model.weighted_by(_CUT), replace(network, rows=rows, plan=plan), workload.settings)

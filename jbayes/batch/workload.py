@@ -82,8 +82,8 @@ class Workload:
 
     @property
     def engines(self) -> list[Engine]:
-        if (known := self.model.known) is not None and known.points is not None and self.model.form.shared:
-            return pooled_rungs(self.plan, known.points.standard.shape[1], known.is_near_normal)
+        if (known := self.model.known) is not None and (points := self.model.shared_points) is not None:
+            return pooled_rungs(self.plan, points.standard.shape[1], known.is_near_normal)
         return ladder.rungs(self.settings.method, self.plan, self.settings.tol)
 
     def knowing(self, known: Known) -> "Workload":

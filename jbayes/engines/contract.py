@@ -220,7 +220,14 @@ def quantiles_from_marginal_scale(
     space: Space, solve: Callable[[Array], tuple[Array, Array]], levels: Array
 ) -> tuple[Array, Array]:
     """Quantiles and their errors, from solve(levels) on the marginal scales. There, `levels` has a row an element."""
-    centre, miss = solve(jnp.where(space.reversed[:, None], 1 - levels, levels))
+    return from_marginal_scale(space, *solve(marginal_levels(space, levels)))
+
+
+def marginal_levels(space: Space, levels: Array) -> Array:
+    return jnp.where(space.reversed[:, None], 1 - levels, levels)
+
+
+def from_marginal_scale(space: Space, centre: Array, miss: Array) -> tuple[Array, Array]:
     points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
     values, low, high = jnp.split(points, 3, axis=1)
     if space.fixed is not False:

@@ -93,25 +93,6 @@ class Screened(Quadrature):
         return density.attempt(solve, self.work(density.space.dimension), 2)
 
 
-def for_evidence(plan: Plan) -> Engine:
-    """One rule that gives the evidence of nearly every section, for work that takes it many times."""
-    first = rungs("auto", plan, DEFAULT_TOL)[0]
-    return Unwary("quick") if isinstance(first, Quadrature) and first.effort == "quick" else first
-
-
-@dataclass(frozen=True)
-class Unwary(Quadrature):
-    """A quick rule that heeds no doubt about light modes or far tails, since those hardly move an evidence."""
-
-    def _is_rough(self, density: Density) -> bool:
-        return False
-
-    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
-        rule, findings = super().place(density, key, hint)
-        is_found = (findings.status == Status.INACCURATE) & jnp.isfinite(findings.best.log_density)
-        return Placement(rule, findings._replace(status=jnp.where(is_found, Status.OK, findings.status)))
-
-
 def single(method: str | Engine, plan: Plan) -> Engine:
     """For code inside JAX, whose shapes are fixed: one rule that is enough for most posteriors."""
     first = rungs(method, plan, DEFAULT_TOL)[0]

@@ -17,7 +17,7 @@ from jbayes.model import weights
 from jbayes.model.description import describe
 from jbayes.model.family import Family, OwnModel
 from jbayes.model.section import Row, Section
-from jbayes.model.sharing import AllPriors, Known, Values, conditioned
+from jbayes.model.sharing import AllPriors, Known, Shared, SharedPoints, Values, conditioned
 from jbayes.model.status import Status
 from jbayes.model.translation import translate
 from jbayes.priors.dependent import Given, parents, parents_first
@@ -74,7 +74,7 @@ class Model:
         response: str | None = None,
         log_likelihood: Callable[..., Any] | None = None,
         log_joint_likelihood: Callable[..., Any] | None = None,
-        shared: Mapping[str, Any] | None = None,
+        shared: Shared = None,
         linear: Sequence[str] = (),
         family: Family | None = None,
     ) -> None:
@@ -88,9 +88,16 @@ class Model:
         linear = (linear,) if isinstance(linear, str) else tuple(dict.fromkeys(linear or ()))
         by_section = prior if callable(prior) and not isinstance(prior, Distribution) else None
         stated = prior if shared is None else _with_shared(prior, shared, linear)
-        names, family = tuple(stated) if isinstance(stated, Mapping) else None, family or OwnModel()
-        functions = likelihood, log_likelihood, log_joint_likelihood
-        self.form = _Form(*functions, response, linear, family, by_section, names, tuple(shared or ()))
+        names, given_family = tuple(stated) if isinstance(stated, Mapping) else None, family
+        family = (family or OwnModel()).sharing(tuple(shared or ()))
+        # A ready model is its own likelihood.
+        functions: list[Any] = [
+            family if f is not None and f is given_family else f
+            for f in (likelihood, log_likelihood, log_joint_likelihood)
+        ]
+        self.form = _Form(
+            functions[0], functions[1], functions[2], response, linear, family, by_section, names, tuple(shared or ())
+        )
         if by_section is None and (names is not None or not family.is_ready):
             check_priors(self._by_parameter(prior, shared or {}), shared or ())
         self.numbers = pack(tuple(stated.values())) if names else None if by_section else pack(stated)
@@ -136,12 +143,15 @@ class Model:
         return dict(list(self.packed_priors.items())[: len(self.form.shared)]) if self.form.shared else {}
 
     @property
+    def shared_points(self) -> SharedPoints | None:
+        """The posterior of the parameters that sections share, in the model of a pooled fit."""
+        return self.known.points if self.known is not None and self.form.shared else None
+
+    @property
     def packed_priors(self) -> dict[str, Any]:
         return dict(zip(self.form.names or (), unpack(self.numbers or ()), strict=True))
 
-    def with_prior(
-        self, prior: Any, *, shared: Mapping[str, Any] | None = None, family: Family | None = None
-    ) -> "Model":
+    def with_prior(self, prior: Any, *, shared: Shared = None, family: Family | None = None) -> "Model":
         """The same likelihood under another prior.
 
         Args:
@@ -186,7 +196,7 @@ class Model:
         if not shared or not isinstance(stated, Mapping):
             return self.family.priors(stated)
         _check_apart(stated, shared)
-        priors = self.family.priors(AllPriors(shared | stated))
+        priors = self.family.priors(AllPriors({**shared, **stated}))
         if unread := [name for name in stated if name not in priors]:
             raise ValueError(f"The prior names {unread}, but this model's parameters are {list(priors)}.")
         return {name: prior for name, prior in priors.items() if name not in shared}

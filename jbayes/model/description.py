@@ -37,19 +37,21 @@ def describe(model: "Model") -> str:
 
 
 def _prior_lines(model: "Model") -> list[str]:
-    if model.form.by_section is not None:
-        return [f"prior: by section, from {_text(model.form.by_section)}"]
     # JAX puts other things in a pytree's leaves, such as tracers, shapes and axes, and then prints it in its errors.
     unknown = [f"prior: {_text(model.form.names or ())}, with numbers that cannot be shown"]
-    if not all(map(_has_values, jax.tree.leaves(model.numbers, _is_emptied))):
+    if model.numbers is not None and not all(map(_has_values, jax.tree.leaves(model.numbers, _is_emptied))):
         return unknown
     try:
-        prior = model.prior
+        prior, shared = model.prior, _listed("shared", model.shared)
     except (TypeError, ValueError):  # as in a gradient, whose numbers need not be valid ones
         return unknown
-    if not isinstance(prior, Mapping):
-        return [f"prior: {_text(prior)}"]
-    return ["prior:", *(f"  {name} ~ {_text(each)}" for name, each in prior.items())]
+    if isinstance(prior, Mapping):
+        return shared + _listed("prior", prior)
+    return [*shared, f"prior: {'by section, from ' if model.form.by_section else ''}{_text(prior)}"]
+
+
+def _listed(title: str, priors: Mapping[str, object]) -> list[str]:
+    return [f"{title}:", *(f"  {name} ~ {_text(each)}" for name, each in priors.items())] if priors else []
 
 
 def _has_values(leaf: object) -> bool:

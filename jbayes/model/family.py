@@ -53,6 +53,10 @@ class Family:
         """The family of the same model under another prior."""
         return self
 
+    def sharing(self, names: tuple[str, ...]) -> "Family":
+        """The family of the same model, when these are its shared parameters."""
+        return self
+
     def joint_total(self, terms: Array, mask: Array) -> Array:
         """A section's log likelihood, from what its `log_joint_likelihood` gave."""
         if terms.size != 1:

@@ -138,7 +138,11 @@ def _plan(question: _Question) -> Plan:
             model.row_log_likelihood(space.typical, row)
             model.family.is_possible(row)
         derived = any(isinstance(prior, Jeffreys) for prior in space.priors.values())
-        if derived and not model.form.likelihood and model.family.predictive(space.typical, row) is None:
+        if (
+            derived
+            and not model.form.likelihood
+            and model.family.predictive(model.with_known_values(space.typical), row) is None
+        ):
             raise ValueError("A Jeffreys prior needs likelihood=: a log likelihood gives no distribution to average.")
         if model.response is not None:
             row[model.response]
@@ -146,7 +150,10 @@ def _plan(question: _Question) -> Plan:
             row[model.weight]
             weights.check_column(model.weight, row.source.shapes)
         predictors = None
-        if model.form.likelihood or model.family.predictive(space.typical, new_row) is not None:
+        if (
+            model.form.likelihood
+            or model.family.predictive(model.with_known_values(space.typical), new_row) is not None
+        ):
             model.observation(space.typical, new_row)
             predictors = tuple(new_row.read)
         closed, needs_care = model.has_closed_form(section), space.proper is False or bool(space.components)

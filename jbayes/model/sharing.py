@@ -11,21 +11,23 @@ from numpyro.distributions import Distribution
 
 from jbayes.priors.dependent import Given
 
-Values = dict[str, Array]
+Numbers = Any  # NumPy's arrays in a fit, and JAX's inside a program
+Values = dict[str, Numbers]
+Shared = Mapping[str, Distribution | Given] | None  # priors, as `shared=` takes them
 
 
 class SharedPoints(NamedTuple):
     """The posterior of the shared parameters, as weighted points along a first axis, of which some lie far out."""
 
     values: Values
-    standard: Array  # their unconstrained coordinates, less the mean and whitened
-    log_weight: Array
-    strata: Array  # the places of a stratified sample, neighbours together. Every k-th of them is one too.
-    log_strata_weight: Array
+    standard: Numbers  # their unconstrained coordinates, less the mean and whitened
+    log_weight: Numbers
+    strata: Numbers  # the places of a stratified sample, neighbours together. Every k-th of them is one too.
+    log_strata_weight: Numbers
     sigma_points: Values  # at the mean, then √d sds up each of the d axes, and then as far down
     report: Any  # of the engine that found them
-    used: Array  # how many sections speak for them
-    left_out: Array  # and how many have rows, but no posterior
+    used: Numbers  # how many sections speak for them
+    left_out: Numbers  # and how many have rows, but no posterior
 
 
 @jax.tree_util.register_dataclass
@@ -35,6 +37,10 @@ class Known:
     points: SharedPoints | None = None
     is_near_normal: bool = field(default=False, metadata={"static": True})  # so that sigma points can stand for it
     is_final: bool = field(default=False, metadata={"static": True})  # a fit takes the points as they are
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: value.shape for name, value in self.values.items()}
 
 
 class AllPriors(dict[str, Any]):

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jbayes.model.beliefs import Model
 from jbayes.model.family import AGE, Family
 from jbayes.model.section import Row
+from jbayes.model.sharing import Shared
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.incomplete import log1mexp
 from jbayes.numerics.roots import increasing_root
@@ -136,8 +137,8 @@ class Lifetime(Family):
             valid &= jnp.isfinite(row[name])
         return valid & ((failed == 0) | ((failed == 1) & (time > 0) & ((after == time) | (entry < time))))
 
-    def as_model(self, prior: Any) -> Model:
-        return Model(log_likelihood=self, response=self.time, prior=prior, family=self)
+    def as_model(self, prior: Any, shared: Shared) -> Model:
+        return Model(log_likelihood=self, response=self.time, prior=prior, shared=shared, family=self)
 
 
 class _Survivor(dist.Distribution):

@@ -18,6 +18,7 @@ from jbayes.engines.conjugate.forecasts import Count
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Origin
 from jbayes.model.section import Row
+from jbayes.model.sharing import Shared
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.numerics.incomplete import stirling_remainder
@@ -75,8 +76,8 @@ class _Counts(ExponentialFamily):
         possible = dist.constraints.nonnegative_integer(count) & self.is_possible(row)
         return jnp.sum(jnp.where(possible, term, -jnp.inf)), jnp.sum(cancelled)
 
-    def as_model(self, prior: Any) -> Model:
-        return Model(likelihood=self, response=self.response, prior=prior, family=self)  # type: ignore[arg-type]
+    def as_model(self, prior: Any, shared: Shared) -> Model:
+        return Model(likelihood=self, response=self.response, prior=prior, shared=shared, family=self)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -173,32 +174,32 @@ class _Poisson(_Counts):
         )
 
 
-def bernoulli(response: str, prior: Any) -> Model:
+def bernoulli(response: str, prior: Any, *, shared: Shared = None) -> Model:
     """response is 1 with probability p, and else 0. A beta prior has a closed form.
 
     >>> bernoulli("failed", prior={"p": dist.Beta(1, 2)})
     """
-    return binomial(response, 1, prior)
+    return binomial(response, 1, prior, shared=shared)
 
 
-def binomial(response: str, trials: Known, prior: Any) -> Model:
+def binomial(response: str, trials: Known, prior: Any, *, shared: Shared = None) -> Model:
     """response counts the successes, each of probability p, in `trials`: a column or a number. Beta is conjugate."""
-    return _Binomial(response, check_known("trials", trials)).as_model(prior)
+    return _Binomial(response, check_known("trials", trials)).as_model(prior, shared)
 
 
-def geometric(response: str, prior: Any) -> Model:
+def geometric(response: str, prior: Any, *, shared: Shared = None) -> Model:
     """response counts the failures before the first success, of probability p, so it may be 0. Beta is conjugate."""
-    return negative_binomial(response, 1, prior)
+    return negative_binomial(response, 1, prior, shared=shared)
 
 
-def negative_binomial(response: str, successes: Known, prior: Any) -> Model:
+def negative_binomial(response: str, successes: Known, prior: Any, *, shared: Shared = None) -> Model:
     """response counts the failures before so many `successes`, each of probability p. Beta is conjugate."""
-    return _NegativeBinomial(response, check_known("successes", successes)).as_model(prior)
+    return _NegativeBinomial(response, check_known("successes", successes)).as_model(prior, shared)
 
 
-def poisson(response: str, exposure: Known = 1, *, prior: Any) -> Model:
+def poisson(response: str, exposure: Known = 1, *, prior: Any, shared: Shared = None) -> Model:
     """response ~ Poisson(rate·exposure). Gamma is conjugate.
 
     >>> poisson("cracks", exposure="km", prior={"rate": dist.Gamma(2, 1)})
     """
-    return _Poisson(response, check_known("exposure", exposure)).as_model(prior)
+    return _Poisson(response, check_known("exposure", exposure)).as_model(prior, shared)

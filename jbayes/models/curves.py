@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row
+from jbayes.model.sharing import Shared
 from jbayes.models.regression import integrable
 
 
@@ -80,7 +81,14 @@ class _Deterioration(Family):
 
 
 def curve(
-    name: str, response: str, age: str, *, prior: Any, covariates: Sequence[str] | str = (), worsens: str = "up"
+    name: str,
+    response: str,
+    age: str,
+    *,
+    prior: Any,
+    shared: Shared = None,
+    covariates: Sequence[str] | str = (),
+    worsens: str = "up",
 ) -> Model:
     """response ~ Normal(curve(age), sigma). The sign ± is + where the measure worsens up, and − where down.
 
@@ -103,4 +111,4 @@ def curve(
     if len(set(names)) < len(names):
         raise ValueError(f"Each parameter needs a different name, not {list(names)}. Rename the covariate.")
     family = _Deterioration(name, age, covariates, 1 if worsens == "up" else -1)
-    return Model(likelihood=family, response=response, prior=prior, family=family)
+    return Model(likelihood=family, response=response, prior=prior, shared=shared, family=family)

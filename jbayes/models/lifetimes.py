@@ -17,6 +17,7 @@ from jbayes.model import weights
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import Shared
 from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
@@ -228,6 +229,7 @@ def weibull(
     failed: str | None = None,
     *,
     prior: Any,
+    shared: Shared = None,
     shape: Known | None = None,
     after: str | None = None,
     entry: str | None = None,
@@ -236,6 +238,7 @@ def weibull(
     """time ~ Weibull(shape, scale), with survival exp(−(time/scale)^shape). Where `failed` is 0 the unit still ran.
 
     Args:
+        shared: as in `Model`. Any of the model's parameters may stand there in place of `prior`.
         shape: a known shape, as a number or a column. The prior then has none.
         after: for a failure that was only found at `time`, when the unit was last seen working, or 0. Else empty.
             With `time` empty, it is when a unit that has not been found failed was last seen.
@@ -246,7 +249,9 @@ def weibull(
     >>> weibull("time", failed="failed", prior={"shape": dist.Gamma(4, 2), "scale": dist.Gamma(4, 0.25)})
     """
     shape, names = shape if shape is None else check_known("shape", shape), tuple(as_names(covariates))
-    return _Weibull(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(prior)
+    return _Weibull(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(
+        prior, shared
+    )
 
 
 def exponential(
@@ -254,12 +259,13 @@ def exponential(
     failed: str | None = None,
     *,
     prior: Any,
+    shared: Shared = None,
     after: str | None = None,
     entry: str | None = None,
     covariates: Sequence[str] | str = (),
 ) -> Model:
     """time ~ Exponential(rate), with columns as in `weibull`. Gamma is conjugate, except with `after` or covariates."""
-    return gamma(time, failed, prior=prior, shape=1, after=after, entry=entry, covariates=covariates)
+    return gamma(time, failed, prior=prior, shared=shared, shape=1, after=after, entry=entry, covariates=covariates)
 
 
 def gamma(
@@ -267,6 +273,7 @@ def gamma(
     failed: str | None = None,
     *,
     prior: Any,
+    shared: Shared = None,
     shape: Known | None = None,
     after: str | None = None,
     entry: str | None = None,
@@ -277,7 +284,9 @@ def gamma(
     With a known shape, and neither censoring nor covariates, gamma is conjugate.
     """
     shape, names = shape if shape is None else check_known("shape", shape), tuple(as_names(covariates))
-    return _Gamma(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(prior)
+    return _Gamma(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(
+        prior, shared
+    )
 
 
 def lognormal(
@@ -285,6 +294,7 @@ def lognormal(
     failed: str | None = None,
     *,
     prior: Any,
+    shared: Shared = None,
     mu: Known | None = None,
     sigma: Known | None = None,
     after: str | None = None,
@@ -297,4 +307,4 @@ def lognormal(
     """
     knowns, names = check_knowns(mu, sigma), tuple(as_names(covariates))
     family = _Lognormal(time, *knowns, time=time, failed=failed, after=after, entry=entry, covariates=names)
-    return family.as_model(prior)
+    return family.as_model(prior, shared)

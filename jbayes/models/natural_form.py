@@ -22,6 +22,7 @@ from jbayes.model import weights
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import Shared
 from jbayes.model.status import Status
 from jbayes.priors import Flat, Jeffreys, NaturalConjugate
 from jbayes.priors.natural import ByKernel
@@ -193,9 +194,16 @@ class _Stated(ExponentialFamily):
     exposure: str | None
     functions: tuple[Callable[[Array], Array], ...]
     distribution: Callable[[Array, Row], Any] | None
+    shared: tuple[str, ...] = ()
+
+    def sharing(self, names: tuple[str, ...]) -> "_Stated":
+        return replace(self, shared=names)
+
+    def _own(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: named[name] for name in named if name not in self.shared}
 
     def __call__(self, p: Mapping[str, Any], row: Row) -> Array:
-        ((name, theta),) = p.items()
+        ((name, theta),) = self._own(p).items()
         a, n = self.statistics(name, row)
         return a * self.b(name, theta) + n * self.d(name, theta) + self.functions[2](row[self.response])
 
@@ -214,7 +222,7 @@ class _Stated(ExponentialFamily):
         return replace(self, functions=tuple(map(of_a_number, self.functions)), distribution=distribution)
 
     def priors(self, stated: Any) -> Mapping[str, Any]:
-        if not isinstance(stated, Mapping) or len(stated) != 1:
+        if not isinstance(stated, Mapping) or len(stated := self._own(stated)) != 1:
             raise ValueError(f"An exponential family has one parameter, so its prior is a dict of one, not {stated!r}.")
         ((name, prior),) = stated.items()
         if isinstance(prior, Jeffreys):  # it may have no distribution to derive that from
@@ -234,7 +242,7 @@ class _Stated(ExponentialFamily):
         return self.functions[3](theta)
 
     def predictive(self, p: Mapping[str, Any], row: Row) -> Any:
-        return self.distribution and self.distribution(next(iter(p.values())), row)
+        return self.distribution and self.distribution(next(iter(self._own(p).values())), row)
 
 
 def exponential_family(
@@ -245,6 +253,7 @@ def exponential_family(
     c: Callable[[Array], Array] = jnp.zeros_like,
     d: Callable[[Array], Array],
     prior: Any,
+    shared: Shared = None,
     exposure: str | None = None,
     distribution: Callable[[Array, Row], Any] | None = None,
 ) -> Model:
@@ -260,4 +269,4 @@ def exponential_family(
     >>> exponential_family("x", a=jnp.log, b=jnp.negative, d=jnp.log, prior={"index": dist.Gamma(2, 1)})  # Pareto
     """
     family = _Stated(response, exposure, (a, b, c, d), distribution)
-    return Model(log_likelihood=family, response=response, prior=prior, family=family)
+    return Model(log_likelihood=family, response=response, prior=prior, shared=shared, family=family)

@@ -16,6 +16,7 @@ from jbayes.engines.conjugate.marginals import Marginal, StandardNormal, Student
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import Shared
 from jbayes.models.known import Known, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.regression import conjugate_regression, integrable, is_joint
@@ -123,7 +124,9 @@ def check_knowns(mu: Known | None, sigma: Known | None) -> tuple[Any, Any]:
     return mu if mu is None else check_known("mu", mu, -np.inf), sigma if sigma is None else check_known("sigma", sigma)
 
 
-def normal(response: str, *, prior: Any, mu: Known | None = None, sigma: Known | None = None) -> Model:
+def normal(
+    response: str, *, prior: Any, shared: Shared = None, mu: Known | None = None, sigma: Known | None = None
+) -> Model:
     """response ~ Normal(mu, sigma). Either may be known, as a column or a number.
 
     The prior may name "variance" or "precision" in place of "sigma". Conjugate are a normal for mu; `InverseChi` for
@@ -132,4 +135,4 @@ def normal(response: str, *, prior: Any, mu: Known | None = None, sigma: Known |
     >>> normal("thickness", sigma=5, prior={"mu": dist.Normal(150, 20)})
     """
     family = _Normal(response, *check_knowns(mu, sigma))
-    return Model(likelihood=family, response=response, prior=prior, family=family)
+    return Model(likelihood=family, response=response, prior=prior, shared=shared, family=family)

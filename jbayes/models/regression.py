@@ -13,6 +13,7 @@ from jbayes.engines.conjugate.law import Update
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Family, Origin
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import Shared
 from jbayes.priors import NormalInverseGamma
 from jbayes.priors.dependent import parents
 from jbayes.priors.mixtures import RegressionMixture
@@ -90,7 +91,9 @@ class _Linear(Family):
         return NormalInverseGamma.diffuse()
 
 
-def linear(response: str, covariates: Sequence[str] | str, prior: Any = None, intercept: bool = True) -> Model:
+def linear(
+    response: str, covariates: Sequence[str] | str, prior: Any = None, intercept: bool = True, *, shared: Shared = None
+) -> Model:
     """response ~ Normal(intercept + Σ coefficient·covariate, sigma). Each coefficient is named as its covariate.
 
     The prior is a `NormalInverseGamma`, by default diffuse, or a mixture of them, with a closed form; or a dict.
@@ -107,4 +110,4 @@ def linear(response: str, covariates: Sequence[str] | str, prior: Any = None, in
     prior = NormalInverseGamma.diffuse() if prior is None else prior
     if is_joint(prior):
         prior = prior.for_coefficients(design.names)
-    return Model(likelihood=family, response=response, prior=prior, family=family)
+    return Model(likelihood=family, response=response, prior=prior, shared=shared, family=family)

@@ -51,14 +51,6 @@ def minimise(objective: Objective, start: np.ndarray, tol: float, steps: int = 2
     return best._replace(converged=best.value < np.inf and (is_calm() or len(values) <= steps))
 
 
-def whitener(information: np.ndarray) -> np.ndarray:
-    """A matrix W with Wᵀ·information·W near the identity, so that `minimise` sees a round bowl. It works on a stack."""
-    size = np.sqrt(np.diagonal(information, axis1=-2, axis2=-1))[..., None]
-    size = np.where(size > 0, size, 1)
-    values, vectors = np.linalg.eigh(information / size / size.swapaxes(-1, -2))
-    return vectors / size / np.sqrt(np.maximum(values, 1e-4))[..., None, :]
-
-
 def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: ArrayLike, step: float = 1e-5) -> np.ndarray:
     """For residuals of order one, which may be rough. Slopes are differences that move them by about `step`."""
     from scipy import optimize  # slow to import

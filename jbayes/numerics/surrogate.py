@@ -41,7 +41,7 @@ class Surrogate:
         is_positive = (points > 0).all(axis=0)
         best = cls._fit(points, values, weights, np.where(is_positive, 0, np.nan), 2)
         for variable, power in itertools.product(np.flatnonzero(is_positive), _POWERS[1:]):
-            powers = np.where(np.arange(len(is_positive)) == variable, power, best.powers)
+            powers = np.where(np.arange(points.shape[1]) == variable, power, best.powers)
             best = min(best, cls._fit(points, values, weights, powers, 2), key=lambda found: found.misfit)
         for degree in _affordable_degrees(len(best.whitener.T), len(points)):
             best = min(best, cls._fit(points, values, weights, best.powers, degree), key=lambda found: found.misfit)
@@ -99,7 +99,8 @@ def _affordable_degrees(size: int, count: int) -> Iterator[int]:
 
 
 def _monomials(z: np.ndarray, terms: Terms) -> np.ndarray:
-    found, columns = {(): np.ones(len(z))}, np.ascontiguousarray(z.T)
+    found: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(z))}
+    columns = np.ascontiguousarray(z.T)
     for term in terms[1:]:
         found[term] = found[term[:-1]] * columns[term[-1]]
     return np.array(list(found.values())).T

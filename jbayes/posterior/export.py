@@ -1,6 +1,6 @@
 """Draws, in ArviZ's containers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,15 @@ class Pointwise(NamedTuple):
     values: np.ndarray
     rows: np.ndarray  # the label of each reading
 
+    def for_each_unit(self, units: np.ndarray) -> "Pointwise":
+        """With each reading repeated, as ArviZ has no weights."""
+        if np.any(units % 1):
+            raise ValueError("ArviZ needs a log likelihood for each unit, so whole weights. Give log_likelihood=False.")
+        if np.all(units == 1):
+            return self
+        copies = units.astype(int)
+        return self._replace(values=np.repeat(self.values, copies, axis=1), rows=np.repeat(self.rows, copies))
+
 
 def check_pointwise(model: Model) -> None:
     if model.form.log_joint_likelihood:
@@ -35,14 +44,24 @@ def log_likelihoods(model: Model, draws: Parameters, row: Row) -> Array:
     return jax.vmap(lambda p: jnp.sum(model.row_log_likelihood(p, row)).astype(float))(draws)
 
 
-def to_arviz(draws: Mapping[str, np.ndarray], sections: Mapping[str, list[Any]], pointwise: Pointwise | None) -> Any:
-    """An `InferenceData` from ArviZ 0.x, or a `DataTree` from 1.x. Axes are the draw, `sections`, then elements."""
+def to_arviz(
+    draws: Mapping[str, np.ndarray],
+    sections: Mapping[str, list[Any]],
+    pointwise: Pointwise | None,
+    shared: Collection[str] = (),
+) -> Any:
+    """An `InferenceData` from ArviZ 0.x, or a `DataTree` from 1.x. Axes are the draw, `sections`, then elements.
+
+    A `shared` parameter has no axis of sections.
+    """
     import arviz
     import xarray
 
     posterior = {name: np.asarray(x)[None] for name, x in draws.items()}
+    leading = {name: [] if name in shared else list(sections) for name in draws}
     dims = {
-        name: [*sections, *(f"{name}_dim_{k}" for k in range(x.ndim - 1 - len(sections)))] for name, x in draws.items()
+        name: [*own, *(f"{name}_dim_{k}" for k in range(draws[name].ndim - 1 - len(own)))]
+        for name, own in leading.items()
     }
     is_old = arviz.__version__.startswith("0.")
     if is_old:

@@ -178,12 +178,13 @@ class Posterior:
             of_row = partial(export.log_likelihoods, post.model, draws)
             return jax.vmap(of_row, axis_size=len(post.section.mask))(post.section.rows)
 
-        if self.model.form.log_joint_likelihood:
-            return None
         counts = np.asarray(self.section.mask & (self.status <= Status.INACCURATE)[..., None])
-        return export.Pointwise(
-            self.model.response, np.asarray(self._each(of_one, draws))[counts].T, np.flatnonzero(counts)
-        )
+        weight = self.model.weight
+        units = np.ones(counts.sum()) if weight is None else np.asarray(self.section.rows[weight])[counts]
+        if self.model.form.log_joint_likelihood or np.any(units % 1):
+            return None
+        values = np.asarray(self._each(of_one, draws))[counts].T
+        return export.Pointwise(self.model.response, values, np.flatnonzero(counts)).for_each_unit(units)
 
     def _vouched(self, found: Summaries) -> Array:
         return found.vouched(self.tol, self.ok)

@@ -79,9 +79,8 @@ class Evidence:
             return workload.run(_anchor, Conditioned(effort), sections, values, purchases=purchases)
 
         def is_lost(anchors: Placement) -> np.ndarray:
-            return (anchors.findings.status > Status.INACCURATE) | ~np.isfinite(
-                anchors.findings.modes.log_density[:, 0]
-            )
+            findings = anchors.findings
+            return np.asarray(findings.status > Status.INACCURATE) | ~np.isfinite(findings.modes.log_density[:, 0])
 
         anchors = place("near", sections, points[0])
         for point in points[1:]:

@@ -74,7 +74,9 @@ class Outer:
                 f"shared= takes up to {MOST_SHARED} elements, but has {plan.dimension:,}. "
                 "Fit groups of sections apart, or make the groups the sections."
             )
-        return cls(Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings))
+        return cls(
+            Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings)
+        )
 
     @property
     def dimension(self) -> int:
@@ -87,7 +89,7 @@ class Outer:
             rows = replace(network.rows, columns={_HANDLE: np.array([handle])})
             yield replace(self.workload, network=replace(network, rows=rows))
 
-    def points(self, positions: np.ndarray) -> np.ndarray:
+    def points(self, positions: np.ndarray | Array) -> np.ndarray:
         return self._each(self.workload, _values, positions)
 
     def across_the_prior(self, count: int) -> np.ndarray:

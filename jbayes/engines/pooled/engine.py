@@ -3,21 +3,26 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import LEVELS, Engine, Hint, Report, Solution, existing_moments, worst_error
 from jbayes.engines.pooled.conditional import Conditional, Conditioned
-from jbayes.engines.pooled.law import PooledLaw, given, shared_points, sigma_weights, stratified_error
+from jbayes.engines.pooled.law import (
+    PooledLaw,
+    given,
+    shared_points,
+    sigma_weights,
+    stratified_error,
+    stratified_sample,
+)
 from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.engines.quadrature.mixture_law import unseen
 from jbayes.model.density import Density
 from jbayes.model.inspection import Plan
 from jbayes.model.status import Status
-from jbayes.numerics.trees import take
 
 _MOST_NODES = 2**23  # of all a section's components, which take about 200 bytes each
 _FEWEST_COMPONENTS = 64
@@ -54,9 +59,7 @@ class Pooled(Engine):
         if self.count is None:
             values, weight = table.sigma_points, sigma_weights(2 * self.shared_dimension + 1)
         else:
-            stride = len(table.strata) // self.count
-            places, log_weight = take((table.strata, table.log_strata_weight), slice(stride // 2, None, stride))
-            values, weight = take(table.values, places), jax.nn.softmax(log_weight)
+            values, weight = stratified_sample(table, self.count)
         parts: Conditional = host.vmap(lambda values: self.rule.solve(given(density, values), anchor))(values)
         # One that has failed is left out, and its weight counts as error.
         is_sound = jnp.isfinite(parts.log_evidence + parts.evidence_error + parts.moments.sd.sum(axis=1))

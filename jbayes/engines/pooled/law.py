@@ -36,6 +36,13 @@ def given(density: Density, values: Values) -> Density:
     return Density(density.model.given(values), density.section)
 
 
+def stratified_sample(table: SharedPoints, count: int) -> tuple[Values, Array]:
+    """And its weights. `count` is a power of two."""
+    stride = len(table.strata) // count
+    places, log_weight = take((table.strata, table.log_strata_weight), slice(stride // 2, None, stride))
+    return take(table.values, places), jax.nn.softmax(log_weight)
+
+
 def stratified_error(weight: Array, terms: Array) -> Array:
     """Of a weighted mean of terms, on a last axis, over a stratified sample: from the gaps between neighbours."""
     parts = weight * (terms - jnp.sum(weight * terms, axis=-1, keepdims=True))
@@ -101,6 +108,31 @@ class PooledLaw(SmoothLaw):
         values, log_density = host.vmap(evaluate, (0, 1, 1), -1)(shared, u, steps)
         own = {name: jnp.moveaxis(x, -1, 0) for name, x in assemble(values, density.space.shapes).items()}
         return own | shared, log_weight + log_density - log_proposal - log_evidence
+
+    def log_evidence_given(self, density: Density, shared: Values) -> tuple[Array, Array]:
+        """At each of these shared values, and its error."""
+        found = host.vmap(lambda values: self.rule.solve(given(density, values), self.anchor))(shared)
+        return found.log_evidence, found.evidence_error
+
+    def points_given(self, density: Density, shared: Values, noise: Noise) -> tuple[Parameters, Array]:
+        """The noise's points, dealt out among these shared values, by value and point. A value's weights sum to 1."""
+        space, count = density.space, len(next(iter(shared.values())))
+        is_cloud = isinstance(self.components, CloudLaw)
+        standard = noise.student(space.dimension, DF) if is_cloud else noise.uniform()[: space.dimension]
+
+        def one(values: Values, standard: Array, steps: Array) -> tuple[Parameters, Array]:
+            own = given(density, values)
+            if isinstance(law := self.rule.solve(own, self.anchor).law, GridLaw):
+                u, log_proposal = law.propose(standard, False)
+            else:
+                u = law.mixture.carry(standard)
+                log_proposal = law.mixture.prepared().log_pdf(u)
+            parameters, log_density = own.draws(u, steps)
+            repeated = {name: jnp.broadcast_to(x, (u.shape[1], *x.shape)) for name, x in values.items()}
+            return parameters | repeated, jax.nn.softmax(log_density - log_proposal)
+
+        dealt = (x.reshape(len(x), count, -1) for x in (standard, noise.normal()[space.dimension :]))
+        return host.vmap(one, (0, 1, 1))(shared, *dealt)
 
     @staticmethod
     def _propose(law: GridLaw | CloudLaw, noise: Noise, dimension: int) -> tuple[Array, Array]:

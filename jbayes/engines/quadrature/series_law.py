@@ -21,8 +21,9 @@ from jbayes.engines.contract import (
     Report,
     Solution,
     existing_moments,
+    from_marginal_scale,
     level_error,
-    quantiles_from_marginal_scale,
+    marginal_levels,
     unless_far,
     worst_error,
 )
@@ -66,28 +67,23 @@ class Marginals(NamedTuple):
 
     def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array, Array]:
         """The quantiles, how far each may be off, and the errors of the CDF there."""
-        found: list[Array] = []
 
-        def of_element(own: Marginals, levels: Array) -> tuple[Array, Array, Array]:
-            series = Series(own.coefficients)
+        def of_element(coefficients: Array, deviations: Array, levels: Array) -> tuple[Array, Array, Array]:
+            series = Series(coefficients)
             angles = series.angles(levels)
             cdf, pdf, steps = series.at(angles)
-            by_slot = jnp.sum(own.deviations[..., None] * steps, axis=1)
+            by_slot = jnp.sum(deviations[..., None] * steps, axis=1)
             independent = jnp.sqrt(levels * (1 - levels) / self.effective_count)
             cdf_error = jnp.maximum(_MARGIN * _root_sum_square(by_slot), _LEAST_MARGIN * independent)
             cdf_error += series.truncation + jnp.abs(cdf - levels)
             z = harmonics.from_angle(angles)
-            return (
-                own.centre + own.scale * z,
-                own.scale * cdf_error / (jnp.maximum(pdf, 0) * harmonics.angle_of(z)[1]),
-                cdf_error,
-            )
+            return z, cdf_error / (jnp.maximum(pdf, 0) * harmonics.angle_of(z)[1]), cdf_error
 
-        def solve(levels: Array) -> tuple[Array, Array]:
-            found.extend(host.vmap(of_element)(self._replace(effective_count=None), levels))
-            return found[0], found[1]
-
-        return *quantiles_from_marginal_scale(density.space, solve, levels), found[2]
+        z, miss, cdf_error = host.vmap(of_element)(
+            self.coefficients, self.deviations, marginal_levels(density.space, levels)
+        )
+        scale = self.scale[:, None]
+        return *from_marginal_scale(density.space, self.centre[:, None] + scale * z, scale * miss), cdf_error
 
 
 @jax.tree_util.register_dataclass
@@ -135,7 +131,8 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
     shapes = (), (size, 2), (size, 2 * harmonics.ORDER), (), (size,)
     blank = _Sums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
     unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
-    _, marginals, report = until_enough(density, findings, batches, advance, (blank, *unknown), tol, growth=1.5)
+    start: tuple[_Sums, Marginals, Report] = (blank, *unknown)
+    _, marginals, report = until_enough(density, findings, batches, advance, start, tol, growth=1.5)
     return Solution(SeriesLaw(mixture, marginals), report, Outline(*mixture.outline))
 
 

@@ -60,7 +60,7 @@ class _Relay(NamedTuple):
 
 
 class _FollowUp(NamedTuple):
-    count: Array  # of the probes that have climbed
+    climbed: Array  # how many probes have
     unsure: Array
     steps: Array
 
@@ -121,15 +121,15 @@ def _follow_up(
     space, (log_densities, order) = density.space, lax.top_k(log_densities, _FOLLOWED)
 
     def climb_next(state: _FollowUp) -> _FollowUp:
-        start = linalg.at(probes.T, linalg.at(order, state.count))
+        start = linalg.at(probes.T, linalg.at(order, state.climbed))
         ascent = climb(
             start, _first_cholesky(space, start, space.spread), jnp.asarray(False), jnp.asarray(_PATIENT_STEPS, int)
         )
         offset = linalg.solve_lower(mode.cholesky, ascent.end.position - mode.position)
-        return _FollowUp(state.count + 1, ~(jnp.sum(offset**2) < 1), state.steps + ascent.steps)
+        return _FollowUp(state.climbed + 1, ~(jnp.sum(offset**2) < 1), state.steps + ascent.steps)
 
     zero, wanted = jnp.zeros((), int), jnp.sum(log_densities > -jnp.inf)
-    end = loops.while_loop(lambda s: ~s.unsure & (s.count < wanted), climb_next, _FollowUp(zero, unsure, zero))
+    end = loops.while_loop(lambda s: ~s.unsure & (s.climbed < wanted), climb_next, _FollowUp(zero, unsure, zero))
     return end.unsure, end.steps
 
 
