@@ -26,6 +26,7 @@ from jbayes.numerics.trees import assign, take
 _PAIRS_AT_ONCE = 2**20  # of a section and a point
 _WORTH_SHIPPING = 2**19  # pairs
 _SOUND = 2e-3  # nats of error in one evidence, past which the next effort is tried
+_FAILED = 0.3  # and past which its rule has failed
 _DIFFERENT = 0.02  # nats between the evidences from a quick search and a careful one
 # A point this many nats below the anchor's holds no mass, whatever its exact height. A section whose rule has failed is
 # meanwhile taken to lie no more than so far below its own.
@@ -63,6 +64,7 @@ class Evidence:
     executor: Executor | None
     purchases: host.Purchases
     pairs: int = 0  # evaluated so far
+    is_wary: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
 
     @classmethod
     def anchored(
@@ -118,7 +120,7 @@ class Evidence:
         return replace(self, efforts=efforts, at_anchor=found).take(np.flatnonzero(is_proper))
 
     def finer(self) -> "Evidence":
-        return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8))
+        return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), is_wary=False)
 
     def refine(self) -> bool:
         """Make every section's first effort the wide one. False if it is that already."""
@@ -140,7 +142,12 @@ class Evidence:
         return np.concatenate(totals)
 
     def _arguments(self, points: np.ndarray) -> Any:
-        return lambda sections: (points, self.shapes, *take((self.anchors, self.efforts, self.at_anchor), sections))
+        return lambda sections: (
+            points,
+            self.is_wary,
+            self.shapes,
+            *take((self.anchors, self.efforts, self.at_anchor), sections),
+        )
 
     def _total(self, points: np.ndarray) -> np.ndarray:
         shape = len(self), len(points)
@@ -158,6 +165,10 @@ class Evidence:
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
                 hope[self.efforts > effort] = 0  # they are yet to be tried
                 is_wanted = is_wanted & (hope.sum(axis=0) > -_HOPELESS) | (self.efforts > effort)[:, None]
+        if self.is_wary:  # a prior too narrow for floats, as far down a funnel, can give any height at all
+            found = np.where(
+                error < _FAILED, found, np.minimum(found, np.asarray(self.anchors.findings.modes.log_mass))
+            )
         return found.sum(axis=0)
 
     def _pairs(self, effort: int, sections: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,5 +180,5 @@ class Evidence:
         return found
 
 
-def _total_elsewhere(workload: Workload, points: np.ndarray, *fields: Any) -> np.ndarray:
-    return Evidence(workload, *fields, executor=None, purchases=host.Purchases())(points)  # type: ignore[misc]
+def _total_elsewhere(workload: Workload, points: np.ndarray, is_wary: bool, *fields: Any) -> np.ndarray:
+    return Evidence(workload, *fields, executor=None, purchases=host.Purchases(), is_wary=is_wary)(points)  # type: ignore[misc]

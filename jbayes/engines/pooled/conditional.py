@@ -114,7 +114,8 @@ def _on_grid(density: Density, grid: Grid, is_placed: Array) -> Conditional:
         found = grid.evaluate(density)
         law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
         moments = grid_error.moments(grid, found, jnp.full(density.space.size, 2), False)
-        error = jnp.where(is_placed, grid_error.of_mass(grid, found.weight), jnp.inf)
+        error = grid_error.of_mass(grid, found.weight) + grid_error.rounding(found.log_evidence, grid)
+        error = jnp.where(is_placed, error, jnp.inf)
         return Conditional(law, moments, found.log_evidence, error)
 
     return host.sweep(integrate)

@@ -110,8 +110,14 @@ class Pooled(Engine):
 
 def pooled_rungs(plan: Plan, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
     near, searched = Conditioned("near"), Conditioned("searched")
-    steps: list[tuple[Conditioned, int | None]] = [(near, None), (searched, None)] if is_near_normal else []
-    steps += [(near, 2**9), (near, 2**12), (near, 2**14), (searched, 2**10), (searched, 2**13)]
+    steps: list[tuple[Conditioned, int | None]] = [(near, None), (near, 2**8)] if is_near_normal else []
+    steps += [
+        (near, 2**11),
+        (near, 2**14),
+        *([(searched, None)] if is_near_normal else []),
+        (searched, 2**10),
+        (searched, 2**13),
+    ]
 
     def affordable(rule: Conditioned, count: int | None) -> int | None:
         most = 1 << (_MOST_NODES // rule.work(plan.dimension)).bit_length() - 1

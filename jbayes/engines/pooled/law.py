@@ -23,7 +23,7 @@ from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.sobol import Noise
 from jbayes.numerics.trees import take
 
-STANDARD_ERRORS = 2.0
+STANDARD_ERRORS = 3.0  # since one sample serves every summary of every section
 
 
 def shared_points(density: Density) -> SharedPoints:
