@@ -22,7 +22,7 @@ class SharedPoints(NamedTuple):
     values: Values
     standard: Numbers  # their unconstrained coordinates, less the mean and whitened
     log_weight: Numbers
-    strata: Numbers  # the places of a stratified sample, neighbours together. Every k-th of them is one too.
+    strata: Numbers  # the places of a stratified sample, neighbours together.
     log_strata_weight: Numbers
     sigma_points: Values  # at the mean, then √d sds up each of the d axes, and then as far down
     report: Any  # of the engine that found them

@@ -16,6 +16,15 @@ def stratified(points: np.ndarray, chances: np.ndarray, count: int) -> np.ndarra
         order = order[np.lexsort((points[order, level % points.shape[1]], cell))]
         below = (np.cumsum(chances[order]) - chances[order] / 2) / chances.sum()
         cell = np.minimum(below * 2 ** (level + 1), 2 ** (level + 1) - 1).astype(int)
-    # Within its own stratum each lies at random, or every k-th would always stand on the same side of a box.
-    levels = (np.arange(count) + np.random.default_rng(0).uniform(size=count)) / count
+    levels = _levels(count, 0)
     return order[np.searchsorted(np.cumsum(chances[order]) / chances.sum(), levels).clip(max=len(order) - 1)]
+
+
+def thinned(size: int, count: int, seed: int = 0) -> np.ndarray:
+    """The places of a smaller stratified sample, within one of this size."""
+    return (size * _levels(count, seed + 1)).astype(int)
+
+
+def _levels(count: int, seed: int) -> np.ndarray:
+    """Each lies at random within its stratum, or all would stand on the same side of their boxes."""
+    return (np.arange(count) + np.random.default_rng(seed).uniform(size=count)) / count

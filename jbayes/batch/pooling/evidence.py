@@ -119,6 +119,11 @@ class Evidence:
                 found[unsure] = better
         return replace(self, efforts=efforts, at_anchor=found).take(np.flatnonzero(is_proper))
 
+    @property
+    def nodes(self) -> int:
+        """In all the sections' first rules, which is the cost of a point."""
+        return len(self) * Conditioned().work(self.workload.plan.dimension)
+
     def finer(self) -> "Evidence":
         return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), is_wary=False)
 
@@ -152,9 +157,13 @@ class Evidence:
     def _total(self, points: np.ndarray) -> np.ndarray:
         shape = len(self), len(points)
         found, error = np.full(shape, -np.inf), np.full(shape, np.inf)
-        is_wanted = np.broadcast_to(np.isfinite(points).all(axis=1), shape)
+        is_wanted = is_finite = np.isfinite(points).all(axis=1)
         for effort in range(len(EFFORTS) - (self.at_anchor is None)):
-            sections, places = np.nonzero(is_wanted & (error > _SOUND) & (self.efforts <= effort)[:, None])
+            is_first = (self.efforts == effort)[:, None]
+            # A rule that has lost the mass gives noise, which a search of the shared parameters would take for modes.
+            is_lost = (error == np.inf) & (EFFORTS[effort] != "searched")
+            is_due = (self.efforts <= effort)[:, None] & (is_first | is_lost | (is_wanted & (error > _SOUND)))
+            sections, places = np.nonzero(is_finite & is_due)
             if len(sections):
                 new, new_error = self._pairs(effort, sections, points[places])
                 is_better = (new_error <= error[sections, places]) & (new > -np.inf)
@@ -163,12 +172,10 @@ class Evidence:
             if self.at_anchor is not None:
                 drop = found - self.at_anchor[:, None]
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
-                hope[self.efforts > effort] = 0  # they are yet to be tried
-                is_wanted = is_wanted & (hope.sum(axis=0) > -_HOPELESS) | (self.efforts > effort)[:, None]
+                is_wanted = hope.sum(axis=0, where=(self.efforts <= effort)[:, None]) > -_HOPELESS
         if self.is_wary:  # a prior too narrow for floats, as far down a funnel, can give any height at all
-            found = np.where(
-                error < _FAILED, found, np.minimum(found, np.asarray(self.anchors.findings.modes.log_mass))
-            )
+            ceiling = np.asarray(self.anchors.findings.modes.log_mass)
+            found = np.where(error < _FAILED, found, np.minimum(found, ceiling))
         return found.sum(axis=0)
 
     def _pairs(self, effort: int, sections: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -82,6 +82,9 @@ class Outer:
     def dimension(self) -> int:
         return self.workload.plan.dimension
 
+    def within(self, tol: float) -> "Outer":
+        return Outer(replace(self.workload, settings=replace(self.workload.settings, tol=tol)))
+
     @contextmanager
     def under(self, likelihood: OfPoints) -> Iterator[Workload]:
         network = self.workload.network

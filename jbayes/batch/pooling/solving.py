@@ -21,20 +21,23 @@ from jbayes.model.sharing import Known, SharedPoints
 from jbayes.model.status import Status
 from jbayes.numerics import sobol, surrogate
 from jbayes.numerics.newton import Laplace
+from jbayes.numerics.strata import thinned
 from jbayes.numerics.surrogate import Surrogate
 from jbayes.numerics.trees import take
 
-_FEW = 64  # sections, on which modes are searched for. From this many, a polynomial is tried.
+_FEW = 64  # sections, on which modes are searched for. With fewer, the posterior is seldom near normal.
+_DEAR = 2048  # nodes in all the sections' rules, from which a polynomial is tried
 _GROWTH = 8  # of the sections in use, from one climb to the next
 _ANCHOR_POINTS = 12  # a section that has a posterior at none of these is left out
 _PRECISION = 1.0  # sds, of a mode
 _LIGHT = 25.0  # nats below the heaviest mode, past which another is dropped
-_ENGINES_SHARE = 0.7  # of tol. The rest is for the polynomial and for the sections' evidences.
+_ENGINES_SHARE = 0.85  # of tol. The rest is for the sections' evidences.
+_ENGINES_SHARE_OF_A_POLYNOMIAL = 0.5  # whose points are cheap
 _DESIGN_WIDTH = 1.3  # of the first points, over the normal approximation's
 _FEWEST_POINTS, _FEWEST_CHECKS, _MOST_POINTS = 32, 16, 8192
 _MOST_PAIRS = 4e8  # of a section and a point, which take some minutes. No later rung starts beyond this.
 _PAIRS_FOR_AN_EXACT_FIT = 5e4  # for each section
-_PAIRS_OF_A_CHECK = 2**12
+_NODES_OF_A_CHECK = 2**19
 
 
 def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
@@ -49,7 +52,7 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
         return workload.knowing(prior_alone(workload))
     modes, evidence = approach(outer, with_rows, executor=executor)
     found = None
-    if len(modes.log_mass) == 1 and len(evidence) >= _FEW:
+    if len(modes.log_mass) == 1 and evidence.nodes >= _DEAR:
         found = _by_polynomial(outer, evidence, take(modes, 0), settings.tol)
     points = _exactly(outer, evidence, settings.tol) if found is None else found
     is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
@@ -59,7 +62,9 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
         used=np.asarray(len(evidence)),
         left_out=np.asarray(len(with_rows) - len(evidence)),
     )
-    return workload.knowing(Known(take(points.sigma_points, 0), points, is_near_normal=found is not None))
+    return workload.knowing(
+        Known(take(points.sigma_points, 0), points, is_near_normal=found is not None and len(evidence) >= _FEW)
+    )
 
 
 def outer_of(workload: Workload) -> Outer:
@@ -135,16 +140,17 @@ def _exactly(outer: Outer, evidence: Evidence, tol: float) -> SharedPoints:
         if found.report.status > Status.INACCURATE:
             return found
         rough = _roughness(outer, evidence, found)
-        if rough < (1 - _ENGINES_SHARE) * tol or not evidence.refine():
+        if found.report.error + rough <= tol or rough < (1 - _ENGINES_SHARE) * tol or not evidence.refine():
             return _with_error(found, rough)
 
 
 def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) -> SharedPoints | None:
     """None if no polynomial will do."""
+    outer = outer.within(_ENGINES_SHARE_OF_A_POLYNOMIAL * tol)
     count = max(surrogate.fewest_points(outer.dimension), _FEWEST_POINTS)
     z = special.ndtri(sobol.uniform(count, outer.dimension)).T
     points = outer.points(mode.position + _DESIGN_WIDTH * z @ mode.cholesky.T)
-    values = evidence(points)
+    values, rough, spare = evidence(points), None, (1 - _ENGINES_SHARE_OF_A_POLYNOMIAL) * tol / 2
     while np.isfinite(values).all() and len(points) <= _MOST_POINTS:
         polynomial = Surrogate.fit(points, values)
         found = _tabulate(outer, polynomial, values.max())
@@ -153,10 +159,12 @@ def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) 
         checks, weight = _sample(outer, found, max(len(points) // 3, _FEWEST_CHECKS), start=len(points))
         exact = evidence(checks)
         misfit = _moved_by(exact - polynomial(checks), checks, weight)
-        rough = _roughness(outer, evidence, found)
-        if rough > (1 - _ENGINES_SHARE) * tol / 2 and evidence.refine():
-            values = evidence(points)
-        elif found.report.error + misfit + rough <= tol or rough > tol:
+        rough = _roughness(outer, evidence, found) if rough is None else rough
+        if found.report.error + misfit + rough <= tol:
+            return _with_error(found, misfit + rough)
+        if rough > spare and evidence.refine():
+            values, rough = evidence(points), None
+        elif misfit < spare or rough > tol:
             return _with_error(found, misfit + rough)
         else:
             more = _sample(outer, found, len(points), start=len(points) + 1)[0]
@@ -166,8 +174,7 @@ def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) 
 
 def _sample(outer: Outer, table: SharedPoints, count: int, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Stratified points and their weights. Another `start` gives others."""
-    stride = len(table.strata) / count
-    places = ((np.arange(count) + (0.5 + 0.618 * start) % 1) * stride).astype(int)
+    places = thinned(len(table.strata), count, start)
     points = np.hstack(
         [table.values[name][table.strata[places]].reshape(count, -1) for name in outer.workload.plan.shapes]
     )
@@ -190,7 +197,7 @@ def _moved_by(change: np.ndarray, points: np.ndarray, weight: np.ndarray) -> flo
 
 def _roughness(outer: Outer, evidence: Evidence, table: SharedPoints) -> float:
     """The error that comes from the sections' evidences, by a finer rule at a few points."""
-    points, weight = _sample(outer, table, int(np.clip(_PAIRS_OF_A_CHECK // max(len(evidence), 1), 3, 64)))
+    points, weight = _sample(outer, table, int(np.clip(_NODES_OF_A_CHECK // max(evidence.nodes, 1), 3, 64)))
     return _moved_by(evidence.finer()(points) - evidence(points), points, weight)
 
 

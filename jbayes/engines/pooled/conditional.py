@@ -139,4 +139,5 @@ def _on_points(density: Density, mixture: Mixture, count: int) -> Conditional:
     of_mean, of_sd = error_of(offsets) / sd, error_of((offsets**2 + variance) / sd[:, None] ** 2 - 1) / 2
     scatter = linalg.row_norms(weight)
     moments = Moments(mean, sd, of_mean, of_sd, 0.22 * scatter, jnp.asarray(False))  # at the 5% point
-    return Conditional(CloudLaw(mixture, weight, marginal, variance), moments, log_mass - jnp.log(count), scatter / 4)
+    # The same points serve all shared values, so their noise mostly cancels. What tells is a weight that rests on few.
+    return Conditional(CloudLaw(mixture, weight, marginal, variance), moments, log_mass - jnp.log(count), scatter**2)

@@ -21,9 +21,10 @@ from jbayes.model.sharing import SharedPoints, Values
 from jbayes.model.space import Parameters, assemble
 from jbayes.numerics.kernels import Kernels
 from jbayes.numerics.sobol import Noise
+from jbayes.numerics.strata import thinned
 from jbayes.numerics.trees import take
 
-STANDARD_ERRORS = 3.0  # since one sample serves every summary of every section
+_STANDARD_ERRORS = 2.0
 
 
 def shared_points(density: Density) -> SharedPoints:
@@ -37,16 +38,15 @@ def given(density: Density, values: Values) -> Density:
 
 
 def stratified_sample(table: SharedPoints, count: int) -> tuple[Values, Array]:
-    """And its weights. `count` is a power of two."""
-    stride = len(table.strata) // count
-    places, log_weight = take((table.strata, table.log_strata_weight), slice(stride // 2, None, stride))
+    """And its weights."""
+    places, log_weight = take((table.strata, table.log_strata_weight), thinned(len(table.strata), count))
     return take(table.values, places), jax.nn.softmax(log_weight)
 
 
 def stratified_error(weight: Array, terms: Array) -> Array:
     """Of a weighted mean of terms, on a last axis, over a stratified sample: from the gaps between neighbours."""
     parts = weight * (terms - jnp.sum(weight * terms, axis=-1, keepdims=True))
-    return STANDARD_ERRORS * jnp.sqrt(jnp.sum((parts[..., ::2] - parts[..., 1::2]) ** 2, axis=-1))
+    return _STANDARD_ERRORS * jnp.sqrt(jnp.sum((parts[..., ::2] - parts[..., 1::2]) ** 2, axis=-1))
 
 
 @jax.tree_util.register_dataclass

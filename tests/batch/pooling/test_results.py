@@ -53,11 +53,12 @@ def test_a_draw_is_one_of_the_whole_network(fit, truth):
     assert list(draws.columns) == ["group", "draw", "mu", "centre", "spread", "sigma"]
     assert (draws.groupby("draw").spread.nunique() == 1).all()
     # Given the shared parameters, sections are independent.
-    means = [NORMAL.cells @ (truth.likelihoods[k] * truth.theta) / truth.evidences[k] for k in (0, 1)]
+    first, second = TABLE.group.value_counts().index[-2:]
+    means = [NORMAL.cells @ (truth.likelihoods[k] * truth.theta) / truth.evidences[k] for k in (first, second)]
     covariance = np.cov(*(x.ravel() for x in means), aweights=truth.mass.ravel(), bias=True)[0, 1]
     mu = draws.pivot(index="draw", columns="group", values="mu")
-    expected = covariance / (truth.own(0)["mu"][1] * truth.own(1)["mu"][1])
-    assert expected > 0.1 and mu[0].corr(mu[1]) == pytest.approx(expected, abs=0.06)
+    expected = covariance / (truth.own(first)["mu"][1] * truth.own(second)["mu"][1])
+    assert expected > 0.1 and mu[first].corr(mu[second]) == pytest.approx(expected, abs=0.06)
     found = pd.DataFrame(
         [["mu", mu[1].mean(), mu[1].std(), *mu[1].quantile(LEVELS)]], columns=["parameter", *SUMMARIES]
     )
@@ -89,7 +90,8 @@ def test_the_analyses_take_a_pooled_fit(fit, truth):
         fit.closed_form()
 
 
-@pytest.mark.parametrize("outlier", [pytest.param(0, marks=pytest.mark.slow), pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("outlier", [0, 12])
 def test_checks_leave_a_reading_out_of_the_shared_parameters_too(outlier):
     table = TABLE.groupby("group").head(2).reset_index(drop=True)
     table.loc[3, "y"] += outlier
