@@ -2,6 +2,6 @@
 
 from jbayes.batch.fitting import fit, load
 from jbayes.batch.padding import pad
-from jbayes.batch.results import Fit
+from jbayes.batch.results import Fit, SharedFit
 
-__all__ = ["Fit", "fit", "load", "pad"]
+__all__ = ["Fit", "SharedFit", "fit", "load", "pad"]

@@ -104,8 +104,10 @@ def climb(workload: Workload) -> Climb:
     shared = np.int64(settings.seed), np.float64(settings.tol)
     purchases, obstacles = host.Purchases(), list[str]()
     for engine in workload.engines:
-        sections = waiting[ladder.can_afford(engine, workload.plan, network.rows.counts[waiting])] if rungs else waiting
-        hints = Hint()
+        sections, hints = waiting, Hint()
+        if rungs:
+            is_affordable = ladder.can_afford(engine, workload.plan, network.rows.counts[waiting])
+            sections = waiting[is_affordable & engine.can_mend(report.error[waiting])]
         if engine.takes_hints and rungs:
             last = rungs[-1]
             position = np.minimum(np.searchsorted(last.sections, sections), len(last.sections) - 1)

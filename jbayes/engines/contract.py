@@ -180,6 +180,10 @@ class Engine:
         """Which sections no later engine could do better on, given its own placements as NumPy arrays."""
         return False
 
+    def can_mend(self, errors: np.ndarray) -> np.ndarray:
+        """Which sections are worth its try, given their errors so far."""
+        return np.ones(len(errors), bool)
+
     def is_sound(self, density: Density, placement: Any) -> Array:
         """Whether there is a posterior to build, and so to differentiate."""
         return placement.findings.status <= Status.INACCURATE

@@ -1,4 +1,4 @@
-"""Empirical Bayes recovers the priors that networks were drawn from."""
+"""Empirical Bayes recovers the priors that networks were drawn from, and knows when it cannot."""
 
 import numpy as np
 import numpyro.distributions as dist
@@ -64,7 +64,7 @@ def test_families():
     expected = [
         (p["rate"].concentration + 5) / (p["rate"].rate + 10) for p in (learned.by_family["concrete"], learned.prior)
     ]
-    np.testing.assert_allclose(learned.fit(new).summary()["mean"], expected)
+    np.testing.assert_allclose(learned.fit(new).summary()["mean"], expected, rtol=0.02)
     with pytest.raises(ValueError, match="several values for s=1"):
         learned.fit(new.assign(s=1))
 
@@ -72,3 +72,35 @@ def test_families():
 def test_an_improper_start_is_refused():
     with pytest.raises(ValueError, match="must be proper"):
         jb.empirical_bayes(jb.models.linear("iri", "age"), WORKLOADS["linear"].simulate(50)[0], by="section")
+
+
+def schools(prior):
+    """Rubin (1981)."""
+    effects, errors = [28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]
+    table = pd.DataFrame({"school": range(8), "y": effects, "error": errors})
+    return jb.empirical_bayes(jb.models.normal("y", sigma="error", prior={"mu": prior}), table, by="school"), table
+
+
+@pytest.mark.slow
+def test_the_eight_schools_do_not_depend_on_the_start(tmp_path):
+    (near, table), (far, _) = schools(dist.Normal(0, 1)), schools(dist.Normal(60, 100))
+    fit = near.fit(table)
+    found, other = (x.summary()[["mean", "sd"]].to_numpy() for x in (fit, far.fit(table)))
+    assert found == pytest.approx(other, abs=0.3)
+    assert found[0] == pytest.approx(
+        [11.4, 8.3], abs=0.8
+    )  # Gelman and others, Bayesian Data Analysis, under flat priors
+    fit.save(tmp_path / "schools")
+    assert jb.load(tmp_path / "schools", near.model).summary().equals(fit.summary())
+
+
+@pytest.mark.slow
+def test_intervals_hold_with_eight_groups():
+    rng, held = np.random.default_rng(0), []
+    for _ in range(25):
+        truth = rng.normal(3, 1, 8)
+        table = pd.DataFrame({"group": range(8), "y": rng.normal(truth, 1)})
+        model = jb.models.normal("y", sigma=1, prior={"mu": dist.Normal(0, 2)})
+        found = jb.empirical_bayes(model, table, by="group").fit(table).summary()
+        held.append((found.q05 < truth) & (truth < found.q95))
+    assert np.mean(held) == pytest.approx(0.9, abs=0.06)

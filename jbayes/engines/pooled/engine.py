@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes._jax import host
@@ -50,6 +51,10 @@ class Pooled(Engine):
 
     def in_lockstep(self, dimension: int) -> bool:
         return self.count is None and self.rule.in_lockstep(dimension)
+
+    def can_mend(self, errors: np.ndarray) -> np.ndarray:
+        """More values of the shared parameters are no help where the section's own search was unsure."""
+        return np.isfinite(errors) | (self.rule.effort == "searched")
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
         return self.rule.place(density, key, hint)
@@ -110,14 +115,9 @@ class Pooled(Engine):
 
 def pooled_rungs(plan: Plan, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
     near, searched = Conditioned("near"), Conditioned("searched")
-    steps: list[tuple[Conditioned, int | None]] = [(near, None), (near, 2**8)] if is_near_normal else []
-    steps += [
-        (near, 2**11),
-        (near, 2**14),
-        *([(searched, None)] if is_near_normal else []),
-        (searched, 2**10),
-        (searched, 2**13),
-    ]
+    counts: list[int | None] = [None, 2**8] if is_near_normal else []
+    steps = [(near, count) for count in (*counts, 2**11, 2**14)]
+    steps += [(searched, count) for count in (*counts[:1], 2**10, 2**13)]
 
     def affordable(rule: Conditioned, count: int | None) -> int | None:
         most = 1 << (_MOST_NODES // rule.work(plan.dimension)).bit_length() - 1
