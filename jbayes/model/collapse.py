@@ -19,6 +19,7 @@ from jbayes.numerics import least_squares, linalg
 from jbayes.numerics.least_squares import Squares
 
 _HALF_LOG_2PI = float(np.log(2 * np.pi) / 2)
+_MOST_BY_ROW = 3  # linear elements; tracing second derivatives of more takes seconds
 
 
 class Conditional(NamedTuple):
@@ -54,6 +55,8 @@ def collapse(model: Model, section: Section, space: Space, others: Parameters, p
 
     if is_unrolled(model, section, space, len(origin)):
         found = _by_least_squares(model, section, space, parameters, log_prior)
+    elif is_by_row(model, space):
+        found = _by_rows_curvature(model, section, space, parameters, log_prior)
     else:
         found = host.kernel(lambda: _by_curvature(model, section, space, parameters, log_prior))
     return found._replace(mean=[b + offset for b, offset in zip(origin, found.mean, strict=True)])
@@ -64,6 +67,11 @@ def is_unrolled(model: Model, section: Section, space: Space, size: int) -> bool
     if size > least_squares.UNROLL_LIMIT or model.form.likelihood is None or section.rows[str(model.response)].ndim > 1:
         return False
     return type(model.observation(space.typical, section.row(0))) in (dist.Normal, dist.LogNormal)
+
+
+def is_by_row(model: Model, space: Space) -> bool:
+    """Whether the curvature is summed as scalars, row by row. Only a matrix tells an improper posterior by its rank."""
+    return space.linear_size <= _MOST_BY_ROW and space.proper is not False and not model.form.log_joint_likelihood
 
 
 def _by_least_squares(
@@ -99,22 +107,27 @@ def _by_least_squares(
         log_sds = count * common_log_sd
     if is_lognormal:
         log_sds += weights.total(model.weight, section, lambda row: jnp.log(row[response]))
-    prior, prior_peak = _as_squares(log_prior, zeros)
+    prior, prior_peak = _as_squares(*_expansion(log_prior, zeros))
     joint = prior.merge(data, 1.0 if common_weight is None else common_weight)
     peak = prior_peak - joint.residual / 2 - log_sds - count * _HALF_LOG_2PI
     log_volume = size * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
     return Conditional(joint.solve(), joint.inverse_root(), peak, log_volume, joint.summary().singular)
 
 
-def _as_squares(quadratic: Callable[[list[Array]], Array], zeros: list[Array]) -> tuple[Squares, Array]:
-    """A concave quadratic as its peak, less half a sum of squares."""
+def _expansion(quadratic: Callable[[list[Array]], Array], zeros: list[Array]) -> tuple[Array, list[list[Array]]]:
+    """Its value at zero, and a row for each element: minus its second derivatives, and then its slope."""
 
     def slope_and_value(offset: list[Array]) -> tuple[list[Array], tuple[list[Array], Array]]:
         value, slope = jax.value_and_grad(quadratic)(offset)
         return slope, (slope, value)
 
-    _, bend, (slope, peak) = jax.linearize(slope_and_value, zeros, has_aux=True)
-    rest = [[-h for h in bend([zero + (j == k) for j, zero in enumerate(zeros)])] + [g] for k, g in enumerate(slope)]
+    _, bend, (slope, value) = jax.linearize(slope_and_value, zeros, has_aux=True)
+    units = ([zero + (j == k) for j, zero in enumerate(zeros)] for k in range(len(zeros)))
+    return value, [[-h for h in bend(unit)] + [g] for unit, g in zip(units, slope, strict=True)]
+
+
+def _as_squares(peak: Array, rest: list[list[Array]]) -> tuple[Squares, Array]:
+    """The `_expansion` of a concave quadratic as its peak, less half a sum of squares."""
     pivots, rows = [], []
     while rest:
         (pivot, *row), *rest = rest
@@ -124,6 +137,32 @@ def _as_squares(quadratic: Callable[[list[Array]], Array], zeros: list[Array]) -
         pivots.append(pivot)
         rows.append(tuple(ratios))
     return Squares(tuple(pivots), tuple(rows), jnp.zeros(())), peak
+
+
+def _by_rows_curvature(
+    model: Model, section: Section, space: Space, parameters: Callable[..., Any], log_prior: Callable[..., Array]
+) -> Conditional:
+    """As `_by_curvature`, in scalars. That is a third of the work for a few elements."""
+    zeros = [jnp.zeros(())] * space.linear_size
+
+    def of_row(row: Row) -> list[list[Array]]:
+        def term(offset: list[Array]) -> Array:
+            return weights.times(
+                model.weight, row, jnp.sum(model.row_log_likelihood(parameters(offset), row)) + zeros[0]
+            )
+
+        return _expansion(term, zeros)[1]
+
+    def add(total: list[list[Array]], row: Row, real: Array) -> list[list[Array]]:
+        return jax.tree.map(lambda old, new: old + jnp.where(real, new, 0), total, staged(row))
+
+    staged = section.stage(of_row)
+    joint = _as_squares(zeros[0], section.fold(add, _expansion(log_prior, zeros)[1]))[0]
+    mean = joint.solve()
+    # The expansion's own peak would be a difference of large numbers, where the data lie far from the prior.
+    peak = log_prior(mean) + model.log_likelihood(parameters(mean), section)
+    log_volume = len(zeros) * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
+    return Conditional(mean, joint.inverse_root(), peak, log_volume, False)
 
 
 def _by_curvature(

@@ -14,7 +14,7 @@ from jbayes._jax.fusion import flatten, stack
 from jbayes._jax.staging import Staged
 from jbayes.model import fisher
 from jbayes.model.beliefs import Model
-from jbayes.model.collapse import Conditional, collapse, is_unrolled
+from jbayes.model.collapse import Conditional, collapse, is_by_row, is_unrolled
 from jbayes.model.section import Section
 from jbayes.model.space import Parameters, Space, assemble, elements
 from jbayes.numerics import least_squares
@@ -73,7 +73,8 @@ class Density:
 
     @property
     def _is_unrolled(self) -> bool:
-        return is_unrolled(self.model, self.section, self.space, self.space.linear_size)
+        model, space = self.model, self.space
+        return is_unrolled(model, self.section, space, space.linear_size) or is_by_row(model, space)
 
     def frozen(self, function: Callable[["Density"], Any], nodes: int) -> Any:
         """function(density), with no gradient, for work that holds about so many nodes.

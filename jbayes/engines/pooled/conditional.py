@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes._jax import host
+from jbayes._jax.cache import Static, bounded_jit
 from jbayes.engines.contract import Engine, Hint
 from jbayes.engines.quadrature import MAX_GRID_DIMENSION, Quadrature, grid_error
 from jbayes.engines.quadrature.engine import Placement
@@ -20,7 +21,9 @@ from jbayes.engines.quadrature.grid_error import Moments
 from jbayes.engines.quadrature.grid_law import GridLaw
 from jbayes.engines.quadrature.mixture import DF, Mixture
 from jbayes.engines.quadrature.smooth_law import SmoothLaw
+from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
+from jbayes.model.section import Section
 from jbayes.model.status import Status
 from jbayes.numerics import linalg, newton
 from jbayes.numerics.kernels import Kernels
@@ -83,7 +86,9 @@ class Conditioned(Engine):
         return _GRIDS[self.effort][dimension - 1]
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
-        return Quadrature("standard" if self.effort == "searched" else "quick").place(density, key, hint)
+        engine, model = Quadrature("standard" if self.effort == "searched" else "quick"), density.model
+        assert model.known is not None
+        return _search(engine, Static(host.is_tracing()), model.given(model.known.values), density.section)
 
     def solve(self, density: Density, anchor: Placement) -> Conditional:
         if isinstance(anchor.rule, Mixture):
@@ -107,6 +112,12 @@ class Conditioned(Engine):
         limits = density.space.widest, _STEPS[self.effort], _PRECISION
         ascent = newton.climb(density, start.position, start.cholesky, *limits)
         return Grid.around(ascent.end.position, ascent.end.cholesky, reach, size), ascent.converged
+
+
+@bounded_jit
+def _search(engine: Quadrature, is_for_host: Static[bool], model: Model, section: Section) -> Placement:
+    """Traced once for all the tasks of a fit."""
+    return engine.place(Density(model, section), None, Hint())
 
 
 def _on_grid(density: Density, grid: Grid, is_placed: Array) -> Conditional:

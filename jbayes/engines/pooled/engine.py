@@ -9,7 +9,7 @@ from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import LEVELS, Engine, Hint, Report, Solution, existing_moments, worst_error
-from jbayes.engines.pooled.conditional import Conditional, Conditioned
+from jbayes.engines.pooled.conditional import EFFORTS, Conditional, Conditioned
 from jbayes.engines.pooled.law import (
     PooledLaw,
     given,
@@ -114,10 +114,11 @@ class Pooled(Engine):
 
 
 def pooled_rungs(plan: Plan, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
-    near, searched = Conditioned("near"), Conditioned("searched")
-    counts: list[int | None] = [None, 2**8] if is_near_normal else []
-    steps = [(near, count) for count in (*counts, 2**11, 2**14)]
-    steps += [(searched, count) for count in (*counts[:1], 2**10, 2**13)]
+    near, wide, searched = map(Conditioned, EFFORTS)
+    steps: list[tuple[Conditioned, int | None]] = [(near, 2**11), (wide, 2**11), (near, 2**14)]
+    if is_near_normal:
+        steps = [(near, None), (wide, 2**8), (wide, 2**12), (searched, None)]
+    steps += [(searched, 2**10), (searched, 2**13)]
 
     def affordable(rule: Conditioned, count: int | None) -> int | None:
         most = 1 << (_MOST_NODES // rule.work(plan.dimension)).bit_length() - 1
