@@ -119,6 +119,8 @@ def empirical_bayes(
     def under(learning: Model, sections: np.ndarray) -> Workload:
         return Workload.of(learning, network.take(np.sort(sections[:sample])), workload.settings)
 
+    if not len(shuffled):
+        raise ValueError("There are no rows to learn from.")
     vague = under(model.with_prior(stated.from_numbers, shared=stated.vague_priors(), family=model.family), shuffled)
     overall, log_evidence = _mode(vague)
     found = [overall]
@@ -128,7 +130,9 @@ def empirical_bayes(
         drawn = stated.stepping(model, partial(stated.from_steps, overall.position, spread))
         found, log_evidence = [], 0.0
         for place in range(len(names)):
-            steps, own = _mode(under(drawn, shuffled[member[shuffled] == place]), _standard(len(spread)))
+            members = shuffled[member[shuffled] == place]
+            no_steps = overall._replace(position=0 * overall.position, cholesky=np.eye(len(spread)))
+            steps, own = _mode(under(drawn, members)) if len(members) else (no_steps, 0.0)
             found.append(
                 steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
             )
@@ -153,18 +157,10 @@ def empirical_bayes(
     return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
 
-def _standard(size: int) -> Laplace:
-    return Laplace(np.zeros(size), np.eye(size), np.zeros(()), np.zeros(()))  # type: ignore[arg-type]
-
-
-def _mode(workload: Workload, start: Laplace | None = None) -> tuple[Laplace, float]:
+def _mode(workload: Workload) -> tuple[Laplace, float]:
     """Of the shared parameters, in their coordinates, and the log evidence of the sections there."""
-    if not len(workload):
-        if start is None:
-            raise ValueError("There are no rows to learn from.")
-        return start, 0.0
-    starts = start and take(start, None)
-    modes, evidence = solving.approach(solving.outer_of(workload), workload, starts, _PRECISION)
+    outer = solving.outer_of(workload)
+    modes, evidence = solving.approach(outer, workload, outer.centre(), _PRECISION)
     if len(evidence) < 0.95 * len(workload):
         left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
         warnings.warn(

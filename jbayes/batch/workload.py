@@ -111,12 +111,15 @@ class Workload:
         Tasks of one job share their `purchases`.
         """
         model, network, dimension = self._simplified[0], self.network, self.plan.dimension
+        purchases = purchases or host.Purchases()
+        earlier = purchases.sections[task, engine]
+        purchases.sections[task, engine] += len(sections)
         demand = scheduling.Demand(
             nodes=max(engine.work(dimension), work),
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
             suits_accelerator=engine.suits_accelerator,
             in_lockstep=engine.in_lockstep(dimension) and work < _VECTOR,
-            compiled_from=engine.compiled_from if model.family.can_be_compiled else None,
+            compiled_from=engine.compiled_from - earlier if model.family.can_be_compiled else None,
         )
         # Capacities go by the whole table, so that every rung and query shares the kernels.
         capacities = _capacities(model, network.rows.counts, demand.padding_is_free)[sections]
@@ -127,7 +130,7 @@ class Workload:
             chunk, inputs = network.chunk(sections[job.members], job.capacity), own(job.members) if own else None
             with tracing:
                 if job.on_host and (run := programs.on_host(task, engine, job.capacity, model, chunk, inputs, shared)):
-                    return partial(run, len(sections) / job.used, purchases or host.Purchases())
+                    return partial(run, len(sections) / job.used, purchases)
                 if job.device not in placed:
                     placed[job.device] = jax.device_put((model, shared), job.device)
                 shape = demand.in_lockstep, job.capacity, jax.tree.structure(model)

@@ -2,7 +2,8 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -60,6 +61,7 @@ class Purchases:
 
     settled: frozenset[kernels.Compiled] = frozenset()
     pending: set[kernels.Compiled] = field(default_factory=set)
+    sections: Counter[Hashable] = field(default_factory=Counter)  # that each task has been run on so far
 
     def settle(self) -> None:
         self.settled |= self.pending

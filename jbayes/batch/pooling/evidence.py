@@ -68,11 +68,16 @@ class Evidence:
 
     @classmethod
     def anchored(
-        cls, workload: Workload, shapes: Shapes, points: np.ndarray, executor: Executor | None = None
+        cls,
+        workload: Workload,
+        shapes: Shapes,
+        points: np.ndarray,
+        executor: Executor | None,
+        purchases: host.Purchases,
     ) -> "Evidence":
         """At the first of the points at which each section has a posterior. One that has none at any is left out."""
         workload = replace(workload.knowing(Known(unflatten(points[0], shapes))), settings=workload.settings.quiet)
-        sections, purchases = np.arange(len(workload)), host.Purchases()
+        sections = np.arange(len(workload))
 
         def place(effort: Any, sections: np.ndarray, point: np.ndarray) -> Placement:
             def values(members: np.ndarray) -> dict[str, np.ndarray]:

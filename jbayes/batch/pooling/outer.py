@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jbayes._jax import host
+from jbayes._jax.backend import default_device
 from jbayes._jax.host.callbacks import OfPoints
 from jbayes.batch.climbing import Climb, climb
 from jbayes.batch.network import Network, Ragged
@@ -35,7 +36,7 @@ from jbayes.posterior.summaries import Way
 
 MOST_SHARED = 48  # elements. The cost grows as their square, and this many take a thousand sections minutes.
 _HANDLE = "likelihood"
-_STARTS, _MOST_STEPS = 8, 30
+_STARTS, _MOST_STEPS = 8, 100
 _STRATA = 2**14
 
 
@@ -87,8 +88,13 @@ class Outer:
 
     @contextmanager
     def under(self, likelihood: OfPoints) -> Iterator[Workload]:
-        network = self.workload.network
-        with host.registered(likelihood) as handle:
+        network, device = self.workload.network, default_device()
+
+        def as_the_caller_would(points: np.ndarray) -> np.ndarray:
+            with jax.default_device(device):  # it is called from a job that has chosen one
+                return likelihood(points)
+
+        with host.registered(as_the_caller_would) as handle:
             rows = replace(network.rows, columns={_HANDLE: np.array([handle])})
             yield replace(self.workload, network=replace(network, rows=rows))
 
@@ -100,6 +106,10 @@ class Outer:
         z = sobol.scattered(count, self.dimension).T
         z[0] = 0
         return self._each(self.workload, _in_the_prior, z)
+
+    def centre(self) -> Laplace:
+        """Of the prior, as a start."""
+        return self._each(self.workload, _centre, np.zeros(1))
 
     def search(self, likelihood: OfPoints) -> Laplace:
         """The modes, heaviest first."""
@@ -161,6 +171,11 @@ def _values(engine: Engine, model: Model, section: Section, position: Array, sha
 def _in_the_prior(engine: Engine, model: Model, section: Section, z: Array, shared: None) -> Array:
     space = Density(model, section).space
     return space.free_values(space.centre + space.spread * z)
+
+
+def _centre(engine: Engine, model: Model, section: Section, own: Array, shared: None) -> Laplace:
+    space = Density(model, section).space
+    return Laplace(space.centre, jnp.diag(jnp.minimum(space.spread, space.widest) / 2), own, own)
 
 
 def _search(engine: Engine, model: Model, section: Section, own: Array, shared: None) -> Laplace:

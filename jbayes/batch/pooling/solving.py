@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
+from jbayes._jax import host
 from jbayes._jax.host.callbacks import OfPoints
 from jbayes.batch.climbing import climb
 from jbayes.batch.pooling.evidence import Evidence
@@ -91,12 +92,12 @@ def approach(
         start: in place of a search.
         precision: of the modes, in sds.
     """
-    across = outer.across_the_prior(_ANCHOR_POINTS)
+    across, purchases = outer.across_the_prior(_ANCHOR_POINTS), host.Purchases()
 
     def anchored(count: int, modes: Laplace | None) -> Evidence:
         sections = workload.take(np.arange(count) * len(workload) // count)
         points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
-        return Evidence.anchored(sections, outer.workload.plan.shapes, points, executor)
+        return Evidence.anchored(sections, outer.workload.plan.shapes, points, executor, purchases)
 
     stages = int(np.log(max(len(workload) / _FEW, 1)) / np.log(_GROWTH) + 0.67)
     counts = np.geomspace(len(workload), min(_FEW, len(workload)), stages + 1).round().astype(int)[::-1]

@@ -70,7 +70,7 @@ class Conditioned(Engine):
 
     name: ClassVar[str] = "quadrature"
     suits_accelerator: ClassVar[bool] = True
-    compiled_from: ClassVar[int] = 2**17
+    compiled_from: ClassVar[int] = 2**19
 
     effort: Effort = "near"
 
