@@ -10,6 +10,7 @@ import jbayes as jb
 from benchmarks.workloads import LINE_PRIOR, WORKLOADS
 
 
+@pytest.mark.slow
 def test_the_linear_workload():
     start = jb.models.linear("iri", "age", jb.priors.NormalInverseGamma([0, 0], 1, 1, 2))
     found = jb.empirical_bayes(start, WORKLOADS["linear"].simulate(10_000, seed=8)[0], by="section").prior

@@ -70,7 +70,7 @@ class Conditioned(Engine):
 
     name: ClassVar[str] = "quadrature"
     suits_accelerator: ClassVar[bool] = True
-    compiled_from: ClassVar[int] = 2**19
+    compiled_from: ClassVar[int] = 2**16  # in all of a fit's calls. It is then four times as fast.
 
     effort: Effort = "near"
 

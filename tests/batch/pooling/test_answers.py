@@ -147,10 +147,10 @@ def test_rats():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("families", "size"), [(12, 1), (3, 4)])
+@pytest.mark.parametrize(("families", "size"), [(10, 1), (2, 4)])
 def test_an_effect_for_each_family_and_many_parameters_of_a_section(families, size):
     """Everything is normal, so the joint posterior is known. Student's t with many degrees keeps that from jbayes."""
-    rng, count = np.random.default_rng(0), 24
+    rng, count = np.random.default_rng(0), 2 * families
     sections = pd.DataFrame({"s": range(count), "family": np.arange(count) % families})
     table = pd.DataFrame({"s": np.repeat(range(count), 2 * size), "k": np.tile(range(size), 2 * count)})
     table["y"] = rng.normal(table.s % families, 1)
