@@ -12,7 +12,19 @@ import jax
 import pandas as pd
 
 import jbayes as jb
-from benchmarks import calibration, command, curves, first_fit, gradients, interfaces, reference, speed
+from benchmarks import (
+    calibration,
+    command,
+    curves,
+    first_fit,
+    gradients,
+    interfaces,
+    other_models,
+    pooling,
+    queries,
+    reference,
+    speed,
+)
 from benchmarks.measure import CORES
 
 PARTS = {
@@ -22,6 +34,9 @@ PARTS = {
         first_fit.first_fit,
         speed.nuts,
         speed.untuned,
+        other_models.other_models,
+        pooling.pooling,
+        queries.queries,
         speed.accelerator,
         speed.at_scale,
         interfaces.interfaces,

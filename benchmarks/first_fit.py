@@ -6,62 +6,23 @@ import warnings
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 from numpyro.infer import MCMC, NUTS
 
 import jbayes as jb
 from benchmarks.measure import in_new_process, timed
+from benchmarks.other_models import OTHERS, problem
 from benchmarks.workloads import WORKLOADS
 from jbayes.priors.dependent import parents_first, resolve
 
 SECTIONS = 5000
-NOISE = dist.Gamma(4, 20)
-
-# A prior, and the distribution of y at x, in one to five dimensions.
-OTHERS = {
-    "potholes": ({"rate": dist.LogNormal(-0.5, 0.8)}, lambda p, x: dist.Poisson(p["rate"] * x)),
-    "failures": (
-        {"base": dist.Normal(-2, 1), "slope": dist.Normal(0.3, 0.2)},
-        lambda p, x: dist.Bernoulli(logits=p["base"] + p["slope"] * x),
-    ),
-    "repair times": (
-        {"shape": dist.Gamma(6, 2), "mean": dist.LogNormal(1, 0.5)},
-        lambda p, x: dist.Gamma(p["shape"], p["shape"] / p["mean"]),
-    ),
-    "settlement": (
-        {"final": dist.Normal(3, 0.6), "half": dist.LogNormal(1, 0.4), "sigma": NOISE},
-        lambda p, x: dist.Normal(p["final"] * x / (p["half"] + x), p["sigma"]),
-    ),
-    "cooling": (
-        {"floor": dist.Normal(1, 0.5), "drop": dist.Normal(2, 0.5), "rate": dist.Gamma(6, 20), "sigma": NOISE},
-        lambda p, x: dist.Normal(p["floor"] + p["drop"] * jnp.exp(-p["rate"] * x), p["sigma"]),
-    ),
-    "seasons": (
-        {**dict.fromkeys(["level", "trend", "sine", "cosine"], dist.Normal(0, 0.5)), "sigma": NOISE},
-        lambda p, x: dist.Normal(
-            p["level"] + p["trend"] * x / 10 + p["sine"] * jnp.sin(x) + p["cosine"] * jnp.cos(x), p["sigma"]
-        ),
-    ),
-}
 
 
 def _problem(name: str) -> tuple[jb.Model, pd.DataFrame]:
     if name in WORKLOADS:
         return WORKLOADS[name].model, WORKLOADS[name].simulate(SECTIONS, seed=2024)[0]
-    (prior, response), rng = OTHERS[name], np.random.default_rng(2024)
-    section = np.repeat(np.arange(SECTIONS), rng.integers(3, 25, SECTIONS))
-    x = rng.uniform(0.5, 12, len(section))
-
-    def simulate(key):
-        key, *keys = jax.random.split(key, 1 + len(prior))
-        p = {name: prior[name].sample(own, (SECTIONS,))[section] for name, own in zip(prior, keys, strict=True)}
-        return response(p, x).sample(key)
-
-    table = pd.DataFrame({"section": section, "x": x, "y": np.asarray(jax.jit(simulate)(jax.random.key(0)), float)})
-    return jb.Model(likelihood=lambda p, row: response(p, row["x"]), response="y", prior=prior), table
+    return problem(name, SECTIONS)
 
 
 def _with_jbayes(model: jb.Model, table: pd.DataFrame) -> dict:

@@ -79,7 +79,7 @@ def pad(table: pd.DataFrame) -> dict[str, np.ndarray]:
     return {**rows, **logs, "mask": 1.0 * (place < counts[:, None])}
 
 
-def _blackjax_chain(density, start, key):
+def blackjax_chain(density, start, key):
     import blackjax
 
     tuning, sampling = jax.random.split(key)
@@ -111,7 +111,7 @@ Sampler = Callable[[pd.DataFrame], np.ndarray]  # a table in; unconstrained draw
 
 
 def jax_sampler(name: str, library: str, mapping: str) -> Sampler:
-    chain, start = {"blackjax": _blackjax_chain, "numpyro": _numpyro_chain}[library], _start(name)
+    chain, start = {"blackjax": blackjax_chain, "numpyro": _numpyro_chain}[library], _start(name)
 
     def one(arguments):
         rows, key = arguments

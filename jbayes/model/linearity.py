@@ -39,7 +39,8 @@ def find(model: Model, section: Section, space: Space) -> Linear:
         log_priors = (jnp.sum(resolve(space.priors[name], p).log_prob(p[name])) for name in candidates)
         return sum(log_priors, model.log_likelihood(p, section, looped=False))
 
-    graph = Graph.trace(log_joint, [space.typical[name] for name in space.order], without_rules=True)[0]
+    # A call with a derivative rule of its own stays closed. The collapse would use that rule, which may be anything.
+    graph = Graph.trace(log_joint, [space.typical[name] for name in space.order])[0]
 
     def with_children(name: str) -> set[str]:
         children = (child for child, prior in space.priors.items() if name in parents(prior))

@@ -206,7 +206,7 @@ def model(**changes):
         (lambda: jb.fit(model(), TABLE.assign(x=pd.Timestamp("2020"))), "'x' .* dates"),
         (lambda: jb.fit(model(), TABLE.assign(id=[1, 1, None, 2, 2, 2]), by="id"), "'id' .* row 2 is empty"),
         (lambda: jb.fit(model(), TABLE.assign(status=1), by="status"), "'status' .* Rename"),
-        (lambda: jb.fit(model(), TABLE.to_dict()), "pandas, Polars or Arrow"),
+        (lambda: jb.fit(model(), TABLE.to_numpy()), "pandas, Polars or Arrow"),
         (lambda: jb.fit(model(), TABLE, method="gibbs"), "method must be"),
         (lambda: jb.fit(model(), TABLE, tol=0), "tol must be"),
         (lambda: jb.fit(model(linear=["c"]), TABLE), "names 'c'"),
