@@ -41,7 +41,7 @@ def quantiles(climb: Climb, levels: np.ndarray) -> np.ndarray:
 
 def correlations(climb: Climb) -> np.ndarray:
     """By section, element and element. NaN for an element whose sd does not exist."""
-    found = _ask(climb, queries.Correlation(), _POINTS, None, np.arange(len(climb.workload)), None)
+    found = _ask(climb, queries.Correlation(), _NODES, None, np.arange(len(climb.workload)), None)
     has_sd = np.isfinite(climb.report.sd) & (climb.report.sd > 0)
     found[:, np.eye(has_sd.shape[1], dtype=bool)] = 1
     return np.where(has_sd[:, :, None] & has_sd[:, None, :], found, np.nan)

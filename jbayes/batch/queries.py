@@ -34,7 +34,7 @@ class Quantiles:
 
 @dataclass(frozen=True)
 class Correlation:
-    way: Way = Way.POINTS
+    way: Way = Way.NODES
 
     def __call__(self, density: Density, law: Law, own: None, shared: None) -> Summaries:
         return host.sweep(lambda: correlating.correlation(density, law, self.way))

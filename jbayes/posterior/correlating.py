@@ -3,22 +3,34 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes._jax import host
 from jbayes.engines.contract import Law
 from jbayes.model.density import Density
+from jbayes.model.space import Parameters
 from jbayes.posterior import functionals
-from jbayes.posterior.summaries import Summaries, Way
+from jbayes.posterior.lattice import Lattice
+from jbayes.posterior.summaries import Points, Summaries, Way
 
 _UNIT = 0.5  # in which a correlation's error is measured, so that the default `tol` allows it 0.025
 
 
 def correlation(density: Density, law: Law, way: Way) -> Summaries:
-    """The matrix. It is NaN for an element that does not vary.
+    """The matrix. It is NaN for an element that does not vary."""
 
-    A point moves the correlation r of the standard scores x and y by its weight times xy − r(x² + y²)/2.
-    """
-    parameters, points = functionals.weighted_points(density, law, functionals.noise_for(density, law, way))
+    def vector(p: Parameters) -> Array:
+        return jnp.concatenate([jnp.ravel(p[name]) for name in density.space.shapes])
+
+    if way is Way.NODES and (lattice := Lattice.of(density, law)) is not None:
+        r, error = lattice.correlations(lattice.evaluate(vector))
+    else:
+        parameters, points = functionals.weighted_points(density, law, functionals.noise_for(density, law, way))
+        r, error = _by_points(host.vmap(vector, out_axes=1)(parameters), points)
+    return Summaries(jnp.clip((r + r.T) / 2, -1, 1), jnp.where(jnp.isnan(r), 0, error / _UNIT))
+
+
+def _by_points(values: Array, points: Points) -> Summaries:
+    """A point moves the correlation r of the standard scores x and y by its weight times xy − r(x² + y²)/2."""
     weight = points.weight
-    values = jnp.concatenate([parameters[name].reshape(len(weight), -1).T for name in density.space.shapes])
     offset = values - values[:, :1]  # so that a constant has no spread at all
     offset -= jnp.sum(weight * offset, axis=1, keepdims=True)
     x = offset / jnp.sqrt(jnp.sum(weight * offset**2, axis=1, keepdims=True))
@@ -29,5 +41,4 @@ def correlation(density: Density, law: Law, way: Way) -> Summaries:
     r, squares = sums(weight * x, x), weight * x**2
     cubes, fourths = sums(squares * x, weight * x), jnp.sum(squares**2, axis=1)
     variance = sums(squares, squares) * (1 + r**2 / 2) - r * (cubes + cubes.T) + r**2 / 4 * (fourths + fourths[:, None])
-    error = points.margin * jnp.sqrt(jnp.maximum(variance, 0)) / _UNIT
-    return Summaries(jnp.clip((r + r.T) / 2, -1, 1), jnp.where(jnp.isnan(r), 0, error))
+    return Summaries(r, points.margin * jnp.sqrt(jnp.maximum(variance, 0)))

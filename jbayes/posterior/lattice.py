@@ -115,6 +115,17 @@ class Lattice(NamedTuple):
         values = jnp.column_stack([moments.mean, moments.sd, quantiles if transform is None else transform(quantiles)])
         return Summaries(values, lax.stop_gradient(jnp.hstack([of_moments, of_quantiles])))
 
+    def correlations(self, values: Array) -> Summaries:
+        """The matrix, from what `evaluate` gave for elements that are straight in the linear parameters."""
+        centre, slopes = self._tidy(values[0]), self._tidy(values[1:-4] - values[0])
+        variance = jnp.sum(slopes**2, axis=0)
+        moments = self._moments(centre, variance)
+        scores = jnp.concatenate([(centre - moments.mean[:, None])[None], slopes]) / moments.sd[:, None]
+        found = jnp.einsum("pin,pjn->ij", self.weight * scores, scores, precision="highest")
+        errors = jnp.column_stack([moments.mean_error, moments.sd_error])
+        of_sd = self._in_tails(errors, moments, centre, variance)[:, 1]
+        return Summaries(found, of_sd + of_sd[:, None])
+
     def mix(self, response: Callable[[Parameters], Any], existing: Any, levels: Array) -> Summaries:
         """The summaries of a response whose CDF is the sum of the nodes' own. `existing` counts its moments."""
         nodes = take(self.live_points, 0)
