@@ -12,7 +12,7 @@ _LOGIC = frozenset({"and", "or", "not", "reduce_and", "reduce_or", "broadcast_in
 
 
 def moving_jumps(graph: Graph, variables: Collection[int]) -> set[int]:
-    """The other inputs of comparisons with any of `variables`, where the function then jumps. All are places.
+    """The inputs of comparisons with any of `variables`, where the function then jumps. All are places.
 
     A choice between two branches that both read the variables is taken to be continuous, as in a hinge or in `ndtr`.
     """
@@ -40,4 +40,4 @@ def moving_jumps(graph: Graph, variables: Collection[int]) -> set[int]:
                 found |= behind
         elif operation.name == "convert_element_type":
             found |= behind
-    return found - variables
+    return found

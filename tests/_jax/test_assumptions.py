@@ -88,13 +88,13 @@ def test_a_jump_is_seen_at_any_depth(function, jumps):
 @pytest.mark.parametrize(
     ("function", "moving"),
     [
-        (lambda top, y: jnp.where(y < top, -jnp.log(top), -jnp.inf), {1}),
-        (lambda at, x: 2.0 * (x > at), {1}),
+        (lambda top, y: jnp.where(y < top, -jnp.log(top), -jnp.inf), {0, 1}),
+        (lambda at, x: 2.0 * (x > at), {0, 1}),
         (lambda knee, x: jnp.where(x > knee, x - knee, 0.0), set()),
         (lambda mean, y: (y - mean) ** 2, set()),
     ],
 )
-def test_the_data_that_move_a_cliff_are_found(function, moving):
+def test_the_inputs_that_move_a_cliff_are_found(function, moving):
     assert cliffs.moving_jumps(graph(function, 2), [0]) == moving
 
 

@@ -88,9 +88,13 @@ def test_the_eight_schools_do_not_depend_on_the_start(tmp_path):
     fit = near.fit(table)
     found, other = (x.summary()[["mean", "sd"]].to_numpy() for x in (fit, far.fit(table)))
     assert found == pytest.approx(other, abs=0.3)
-    assert found[0] == pytest.approx(
-        [11.4, 8.3], abs=0.8
-    )  # Gelman and others, Bayesian Data Analysis, under flat priors
+
+    # Under flat priors on the population's mean and sd, by a sum over the sd.
+    spread, y, error = np.linspace(0.05, 150, 1500)[:, None], table.y.to_numpy(), table.error.to_numpy()
+    precision = 1 / (spread**2 + error**2)
+    centre = np.average(np.broadcast_to(y, precision.shape), axis=1, weights=precision, keepdims=True)
+    mass = stats.norm.pdf(y, centre, precision**-0.5).prod(axis=1) / np.sqrt(precision.sum(axis=1))
+    assert found[:, 0] == pytest.approx(mass @ (y + (centre - y) * error**2 * precision) / mass.sum(), abs=0.3)
     fit.save(tmp_path / "schools")
     assert jb.load(tmp_path / "schools", near.model).summary().equals(fit.summary())
 

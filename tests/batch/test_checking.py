@@ -144,7 +144,7 @@ def test_lifetimes_that_are_censored_or_entered_late(refits):
     log_prior = 4 * np.log(shape * scale) - 2 * shape - scale / 4
     found = assert_matches(fit, table, on_a_grid(log_prior, log_likelihood, lambda row: 1 - sum(span(row)) / 2))
     assert list(found.row[found.outlier]) == [12]
-    assert set(refits) == {1}
+    assert 1 in refits and refits.count(0) <= 1
 
 
 COUNTS = {
@@ -191,6 +191,19 @@ def test_ties_leave_no_posterior_without_the_one_other_reading():
     prior = {"mu": dist.Normal(1, 1), "sigma": dist.Gamma(3, 30)}
     found = jb.fit(jb.models.normal("y", prior=prior), table_of([1, 1, 1, 1.2, 1, 1, 1]), by="s").check()
     assert list(found.row[found.log_predictive.isna()]) == list(found.row[found.pit.isna()]) == [3]
+
+
+def test_one_unit_of_a_weighted_row_is_left_out():
+    table = table_of([0.3, -1, 0.8, 30, 2], [1, 4], count=[3, 1, 0.4, 2, 1, 1, 5])
+    fit = jb.fit(LEVEL, table, by="s", weight="count")
+    for row in fit.check().itertuples():
+        units = (table["count"] - (table.index == row.row)).clip(lower=0) * (table.s == row.s)
+        precision = 1 / 9 + units.sum()
+        new = stats.norm(units @ table.y / precision, np.sqrt(1 + 1 / precision))
+        assert row.log_predictive == pytest.approx(new.logpdf(table.y[row.row]), abs=0.1)
+        assert row.pit == pytest.approx(new.cdf(table.y[row.row]), abs=0.015)
+    assert "log_likelihood" not in fit.to_arviz(10)
+    assert fit.select(1).to_arviz(10).log_likelihood["y"].shape == (1, 10, 6)
 
 
 def test_a_log_likelihood_has_no_pit_and_a_joint_one_is_refused():

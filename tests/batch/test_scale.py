@@ -200,7 +200,9 @@ def test_an_accelerators_way_of_looping_gives_the_same_answers(as_if_on_a_gpu, m
 def test_chunks_fit_an_accelerators_memory():
     def widths(gigabytes, sections):
         card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes * 2**30})
-        demand = scheduling.Demand(256, padding_is_free=True, suits_accelerator=True, in_lockstep=True)
+        demand = scheduling.Demand(
+            256, padding_is_free=True, suits_accelerator=True, in_lockstep=True, compiled_from=2**14
+        )
         return {len(job.members) for job in scheduling.cut(np.full(sections, 9), np.full(sections, 32), demand, [card])}
 
     assert (widths(80, 10**6), widths(4, 10**6), widths(80, 100)) == ({65_536}, {8192}, {256})

@@ -119,7 +119,7 @@ def test_nuts_beyond_the_reach_of_quadrature(float64):
     centres = np.linspace(-3, 3, 14)
     model = jb.Model(
         log_likelihood=lambda p, row: dist.Normal(p["b"], 1.0).log_prob(row["y"]).sum(),
-        prior={"b": dist.Normal(np.zeros(14), 1)},
+        prior={"b": dist.StudentT(1e5, np.zeros(14), 1)},  # a normal would be integrated out
     )
     post = jb.infer(model, {"y": centres[None]}, key=jax.random.key(0))
     assert post.ok and post.method == "nuts"

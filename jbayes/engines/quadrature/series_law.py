@@ -131,7 +131,7 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
     shapes = (), (size, 2), (size, 2 * harmonics.ORDER), (), (size,)
     blank = _Sums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
     unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
-    start: tuple[_Sums, Marginals, Report] = (blank, *unknown)
+    start: tuple[_Sums, Marginals, Report] = blank, unknown[0], unknown[1]
     _, marginals, report = until_enough(density, findings, batches, advance, start, tol, growth=1.5)
     return Solution(SeriesLaw(mixture, marginals), report, Outline(*mixture.outline))
 

@@ -54,22 +54,23 @@ def test_groups_that_contradict_the_prior(change):
 
 
 @pytest.mark.slow
-def test_the_truth_has_a_uniform_rank_at_eight_groups():
-    rng, levels, ranks = np.random.default_rng(0), np.arange(1, 10) / 10, []
-    group = np.repeat(np.arange(8), 2)
-    for _ in range(60):
-        a, b = rng.gamma(2, 2), rng.gamma(2, 1)
-        rate = rng.gamma(a, 1 / b, 8)
-        fit = jb.fit(GROUPS["poisson"].model, pd.DataFrame({"g": group, "y": rng.poisson(rate[group])}), by="g")
-        deciles = np.vstack([x.summary(levels).to_numpy()[:, -9:] for x in (fit.shared, fit)])
-        ranks.append(np.sum(deciles < np.r_[a, b, rate][:, None], axis=1))
-    ranks = np.array(ranks)
-    for own in ranks[:, 0], ranks[:, 1], ranks[:, 2:].ravel():
-        assert stats.chisquare(np.bincount(own, minlength=10)).pvalue > 0.002
+def test_calibration_at_eight_groups():
+    """So few networks cannot show a uniform rank of the shared parameters, so their deciles meet the exact ones."""
+    rng, levels, ranks, groups = np.random.default_rng(0), np.arange(1, 10) / 10, [], GROUPS["poisson"]
+    group, edges = np.repeat(np.arange(8), 2), groups.shared["a"][0]
+    for _ in range(20):
+        rate = rng.gamma(rng.gamma(2, 2), 1 / rng.gamma(2, 1), 8)
+        table = pd.DataFrame({"group": group, "y": rng.poisson(rate[group])})
+        fit = jb.fit(groups.model, table, by="group")
+        shared, own = (x.summary(levels).to_numpy()[:, -9:].astype(float) for x in (fit.shared, fit))
+        exact = np.interp(shared[0], edges[1:], groups.solve(table).mass.sum(axis=1).cumsum())
+        assert exact == pytest.approx(levels, abs=0.02)
+        ranks.extend(np.sum(own < rate[:, None], axis=1))
+    assert stats.chisquare(np.bincount(ranks, minlength=10)).pvalue > 0.01
 
 
 def assert_published(summary, published):
-    """Means and sds from the BUGS examples, volume I. They are from 10,000 Gibbs draws, which mix slowly."""
+    """Means and sds from the manuals of OpenBUGS (seeds) and Mamba.jl. Those have about 1,000 effective draws."""
     for (mean, sd), row in zip(published, summary.itertuples(), strict=True):
         assert (row.mean, row.sd) == pytest.approx((mean, sd), abs=0.12 * sd)
 
@@ -82,8 +83,8 @@ def test_pumps():
     model = jb.models.poisson("faults", "hours", shared=shared, prior={"rate": jb.given("alpha", "beta", dist.Gamma)})
     fit = jb.fit(model, pd.DataFrame({"pump": range(10), "hours": hours, "faults": faults}), by="pump")
     assert is_ok(fit)
-    assert_published(fit.shared.summary(), [(0.697, 0.271), (0.925, 0.542)])
-    assert_published(fit.summary().iloc[[0, 4, 9]], [(0.0598, 0.0254), (0.601, 0.316), (1.99, 0.425)])
+    assert_published(fit.shared.summary(), [(0.6792, 0.2670), (0.8939, 0.5282)])
+    assert_published(fit.summary().iloc[[0, 4, 9]], [(0.05973, 0.02511), (0.6037, 0.3224), (1.988, 0.4279)])
 
 
 @pytest.mark.slow
@@ -111,8 +112,10 @@ def test_seeds():
     )
     fit = jb.fit(model, table, by="plate")
     assert is_ok(fit)
-    assert_published(fit.shared.summary()[:4], [(-0.55, 0.19), (0.08, 0.31), (1.35, 0.27), (-0.83, 0.43)])
-    assert_published(fit.shared.derive(lambda p: p["precision"] ** -0.5), [(0.28, 0.14)])
+    assert_published(
+        fit.shared.summary()[:4], [(-0.5473, 0.1935), (0.0696, 0.3203), (1.352, 0.2718), (-0.8165, 0.4377)]
+    )
+    assert_published(fit.shared.derive(lambda p: p["precision"] ** -0.5), [(0.2943, 0.1435)])
 
 
 # Gelfand, Hills, Racine-Poon and Smith (1990): the weights of 30 rats on five days.
@@ -139,11 +142,9 @@ def test_rats():
         prior={"a": jb.given("usual a", "of a", population), "b": jb.given("usual b", "of b", population)},
     )
     fit = jb.fit(model, table.assign(rat=table.index // 5), by="rat")
-    found = fit.shared.derive(
-        lambda p: jnp.array([p["usual a"] - 22 * p["usual b"], p["usual b"], p["of weight"] ** -0.5])
-    )
+    found = fit.shared.derive(lambda p: jnp.array([p["usual a"] - 22 * p["usual b"], p["usual b"], 1 / p["of weight"]]))
     assert is_ok(fit)
-    assert_published(found, [(106.6, 3.65), (6.186, 0.107), (6.09, 0.465)])
+    assert_published(found, [(106.57, 3.653), (6.186, 0.1072), (37.02, 5.517)])
 
 
 @pytest.mark.slow

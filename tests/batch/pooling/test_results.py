@@ -48,8 +48,9 @@ def test_a_function_reads_shared_parameters_too(fit, truth):
     assert (found["mean"], found["sd"]) == pytest.approx((mean, sd), abs=0.05 * sd)
 
 
-def test_a_draw_is_one_of_the_whole_network(fit, truth):
-    draws = fit.draws(3000)
+def test_a_draw_is_one_of_the_whole_network():
+    alike = TABLE.assign(y=TABLE.y - TABLE.groupby("group").y.transform("mean"))
+    draws, truth = jb.fit(NORMAL.model, alike, by="group").draws(3000), NORMAL.solve(alike)
     assert list(draws.columns) == ["group", "draw", "mu", "centre", "spread", "sigma"]
     assert (draws.groupby("draw").spread.nunique() == 1).all()
     # Given the shared parameters, sections are independent.
@@ -58,7 +59,7 @@ def test_a_draw_is_one_of_the_whole_network(fit, truth):
     covariance = np.cov(*(x.ravel() for x in means), aweights=truth.mass.ravel(), bias=True)[0, 1]
     mu = draws.pivot(index="draw", columns="group", values="mu")
     expected = covariance / (truth.own(first)["mu"][1] * truth.own(second)["mu"][1])
-    assert expected > 0.1 and mu[first].corr(mu[second]) == pytest.approx(expected, abs=0.06)
+    assert expected > 0.25 and mu[first].corr(mu[second]) == pytest.approx(expected, abs=0.06)
     found = pd.DataFrame(
         [["mu", mu[1].mean(), mu[1].std(), *mu[1].quantile(LEVELS)]], columns=["parameter", *SUMMARIES]
     )
