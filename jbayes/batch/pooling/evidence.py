@@ -1,5 +1,6 @@
 """The likelihood of the shared parameters: the product of every section's evidence given them."""
 
+from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +25,7 @@ from jbayes.model.status import Status
 from jbayes.numerics.trees import assign, take
 
 _PAIRS_AT_ONCE = 2**20  # of a section and a point
+_FEWEST_POINTS = 64  # at which a fit takes every section's evidence
 _WORTH_SHIPPING = 2**19  # pairs
 _SOUND = 2e-3  # nats of error in one evidence, past which the next effort is tried
 _FAILED = 0.3  # and past which its rule has failed
@@ -50,6 +52,11 @@ def _evidence(
 ) -> tuple[Array, Array]:
     found = engine.solve(engine.density(model.given(own[1]), section), own[0])
     return found.log_evidence, found.evidence_error
+
+
+def purchases_for(workload: Workload) -> host.Purchases:
+    """With the pairs that are sure to come counted already, so that a large table is compiled for only once."""
+    return host.Purchases(sections=Counter({(_evidence, Conditioned()): _FEWEST_POINTS * len(workload)}))
 
 
 @dataclass

@@ -11,10 +11,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from jbayes._jax import host
 from jbayes._jax.host.callbacks import OfPoints
 from jbayes.batch.climbing import climb
-from jbayes.batch.pooling.evidence import Evidence
+from jbayes.batch.pooling.evidence import Evidence, purchases_for
 from jbayes.batch.pooling.outer import Outer
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import LEVELS
@@ -92,7 +91,7 @@ def approach(
         start: in place of a search.
         precision: of the modes, in sds.
     """
-    across, purchases = outer.across_the_prior(_ANCHOR_POINTS), host.Purchases()
+    across, purchases = outer.across_the_prior(_ANCHOR_POINTS), purchases_for(workload)
 
     def anchored(count: int, modes: Laplace | None) -> Evidence:
         sections = workload.take(np.arange(count) * len(workload) // count)
