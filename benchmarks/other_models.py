@@ -15,33 +15,31 @@ import jbayes as jb
 from benchmarks import peers
 from benchmarks.measure import CORES, in_new_process, timed
 
-SECTIONS, SAMPLED = 20_000, 32
+SECTIONS, SAMPLED = 20_000, 16
 NOISE = dist.Gamma(4, 20)
 
 # A prior, and the distribution of y at x, in one to five dimensions.
 OTHERS = {
-    "potholes": ({"rate": dist.LogNormal(-0.5, 0.8)}, lambda p, x: dist.Poisson(p["rate"] * x)),
-    "failures": (
-        {"base": dist.Normal(-2, 1), "slope": dist.Normal(0.3, 0.2)},
-        lambda p, x: dist.Bernoulli(logits=p["base"] + p["slope"] * x),
+    "leaks": ({"rate": dist.HalfNormal(0.3)}, lambda p, x: dist.Bernoulli(-jnp.expm1(-p["rate"] * x))),
+    "floods": (
+        {"usual": dist.LogNormal(1, 0.4), "scale": dist.Gamma(5, 8)},
+        lambda p, x: dist.Gumbel(p["usual"], p["scale"]),
     ),
-    "repair times": (
-        {"shape": dist.Gamma(6, 2), "mean": dist.LogNormal(1, 0.5)},
-        lambda p, x: dist.Gamma(p["shape"], p["shape"] / p["mean"]),
+    "crashes": (
+        {"base": dist.Normal(0.5, 0.5), "power": dist.Normal(0.7, 0.2), "k": dist.Gamma(6, 1)},
+        lambda p, x: dist.NegativeBinomial2(jnp.exp(p["base"]) * x ** p["power"], p["k"]),
     ),
-    "settlement": (
-        {"final": dist.Normal(3, 0.6), "half": dist.LogNormal(1, 0.4), "sigma": NOISE},
-        lambda p, x: dist.Normal(p["final"] * x / (p["half"] + x), p["sigma"]),
+    "carbonation": (
+        {"depth": dist.LogNormal(0, 0.3), "power": dist.Beta(8, 8), "sigma": NOISE},
+        lambda p, x: dist.LogNormal(jnp.log(p["depth"] * x ** p["power"]), p["sigma"]),
     ),
-    "cooling": (
-        {"floor": dist.Normal(1, 0.5), "drop": dist.Normal(2, 0.5), "rate": dist.Gamma(6, 20), "sigma": NOISE},
-        lambda p, x: dist.Normal(p["floor"] + p["drop"] * jnp.exp(-p["rate"] * x), p["sigma"]),
+    "skid": (
+        {"floor": dist.Normal(4, 0.5), "gloss": dist.Normal(2, 0.5), "years": dist.Gamma(9, 3), "sigma": NOISE},
+        lambda p, x: dist.Normal(p["floor"] + p["gloss"] / (1 + (x / p["years"]) ** 2), p["sigma"]),
     ),
-    "seasons": (
-        {**dict.fromkeys(["level", "trend", "sine", "cosine"], dist.Normal(0, 0.5)), "sigma": NOISE},
-        lambda p, x: dist.Normal(
-            p["level"] + p["trend"] * x / 10 + p["sine"] * jnp.sin(x) + p["cosine"] * jnp.cos(x), p["sigma"]
-        ),
+    "deflection": (
+        {**dict.fromkeys(["level", "trend", "swing"], dist.Normal(0, 1)), "lag": dist.Normal(0, 0.3), "sigma": NOISE},
+        lambda p, x: dist.Normal(p["level"] + p["trend"] * x / 10 + p["swing"] * jnp.sin(x - p["lag"]), p["sigma"]),
     ),
 }
 

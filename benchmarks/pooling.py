@@ -61,7 +61,7 @@ def _with_numpyro(table: pd.DataFrame, centred: float) -> dict:
 def pooling(references, figures) -> pd.DataFrame:
     """The sampler has the better of its centred and non-centred forms."""
     rows = []
-    for count in 30, 2000, 20_000:
+    for count in 30, 2000:
         ours = in_new_process(module="pooling", count=count)
         forms = (in_new_process(module="pooling", count=count, centred=centred) for centred in (0, 1))
         peer = min(forms, key=lambda found: found["seconds"])

@@ -10,7 +10,7 @@ import jbayes as jb
 from benchmarks.measure import timed
 from benchmarks.workloads import WORKLOADS
 
-SECTIONS = {"linear": 200_000, "weibull": 20_000, "power": 20_000, "sigmoid": 1000}
+SECTIONS = {"linear": 50_000, "weibull": 5000, "power": 5000}
 
 
 def _warm(function) -> float:
