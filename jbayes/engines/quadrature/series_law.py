@@ -41,8 +41,10 @@ _SLOTS = 8  # batches are summed into so many, in turn
 _FEWEST_BATCHES = 4
 _SCALE = 9.0  # of a series, in the ruler's cores: 3.6 sds of a normal
 # Standard errors, by the scatter between slots. The error is the worst of a dozen or more, each of which has its own.
-_MARGIN = 1.7
-_LEAST_MARGIN = 0.5  # standard errors of independent points, since a few slots may agree by chance
+_MARGIN = 2.2
+# Standard errors of independent points, since a few slots may agree by chance. Like sections get the same points and so
+# the same error: at half this, one in seven of some models was past `tol`.
+_LEAST_MARGIN = 1.0
 _LEVER_OF_ROUNDING = 10  # weights that are all off by some share beyond a 5% point move it by so many times as many sds
 
 
