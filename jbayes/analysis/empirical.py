@@ -131,8 +131,10 @@ def empirical_bayes(
         found, log_evidence = [], 0.0
         for place in range(len(names)):
             members = shuffled[member[shuffled] == place]
-            no_steps = overall._replace(position=0 * overall.position, cholesky=0 * spread + np.eye(len(spread)))
-            steps, own = _mode(under(drawn, members)) if len(members) else (no_steps, 0.0)
+            if not len(members):
+                found.append(overall._replace(cholesky=spread))
+                continue
+            steps, own = _mode(under(drawn, members))
             found.append(
                 steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
             )

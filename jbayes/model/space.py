@@ -32,8 +32,13 @@ def elements(parameters: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
     ]
 
 
+def as_vector(parameters: Mapping[str, Array], names: Iterable[str]) -> Array:
+    """The same elements in one array."""
+    return jnp.concatenate([jnp.ravel(parameters[name]) for name in names])
+
+
 def assemble(values: Any, shapes: Shapes) -> Parameters:
-    """The reverse of `elements`, from a list or along the first axis of an array."""
+    """The reverse of those, from a list or along the first axis of an array."""
     parameters, start = {}, 0
     for name, shape in shapes.items():
         stop = start + math.prod(shape)

@@ -1,12 +1,14 @@
 """The correlations of the parameters' elements."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
 from jbayes.model.density import Density
-from jbayes.model.space import Parameters
+from jbayes.model.space import as_vector
 from jbayes.posterior import functionals
 from jbayes.posterior.lattice import Lattice
 from jbayes.posterior.summaries import Points, Summaries, Way
@@ -16,10 +18,7 @@ _UNIT = 0.5  # in which a correlation's error is measured, so that the default `
 
 def correlation(density: Density, law: Law, way: Way) -> Summaries:
     """The matrix. It is NaN for an element that does not vary."""
-
-    def vector(p: Parameters) -> Array:
-        return jnp.concatenate([jnp.ravel(p[name]) for name in density.space.shapes])
-
+    vector = partial(as_vector, names=density.space.shapes)
     if way is Way.NODES and (lattice := Lattice.of(density, law)) is not None:
         r, error = lattice.correlations(lattice.evaluate(vector))
     else:

@@ -1,14 +1,14 @@
 """The summaries of a function of the parameters."""
 
 from collections.abc import Callable
+from functools import partial
 
-import jax.numpy as jnp
 from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
 from jbayes.model.density import Density
-from jbayes.model.space import Parameters
+from jbayes.model.space import Parameters, as_vector
 from jbayes.posterior import functionals
 from jbayes.posterior.lattice import Lattice
 from jbayes.posterior.summaries import Summaries, Tails, Way
@@ -53,7 +53,5 @@ def parameter_quantiles(density: Density, law: Law, levels: Array, way: Way) -> 
     if way is Way.NODES:
         return Summaries(*law.quantiles(density, levels))
 
-    def vector(p: Parameters) -> Array:
-        return jnp.concatenate([jnp.ravel(p[name]) for name in density.space.shapes])
-
+    vector = partial(as_vector, names=density.space.shapes)
     return Summaries(*(x[:, 2:] for x in derive(density, law, vector, levels, way, moments=False)))

@@ -27,6 +27,7 @@ from jbayes.model.family import OwnModel
 from jbayes.model.inspection import Source
 from jbayes.model.section import Section
 from jbayes.model.sharing import Known, SharedPoints
+from jbayes.model.space import as_vector
 from jbayes.numerics import newton, sobol
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.strata import stratified
@@ -48,11 +49,7 @@ class _SharedFamily(OwnModel):
     names: tuple[str, ...]
 
     def __call__(self, p: Mapping[str, Array], data: Mapping[str, Array], mask: Array) -> Array:
-        return host.call(data[_HANDLE][0], _flat(p, self.names))
-
-
-def _flat(p: Mapping[str, Array], names: Any) -> Array:
-    return jnp.concatenate([jnp.ravel(p[name]) for name in names])
+        return host.call(data[_HANDLE][0], as_vector(p, self.names))
 
 
 @dataclass(frozen=True)
