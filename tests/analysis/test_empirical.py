@@ -94,7 +94,10 @@ def test_the_eight_schools_do_not_depend_on_the_start(tmp_path):
     precision = 1 / (spread**2 + error**2)
     centre = np.average(np.broadcast_to(y, precision.shape), axis=1, weights=precision, keepdims=True)
     mass = stats.norm.pdf(y, centre, precision**-0.5).prod(axis=1) / np.sqrt(precision.sum(axis=1))
-    assert found[:, 0] == pytest.approx(mass @ (y + (centre - y) * error**2 * precision) / mass.sum(), abs=0.3)
+    pull, mass = error**2 * precision, mass / mass.sum()
+    means, variances = y + (centre - y) * pull, error**2 * (1 - pull) + pull**2 / precision.sum(axis=1, keepdims=True)
+    sd = np.sqrt(mass @ (variances + (means - mass @ means) ** 2))
+    assert found == pytest.approx(np.column_stack([mass @ means, sd]), abs=0.3)
     fit.save(tmp_path / "schools")
     assert jb.load(tmp_path / "schools", near.model).summary().equals(fit.summary())
 

@@ -57,14 +57,17 @@ def test_groups_that_contradict_the_prior(change):
 def test_calibration_at_eight_groups():
     """So few networks cannot show a uniform rank of the shared parameters, so their deciles meet the exact ones."""
     rng, levels, ranks, groups = np.random.default_rng(0), np.arange(1, 10) / 10, [], GROUPS["poisson"]
-    group, edges = np.repeat(np.arange(8), 2), groups.shared["a"][0]
+    group = np.repeat(np.arange(8), 2)
     for _ in range(20):
         rate = rng.gamma(rng.gamma(2, 2), 1 / rng.gamma(2, 1), 8)
         table = pd.DataFrame({"group": group, "y": rng.poisson(rate[group])})
         fit = jb.fit(groups.model, table, by="group")
         shared, own = (x.summary(levels).to_numpy()[:, -9:].astype(float) for x in (fit.shared, fit))
-        exact = np.interp(shared[0], edges[1:], groups.solve(table).mass.sum(axis=1).cumsum())
-        assert exact == pytest.approx(levels, abs=0.02)
+        mass = groups.solve(table).mass
+        for deciles, (edges, _), marginal in zip(
+            shared, groups.shared.values(), (mass.sum(1), mass.sum(0)), strict=True
+        ):
+            assert np.interp(deciles, edges[1:], marginal.cumsum()) == pytest.approx(levels, abs=0.02)
         ranks.extend(np.sum(own < rate[:, None], axis=1))
     assert stats.chisquare(np.bincount(ranks, minlength=10)).pvalue > 0.01
 
