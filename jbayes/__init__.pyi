@@ -12,7 +12,9 @@ from .analysis.sensitivity import influence as influence
 from .analysis.sensitivity import reference_fit as reference_fit
 from .analysis.weighing import weigh_models as weigh_models
 from .batch import Fit as Fit
+from .batch import SharedEstimate as SharedEstimate
 from .batch import SharedFit as SharedFit
+from .batch import estimate_shared as estimate_shared
 from .batch import fit as fit
 from .batch import load as load
 from .batch import pad as pad

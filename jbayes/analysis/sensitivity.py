@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -26,6 +27,7 @@ from jbayes.priors.dependent import parents, resolve
 from jbayes.tables import frames
 
 _LEVELS = np.array([0.005, 0.5, 0.995, 0.05, 0.95])
+_NINETY_WIDE = 3.29  # sds
 _LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
 
 
@@ -138,4 +140,11 @@ def _quantiles_and_weight(density: Density, law: Law, own: None, levels: Array) 
         p = {name: space.to_marginal_scale(name, x) for name, x in assemble(values, space.shapes).items()}
         return jnp.stack(elements(p, space.shapes))
 
-    return found, jnp.abs(scaled(found[:, -1]) - scaled(found[:, -2])), weight
+    middle, width = scaled(found[:, 1]), jnp.abs(scaled(found[:, -1]) - scaled(found[:, -2]))
+    for element, axis in enumerate(space.axes):
+        if axis in space.components:  # what pulls is the component that the data favour, not the mixture's whole width
+            centres, spreads = space.components[axis]
+            nearness = jax.nn.softmax(-(((middle[element] - centres) / spreads) ** 2) / 2 - jnp.log(spreads))
+            share = nearness @ jnp.minimum(width[element] / (_NINETY_WIDE * spreads), 1) ** 2
+            weight = weight.at[element].set(jnp.where(jnp.isnan(weight[element]), share, weight[element]))
+    return found, width, weight

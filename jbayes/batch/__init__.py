@@ -1,7 +1,8 @@
 """Tables of sections in, tables of posteriors out."""
 
+from jbayes.batch.estimating import SharedEstimate, estimate_shared
 from jbayes.batch.fitting import fit, load
 from jbayes.batch.padding import pad
 from jbayes.batch.results import Fit, SharedFit
 
-__all__ = ["Fit", "SharedFit", "fit", "load", "pad"]
+__all__ = ["Fit", "SharedEstimate", "SharedFit", "estimate_shared", "fit", "load", "pad"]

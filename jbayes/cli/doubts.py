@@ -11,8 +11,8 @@ from jbayes.cli.console import counted
 from jbayes.cli.inputs import Roles
 from jbayes.files.carried import years_of
 from jbayes.files.records import Records
-from jbayes.pavement import continuity, positions, treatment_types
-from jbayes.pavement.flaws import Flaw
+from jbayes.pavement.data import continuity, positions, treatment_types
+from jbayes.pavement.data.flaws import Flaw
 from jbayes.tables.years import is_year
 
 _ENOUGH = 30

@@ -22,6 +22,7 @@ def from_predictions(
     worth: float | None = None,
     scatter: Quantiles | float | None = None,
     expert: str | None = None,
+    how: str = "mixture",
 ) -> Elicited:
     """Zellner's g-prior for `models.linear`, centred on the least-squares fit to a table of predictions.
 
@@ -30,6 +31,7 @@ def from_predictions(
         scatter: quantiles of the sd of real readings, or its median. By default the scatter of the predictions about
             their fit, which is too small if the expert had a formula in mind.
         expert: a column. Each expert gets a prior, and these are pooled with equal weights.
+        how: as in `pool`.
 
     Misses are in units of the scatter.
 
@@ -60,7 +62,7 @@ def from_predictions(
         priors.append(NormalInverseGamma(scaled / size, x[own].T @ x[own] * worth / count, sum_squares, df))
         misses = (fitted - y[own]) / np.sqrt(sum_squares / df)
         report += answers(who if expert else response, np.full(count, np.nan), y[own], fitted, misses)
-    return Elicited(priors[0] if len(priors) == 1 else pool(priors), report)
+    return Elicited(priors[0] if len(priors) == 1 else pool(priors, how=how), report)
 
 
 def _scatter(stated: Any, y: np.ndarray, fitted: np.ndarray, spare: int, worth: float, who: str) -> tuple[float, float]:

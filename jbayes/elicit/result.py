@@ -1,12 +1,13 @@
 """A fitted prior, beside what was said."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes.priors import mixture
+from jbayes.priors import NormalInverseGamma, mixture, percy
+from jbayes.priors.mixtures import RegressionMixture
 
 TOLERANCE = 1.0
 
@@ -51,9 +52,27 @@ class Elicited:
         return "\n".join([f"{'about':<{width}} {'level':>6} {'said':>10} {'fitted':>10} {'miss':>6}", *rows])
 
 
-def pool(experts: Sequence[Any], weights: Any = None) -> Any:
-    """The weighted average of several experts' priors, or of their `Elicited` results.
+def pool(experts: Sequence[Any], weights: Any = None, how: str = "mixture") -> Any:
+    """One prior from several experts' priors, or from their `Elicited` results. Dicts are pooled name by name.
 
-    It keeps their disagreement, and the data then move weight to those who were right. Dicts are pooled name by name.
+    Args:
+        how: "mixture" keeps their disagreement, and the data then move weight to those who were right. "group" gives
+            one prior of the usual form, with their mean, and a spread that holds their disagreement.
     """
-    return mixture([expert.prior if isinstance(expert, Elicited) else expert for expert in experts], weights)
+    if how not in ("mixture", "group"):
+        raise ValueError(f'how must be "mixture" or "group", not {how!r}.')
+    mixed = mixture([expert.prior if isinstance(expert, Elicited) else expert for expert in experts], weights)
+    return mixed if how == "mixture" else _as_group(mixed)
+
+
+def _as_group(mixed: Any) -> Any:
+    if isinstance(mixed, Mapping):
+        return {name: _as_group(own) for name, own in mixed.items()}
+    if isinstance(mixed, RegressionMixture):  # as if the experts' tables were fitted together, each with its weight
+        weights, parts = mixed.weights, mixed.components
+        precision = np.tensordot(weights, parts.relative_precision, 1)
+        mean = np.linalg.solve(precision, np.einsum("k,kij,kj->i", weights, parts.relative_precision, parts.mean))
+        disagreement = np.einsum("ki,kij,kj->k", parts.mean - mean, parts.relative_precision, parts.mean - mean)
+        return NormalInverseGamma(mean, precision, weights @ (parts.sum_squares + disagreement), weights @ parts.df)
+    low, high = getattr(mixed.support, "lower_bound", -np.inf), getattr(mixed.support, "upper_bound", np.inf)
+    return percy(low, high, mean=float(mixed.mean), sd=float(mixed.variance) ** 0.5)

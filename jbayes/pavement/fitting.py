@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from jbayes import FitWarning
-from jbayes.pavement import pipeline, records
-from jbayes.pavement.flaws import Flaw
+from jbayes.elicit import Elicited
+from jbayes.pavement import pipeline, statements
+from jbayes.pavement.data import records
+from jbayes.pavement.data.flaws import Flaw
+from jbayes.pavement.data.reasons import Reason
 from jbayes.pavement.network import Network
-from jbayes.pavement.reasons import Reason
-from jbayes.pavement.settings import Settings, limits, listed, ranges
+from jbayes.pavement.outputs import backtesting
+from jbayes.pavement.settings import Settings, limits, listed
 from jbayes.tables.date_spellings import strptime_format
 from jbayes.tables.frames import check_free
 
@@ -40,12 +43,15 @@ def fit(
     find_repairs: bool = True,
     bounds: tuple[float | None, float | None] | None = None,
     curve: str | None = None,
-    prior: Mapping[str, tuple[float, float]] | None = None,
+    prior: Mapping[str, Any] | Elicited | None = None,
+    experts: Any = None,
+    pool_experts: str = "mixture",
     day_first: bool | None = None,
     date_format: str | None = None,
     chainage: tuple[str, str] | None = None,
     find_errors: bool = True,
     distinct_sections: bool = False,
+    backtest: bool = True,
     progress: bool | None = None,
 ) -> Network:
     """Learn how one measure of a road network worsens, from a table with a row a reading.
@@ -67,18 +73,28 @@ def fit(
         find_repairs: whether a large, lasting improvement starts a new history.
         bounds: the measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
         curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
-        prior: an expert's (5%, 95%) points for any of the model's parameters, such as {"rate": (0.02, 0.08)}.
+        prior: what experts expect, such as {"rate": (0.02, 0.08)} for its 5% and 95% points, or
+            {"life": {"from": 1.0, "to": 2.7, "years": (12, 20)}}. Either may be a dict by family. In place of the two
+            points it takes a distribution, a result of `jb.elicit`, or a list of several experts'.
+        experts: an encoding matrix: a table of predicted values by `age`, `expert`, family and covariates.
+        pool_experts: "mixture", in which the readings favour the experts who were right, or "group" for one prior.
         day_first: whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
         date_format: such as "DD/MM/YYYY", "%m/%y" or "age". It is needed only where dates are unclear.
         chainage: the columns of distances from and to. `section` then names the route, and the surveys and treatments
             are laid on common segments of it.
         find_errors: whether to leave out zeros that stand for no reading, and readings far off the scale.
         distinct_sections: whether the ids are different roads even though few were surveyed twice.
+        backtest: whether to test the forecast on the latest surveys, which fits the network a second time.
         progress: whether to show a bar. By default one appears on long work in a terminal or notebook.
 
     >>> fit(surveys, section="section", date="date", value="iri", worsens="up").remaining_life(2.7)
     """
     distances = [] if chainage is None else listed(chainage)
+    if pool_experts not in statements.POOLINGS:
+        raise ValueError(f"pool_experts must be one of {statements.POOLINGS}, not {pool_experts!r}.")
+    sign = -1 if worsens == "down" else 1
+    ranges, said = statements.read(prior, sign, has_curve=curve is not None)
+    said += [] if experts is None else statements.of_matrix(experts, value, family, listed(covariates), sign)
     settings = Settings(
         section=[name for name in listed(section) if name not in distances] + distances,
         date=date,
@@ -94,7 +110,9 @@ def fit(
         find_repairs=bool(find_repairs),
         bounds=limits(bounds),
         curve=curve,
-        prior=ranges(prior),
+        prior=ranges,
+        statements=[statement.pooled(pool_experts) for statement in said],
+        backtest=bool(backtest),
         day_first=day_first,
         date_format=None if date_format is None else strptime_format(date_format),
         chainage=None if chainage is None else distances,
@@ -110,4 +128,4 @@ def fit(
         warnings.warn(
             f"None of the {len(reasons):,} treatments was used, mostly because {cause}.", FitWarning, stacklevel=2
         )
-    return Network(state)
+    return Network(backtesting.checked(state, progress))

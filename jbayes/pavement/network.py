@@ -9,19 +9,19 @@ import narwhals as nw
 import numpy as np
 from scipy.special import ndtr
 
-from jbayes.pavement import (
+from jbayes.pavement import pipeline, storage
+from jbayes.pavement.data import records
+from jbayes.pavement.data.positions import locate
+from jbayes.pavement.outputs import (
     backtesting,
     curve_tables,
+    explanations,
     listings,
     outlook,
-    pipeline,
     pooled,
-    records,
     remaining_life,
     semi_markov,
-    storage,
 )
-from jbayes.pavement.positions import locate
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
 from jbayes.pavement.state import State
 from jbayes.tables import frames, keys
@@ -84,14 +84,14 @@ class Network:
         else:
             table = frames.Table(when, "when")
             origin, time = self._asked(table)
-        known = np.where(np.isnan(time), state.forecaster.time[origin], time)
+        known = np.where(np.isnan(time), state.forecaster.origins.time[origin], time)
         columns = state.quantiles(origin, known, named)
         if threshold is not None:
             columns["chance_past"] = ndtr(-state.scores_within(origin, known, number(threshold, "threshold"))).round(12)
         if when is None:
             ahead = np.tile(np.arange(int(years)) + 1, len(self))
             dated = {self.settings.date: state.dates(time), "years_ahead": ahead}
-            return state.table(state.forecaster.section[origin], dated | columns)
+            return state.table(state.forecaster.origins.section[origin], dated | columns)
         frames.check_free(table.frame.columns, list(columns), table.name)
         return frames.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
 
@@ -141,9 +141,46 @@ class Network:
         """A row a family and parameter: the pooled regression on age and the covariates, as in `models.linear`."""
         return pooled.table(self._state, levels(quantiles), prior)
 
-    def backtest(self, cutoff: Any = None, horizon: int = 6, *, progress: bool | None = None) -> backtesting.Backtest:
-        """Fit again on the rows up to the cutoff, and score the next years' visits beside three simple rules."""
-        return backtesting.run(self._state, cutoff, whole_years(horizon, "horizon"), progress)
+    def backtest(
+        self,
+        cutoff: Any = None,
+        horizon: int = backtesting.HORIZON,
+        *,
+        threshold: float | None = None,
+        progress: bool | None = None,
+    ) -> backtesting.Backtest:
+        """Fit again on the rows up to the cutoff, and score the next years' visits beside three simple rules.
+
+        Args:
+            threshold: a limit, for the table of forecast and observed shares past it.
+        """
+        limit = None if threshold is None else number(threshold, "threshold")
+        return backtesting.run(self._state, cutoff, whole_years(horizon, "horizon"), limit, progress)
+
+    @property
+    def verdict(self) -> str:
+        """A sentence on how the forecast did in the default `backtest`, or on why there was none."""
+        return self._state.verdict.text
+
+    def processes(self) -> Any:
+        """A row a deterioration process that suits the readings: its `weight`, and its own `pinball` loss."""
+        return explanations.processes(self._state)
+
+    def calibration(self) -> Any:
+        """A row for each `adjustment` that is made to the blend of the processes, with its `size`."""
+        return explanations.calibration(self._state)
+
+    def effects(self) -> Any:
+        """The yearly rate of each family's usual road, and the effect of each covariate on it, with 90% intervals."""
+        return explanations.effects(self._state)
+
+    def experts(self) -> Any:
+        """A row a statement: what was said, what the readings alone say, the result, the weights and any `conflict`."""
+        return explanations.experts(self._state)
+
+    def influence(self) -> Any:
+        """A row a section: its yearly rate by the prior, by its own readings alone and as forecast, with weights."""
+        return explanations.influence(self._state)
 
     def sections(self) -> Any:
         """A row a section: its family, length, visits, last reading and status."""
@@ -166,7 +203,8 @@ class Network:
     ) -> "Network":
         """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
         settings = replace(self.settings, distinct_sections=self.settings.distinct_sections or bool(distinct_sections))
-        return Network(pipeline.learn(self._state.records.followed_by(more, treatments, settings), settings, progress))
+        state = pipeline.learn(self._state.records.followed_by(more, treatments, settings), settings, progress)
+        return Network(backtesting.checked(state, progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which replaces an earlier one only once it is whole."""

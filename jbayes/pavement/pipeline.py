@@ -1,18 +1,23 @@
 """From records to a fitted state."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jbayes.batch.scheduling import progress_bar
-from jbayes.pavement import continuity, default_model, named_curves
-from jbayes.pavement.histories import Histories, assemble
-from jbayes.pavement.records import Records
+from jbayes.pavement.data import continuity
+from jbayes.pavement.data.histories import Histories, assemble
+from jbayes.pavement.data.records import Records
+from jbayes.pavement.model import learning, named_curves
 from jbayes.pavement.settings import Settings
 from jbayes.pavement.state import State
 from jbayes.tables.frames import Frame
 
 
-def learn(records: Records, settings: Settings, progress: bool | None, segments: Frame | None = None) -> State:
-    """With chainage, `segments` takes the place of those of the latest surveys."""
+def learn(
+    records: Records, settings: Settings, progress: bool | None, segments: Frame | None = None, is_trial: bool = False
+) -> State:
+    """With chainage, `segments` takes the place of those of the latest surveys. A trial has only the early rows."""
     with progress_bar(3, "Reading the surveys", progress) as bar:
         bar.bar_format = "{desc}{bar} {elapsed}"
 
@@ -22,9 +27,13 @@ def learn(records: Records, settings: Settings, progress: bool | None, segments:
 
         records = records.without_stray_dates()
         histories = assemble(records, settings, segments)
+        named = [x for x in settings.statements if x.family not in (None, *histories.families)]
+        if named and not is_trial:
+            raise ValueError(f"An expert speaks of the family {named[0].family!r}, but they are {histories.families}.")
+        settings = replace(settings, statements=[x for x in settings.statements if x not in named])
         if not (settings.chainage or settings.distinct_sections or records.kind == "ages"):
             _check_ids(histories)
-        state = State(settings, records, histories, default_model.learn(histories, settings, announce), {})
+        state = State(settings, records, histories, *learning.learn(histories, settings, announce), {})
     return state if settings.curve is None else named_curves.fit(state, progress)
 
 

@@ -1,7 +1,7 @@
 """What the user said about the tables and the model."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jbayes.models.curves import CURVES
+from jbayes.pavement.statements import Statement
 from jbayes.tables.frames import quantile_name
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -33,12 +34,14 @@ class Settings:
     find_repairs: bool
     bounds: list[float | None]
     curve: str | None
-    prior: dict[str, list[float]]
+    prior: dict[str, list[float]]  # the 5% and 95% points of a section's parameters
     day_first: bool | None
     date_format: str | None = None
     chainage: list[str] | None = None  # which are then the last two of `section`
     find_errors: bool = True
     distinct_sections: bool = False
+    statements: list[Statement] = field(default_factory=list)  # of experts, about the network
+    backtest: bool = True
 
     def __post_init__(self) -> None:
         if self.worsens not in ("up", "down"):
@@ -59,10 +62,15 @@ class Settings:
             )
         names = [*CURVES[self.curve].names, "sigma"] if self.curve else ["rate", "sigma"]
         if unknown := set(self.prior) - set(names):
-            raise ValueError(f"prior names {sorted(unknown)}, but this model's parameters are {names}.")
-        for name, (low, _) in self.prior.items():
-            if name != "initial" and low <= 0:
-                raise ValueError(f"The prior of {name!r} must be positive, whichever way the measure worsens.")
+            raise ValueError(f"prior names {sorted(unknown)}, but this model takes {[*names, 'life']}.")
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> "Settings":
+        """The reverse of `dataclasses.asdict`. Formats 1 and 2 kept a stated rate among the ranges."""
+        prior, statements = dict(saved["prior"]), [Statement(**said) for said in saved.get("statements", ())]
+        if "rate" in prior and not saved["curve"]:
+            statements.append(Statement([prior.pop("rate")], [1.0]))
+        return cls(**{**saved, "prior": prior, "statements": statements})
 
     @property
     def sign(self) -> int:
@@ -102,18 +110,6 @@ def limits(bounds: Any) -> list[float | None]:
     return found
 
 
-def ranges(prior: Any) -> dict[str, list[float]]:
-    """An expert's 5% and 95% points for each parameter."""
-    if not isinstance(prior, Mapping | None):
-        raise TypeError(f"prior must be a dict such as {{'rate': (0.02, 0.08)}}, not {prior!r}.")
-    found = {}
-    for name, pair in (prior or {}).items():
-        found[name] = [number(x, f"The prior of {name!r}") for x in pair] if isinstance(pair, tuple | list) else []
-        if len(found[name]) != 2 or found[name][0] >= found[name][1]:
-            raise ValueError(f"The prior of {name!r} must be (low, high), its 5% and 95% points, not {pair!r}.")
-    return found
-
-
-def normal_between(low: float, high: float) -> tuple[float, float]:
+def normal_between(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and sd of the normal that has these 5% and 95% points."""
     return (low + high) / 2, (high - low) / (2 * ndtri(0.95))

@@ -1,20 +1,44 @@
 """All that a fitted network holds, and how its numbers become the user's kind of table."""
 
 from collections.abc import Callable, Mapping
+from datetime import date
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from jbayes.pavement import dates
-from jbayes.pavement.forecaster import Forecaster
-from jbayes.pavement.histories import Histories
-from jbayes.pavement.records import Records
+from jbayes.pavement.data import dates
+from jbayes.pavement.data.histories import Histories
+from jbayes.pavement.data.records import Records
+from jbayes.pavement.model.forecaster import Forecaster
+from jbayes.pavement.model.learning import Account
 from jbayes.pavement.settings import Settings
 from jbayes.tables.frames import check_free
 
 _STRAY_SHARE, _STRAY_YEARS = 0.01, 5
+
+
+class Verdict(NamedTuple):
+    """How the forecast did in the network's own backtest."""
+
+    has_failed: bool
+    text: str
+
+
+class Tested(NamedTuple):
+    """Forecasts of the visits that a backtest held back."""
+
+    cutoff: date | float
+    later: np.ndarray  # those visits
+    years: np.ndarray  # since the last one before the cutoff
+    methods: dict[str, np.ndarray]  # each one's quantiles, a row a level
+    is_fair: bool
+    forecaster: Forecaster  # as it was at the cutoff
+    origin: np.ndarray  # in that
+
+
+_UNTESTED = Verdict(False, "There was no backtest: it was turned off.")
 
 
 class State(NamedTuple):
@@ -22,7 +46,10 @@ class State(NamedTuple):
     records: Records
     histories: Histories
     forecaster: Forecaster
+    account: Account
     coefficients: dict[str, np.ndarray]  # of a named curve, and its `Status`, with a row for each section that was read
+    verdict: Verdict = _UNTESTED
+    tested: Tested | None = None  # the default backtest, which is not saved
 
     def table(self, sections: np.ndarray | None, columns: Mapping[str, Any]) -> Any:
         """The keys of these sections, then the columns. One may be (labels, the index of each row's)."""
@@ -53,18 +80,23 @@ class State(NamedTuple):
 
     def quantiles(self, origin: np.ndarray, time: np.ndarray, levels: Mapping[str, float]) -> dict[str, np.ndarray]:
         rising = np.array([level if self.settings.sign > 0 else 1 - level for level in levels.values()])
-        found = self.forecaster.quantiles(origin, time, rising, self.histories.measure)
+        found = self.forecaster.quantiles(origin, time, rising)
         return dict(zip(levels, self.values(found), strict=True))
 
     def scores_within(self, origin: np.ndarray, time: np.ndarray, threshold: float) -> np.ndarray:
         """The normal score of the chance that a reading is no worse than the threshold."""
         measure = self.histories.measure
         edge = measure.edge(np.array([self.settings.sign * threshold]), inclusive=False)
-        return self.forecaster.scores(origin, time, edge, measure)[0]
+        return self.forecaster.scores(origin, time, edge)[0]
+
+    @property
+    def current(self) -> np.ndarray:
+        """Each section's last origin."""
+        return np.flatnonzero(np.diff(self.forecaster.origins.section, append=-1))
 
     def start(self, start: Any) -> np.ndarray:
         """For each section, the stated date or else that of its last visit or treatment."""
-        own = self.forecaster.time[self.forecaster.latest]
+        own = self.forecaster.origins.time[self.current]
         return own if start is None else np.full(len(own), dates.one(start, self.records.kind, "start"))
 
     def present(self) -> float:
@@ -81,7 +113,7 @@ class State(NamedTuple):
         origin = self.forecaster.origin(np.arange(len(first)), first)[:, None]
         if start is None and self.records.kind != "ages":
             first = np.full(len(first), present)
-        return origin, np.maximum(self.yearly(first, np.arange(years + 1))[1], self.forecaster.time[origin])
+        return origin, np.maximum(self.yearly(first, np.arange(years + 1))[1], self.forecaster.origins.time[origin])
 
     def yearly(self, start: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The origin and the time, for each section and each of these years after its start."""

@@ -1,51 +1,53 @@
 """A fitted network in a file: its rows, its settings and all that was learned, so that loading fits nothing."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from importlib.util import find_spec
+from typing import Any
 
 import narwhals as nw
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from jbayes.pavement import positions
-from jbayes.pavement.forecaster import Forecaster
-from jbayes.pavement.histories import Verdicts, assemble
-from jbayes.pavement.measure import Measure
-from jbayes.pavement.records import Records, Rows
+from jbayes.pavement import pipeline
+from jbayes.pavement.data.histories import Verdicts, assemble
+from jbayes.pavement.data.measure import Measure
+from jbayes.pavement.data.records import Records, Rows
+from jbayes.pavement.model.forecaster import Curves, Fitted, Forecaster, Paces
+from jbayes.pavement.model.learning import Account
+from jbayes.pavement.model.origins import Origins, References
+from jbayes.pavement.model.rows import Design
+from jbayes.pavement.model.rule import Rule
+from jbayes.pavement.outputs import backtesting
 from jbayes.pavement.settings import Settings
-from jbayes.pavement.state import State
+from jbayes.pavement.state import State, Verdict
 from jbayes.tables import archive
 
-_KIND, _VERSION = "road network", 3
+_KIND, _VERSION = "road network", 4
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
+_PARTS = Forecaster, Measure, Origins, References, Fitted, Rule, Paces, Design, Curves, Account, Verdicts, Verdict
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:
-    records = state.records
+    records, histories, arrays = state.records, state.histories, dict[str, np.ndarray]()
+    learned = {name: getattr(state, name) for name in ("forecaster", "account", "coefficients", "verdict")}
     header = {
         "settings": asdict(state.settings),
         "time": records.kind,
         "day_first": records.day_first,
         "backend": records.backend,
-        "measure": state.histories.measure._asdict(),
-        "coefficients": list(state.coefficients),
-    }
-    arrays = {
-        **Verdicts(state.histories.found, state.histories.flaws, state.histories.works.restores)._asdict(),
-        **state.forecaster._asdict(),
-        **{f"coefficient_{name}": values for name, values in state.coefficients.items()},
+        "learned": _packed(learned | {"verdicts": Verdicts(histories.found, histories.flaws)}, arrays),
     }
     tables = dict(zip(_TABLES, (*records.surveys, *records.treatments), strict=True))
-    tables["sections"] = state.histories.keys.to_native()
+    tables["sections"] = histories.keys.to_native()
     archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
 
 
 def load(path: str | os.PathLike[str]) -> State:
+    """A network of an earlier format holds another model's numbers, so it is fitted again from its rows."""
     header, arrays, tables = archive.read(path, _KIND, _VERSION)
     try:
-        settings, parts = Settings(**header["settings"]), [tables[name] for name in _TABLES]
+        settings, parts = Settings.from_saved(header["settings"]), [tables[name] for name in _TABLES]
         backend = header["backend"] if header["backend"] in ("pandas", "polars") else "pyarrow"
         records = Records(
             Rows(*parts[:2]),
@@ -54,22 +56,28 @@ def load(path: str | os.PathLike[str]) -> State:
             header["day_first"],
             backend if find_spec(backend) else "pyarrow",
         )
-        if header["version"] == 1:  # its arrays have the sections in the plain order of their text: 1, 10, 2
-            keys = positions.number(records.surveys.keys)[0].sort(settings.section)
-        else:
-            keys = nw.from_native(tables["sections"], eager_only=True)
-        judged = arrays if header["version"] >= 3 else {**_earlier_verdicts(records, settings), **arrays}
-        verdicts = Verdicts(*(judged[name] for name in Verdicts._fields))
-        histories = assemble(records, settings, keys, verdicts)._replace(measure=Measure(**header["measure"]))
-        forecaster = Forecaster(*(arrays[name] for name in Forecaster._fields))
-        coefficients = {name: arrays[f"coefficient_{name}"] for name in header["coefficients"]}
+        if header["version"] == _VERSION:
+            learned, keys = _unpacked(header["learned"], arrays), nw.from_native(tables["sections"], eager_only=True)
+            histories = assemble(records, settings, keys, learned.pop("verdicts"))
+            return State(settings, records, histories._replace(measure=learned["forecaster"].measure), **learned)
     except (KeyError, TypeError, ValueError):
         raise archive.damaged(path) from None
-    return State(settings, records, histories, forecaster, coefficients)
+    refitted = pipeline.learn(records, replace(settings, distinct_sections=True), None)  # it had no check of its ids
+    return backtesting.checked(refitted._replace(settings=settings), None)
 
 
-def _earlier_verdicts(records: Records, settings: Settings) -> dict[str, np.ndarray]:
-    """Formats 1 and 2 kept every reading, and took a cell for one type of treatment."""
-    types, wanted = records.treatments.cells["type"], pa.array(settings.restoring or [], pa.string())
-    restores = pc.is_in(pc.utf8_lower(types), pc.utf8_lower(wanted)).to_numpy() | (settings.restoring is None)
-    return {"flaws": np.zeros(len(records.surveys.keys), np.int8), "restores": restores}
+def _packed(part: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """As JSON, with each array put among the `arrays`."""
+    if isinstance(part, np.ndarray | np.generic):
+        arrays[name := str(len(arrays))] = np.asarray(part)
+        return ["array", name]
+    if isinstance(part, _PARTS):
+        return [type(part).__name__, _packed(part._asdict(), arrays)]
+    return {name: _packed(own, arrays) for name, own in part.items()} if isinstance(part, dict) else part
+
+
+def _unpacked(part: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(part, list):
+        kind, held = part
+        return arrays[held] if kind == "array" else {x.__name__: x for x in _PARTS}[kind](**_unpacked(held, arrays))
+    return {name: _unpacked(own, arrays) for name, own in part.items()} if isinstance(part, dict) else part

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import jbayes as jb
-from jbayes.pavement.histories import assemble
+from jbayes.pavement.data.histories import assemble
 
 ROLES = {"section": "section", "date": "year", "value": "iri", "worsens": "up"}
 COLUMNS = ["q05", "q25", "q50", "q75", "q95"]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jbayes as jb
-from jbayes.pavement.flaws import Flaw
+from jbayes.pavement.data.flaws import Flaw
 from tests.pavement.roads import assembled, lines, with_roads
 
 

@@ -6,8 +6,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import jbayes as jb
-from jbayes.pavement import continuity
-from jbayes.pavement.flaws import Flaw
+from jbayes.pavement.data import continuity
+from jbayes.pavement.data.flaws import Flaw
 from tests.pavement.roads import assembled, fit, highway, lines
 
 ROLES = {"section": "route", "chainage": ("start", "end")}

@@ -9,7 +9,7 @@ import pytest
 
 from jbayes.files.reading import read
 from jbayes.files.records import Column, Conventions, Kind
-from jbayes.pavement import dates
+from jbayes.pavement.data import dates
 from jbayes.tables.date_columns import Stated
 from jbayes.tables.date_spellings import strptime_format
 from jbayes.tables.frames import Table

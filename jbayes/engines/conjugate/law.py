@@ -98,10 +98,12 @@ class Exact(Law):
         return LawNodes(grid, jax.nn.softmax(log_weight[0] - jnp.sum(normal**2, axis=0) / 2), points, points)
 
     def prior_weight(self, density: Density) -> Array:
-        if len(self.weights) > 1:
-            return super().prior_weight(density)
+        """In a mixture, each component's counts as much as the component does after the data."""
         model = density.model
-        return self.part(0).weight_of(model.family.conjugate(model.stated_prior(density.section.attributes))[1])
+        weights, prior = model.family.conjugate(model.stated_prior(density.section.attributes))
+        if weights is None:
+            return self.part(0).weight_of(prior)
+        return self.weights @ jax.vmap(lambda part, own: part.weight_of(own))(self.parts, prior)
 
     def closed_form(self) -> "Exact":
         return self

@@ -1,0 +1,253 @@
+"""The most probable shared parameters of a large table, by the gradient of its evidence.
+
+The outer products of the sections' gradients stand for the curvature (Berndt, Hall, Hall and Hausman, 1974). That
+scales the search, so that some tens of passes over the table end it, and gives the standard errors.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jbayes._jax import settings
+from jbayes._jax.traces import Traced
+from jbayes.batch.network import Network
+from jbayes.batch.pooling import marginal
+from jbayes.batch.pooling.evidence import unflatten
+from jbayes.batch.pooling.marginal import Blocks, PriorGrid
+from jbayes.batch.results import read_levels, summary_names
+from jbayes.engines import ladder
+from jbayes.engines.contract import LEVELS
+from jbayes.model.beliefs import Model
+from jbayes.model.inspection import Source, inspect
+from jbayes.model.space import labels
+from jbayes.model.status import DEFAULT_TOL, FitWarning, Status
+from jbayes.model.tracing import Parameters
+from jbayes.numerics.optimise import minimise
+from jbayes.tables import frames
+from jbayes.tables.frames import Table
+
+_MOST_DIMENSIONS = 2  # of a section's own parameters
+_NODES = (16, 64, 256)  # on an axis
+_MOST_NODES = 64**2
+_ROUNDS, _STEPS_A_ROUND = 12, 8  # the curvature is taken anew in each round
+_SEARCH_SHARE = 0.5  # of tol. The rest is for the grid.
+_STRETCH = 1.15  # of the grid that checks, which so sees mass beyond the first as well as between its nodes
+_DRAWS = 2**12
+
+Rows = Mapping[str, Array]
+Sequential = Callable[[Mapping[str, Array], Rows, Array], tuple[Array, Mapping[str, Array]]]
+
+
+class _Slope(NamedTuple):
+    """Of the log posterior of the shared parameters' coordinates."""
+
+    log_density: float
+    gradient: np.ndarray
+    scores: np.ndarray  # each section's part of the gradient
+
+
+@dataclass(frozen=True)
+class SharedEstimate:
+    """The result of `estimate_shared`: a normal approximation, on the unconstrained scale, about the mode."""
+
+    model: Model  # as it was traced, with its shared parameters at the mode
+    position: np.ndarray
+    cholesky: np.ndarray  # of the covariance
+    error: float
+    status: Status
+    converged: bool  # whether the search ended at the mode, for the grid as it is
+    _network: Network
+    _grid: PriorGrid
+    _dropped: int
+    _log_evidence: float
+
+    @property
+    def mode(self) -> dict[str, np.ndarray]:
+        """The most probable value of each shared parameter."""
+        assert self.model.known is not None
+        return self.model.known.values
+
+    def sample(self, count: int = _DRAWS, seed: int = 0) -> dict[str, np.ndarray]:
+        """Draws of each shared parameter, along a first axis, in opposite pairs."""
+        half = np.random.default_rng(seed).standard_normal((-(-count // 2), len(self.position)))
+        return _values(self.model, self.position + np.vstack([half, -half])[:count] @ self.cholesky.T)
+
+    def summary(self, quantiles: Sequence[float] = LEVELS) -> Any:
+        """A row an element of the shared parameters: its `mode`, and the mean, sd and quantiles of `sample`."""
+        levels, names = read_levels(quantiles), labels({name: x.shape for name, x in self.mode.items()})
+        draws = np.hstack([x.reshape(_DRAWS, -1) for x in self.sample().values()])
+        numbers = [draws.mean(0), draws.std(0), *np.quantile(draws, levels, axis=0)]
+        columns = {"parameter": (names, np.arange(len(names))), "mode": np.hstack([*map(np.ravel, self.mode.values())])}
+        return self._table(columns | dict(zip(summary_names(levels), numbers, strict=True)))
+
+    def diagnostics(self) -> Any:
+        """One row: the sections used (`n`) and `dropped`, `status`, `error`, `log_evidence` and a section's `nodes`."""
+        numbers = {"error": self.error, "log_evidence": self._log_evidence, "nodes": len(self._grid.scores)}
+        counts = {"n": np.array([len(self._network)]), "dropped": np.array([self._dropped])}
+        status = [self.status.label], np.zeros(1, int)
+        return self._table(counts | {"status": status} | {name: np.array([x]) for name, x in numbers.items()})
+
+    def follow(self, f: Sequential, table: Any, by: str | Sequence[str], sections: Any = None) -> dict[str, np.ndarray]:
+        """Posterior means after each row, given that row and its section's earlier ones, at the shared mode.
+
+        Args:
+            f: `(p, data, mask) -> (terms, values)`, with the arguments of a `log_joint_likelihood`. `terms` has each
+                row's log density given those before it, and `values` is a dict of arrays that have a row each too.
+            table: any sections, with the columns that the model reads. `by` and `sections` are as in `fit`.
+
+        Returns:
+            For each name in `values`, an array with a row for each of the table's. A dropped row has NaN.
+        """
+        rows, plan = Table(table, "the table"), self._network.plan
+        listed = None if sections is None else Table(sections, "sections=")
+        network = Network.read(rows, frames.as_names(by), listed, plan, self.model)
+        shapes = plan.shapes | {name: x.shape for name, x in self.mode.items()}
+        capacity, found = marginal.capacities(network.rows.counts), dict[str, np.ndarray]()
+        for length in np.unique(capacity).tolist():
+            alike = network.take(np.flatnonzero(capacity == length))
+            columns = {
+                name: jax.ShapeDtypeStruct((length, *x.shape[1:]), np.dtype(plan.columns[name]))
+                for name, x in alike.rows.columns.items()
+            }
+            with settings.for_tables():
+                mask = jax.ShapeDtypeStruct((length,), bool)
+                task = marginal.Follow(Traced.of(f, Parameters.of(shapes), columns, mask))
+            is_real = np.arange(length) < alike.rows.counts[:, None]
+            for name, means in Blocks.of(alike, len(self._grid.scores)).run(task, self.model, self._grid).items():
+                whole = found.setdefault(name, np.full((len(rows), *means.shape[2:]), np.nan))
+                whole[alike.rows.table_rows()] = means[is_real]
+        return found
+
+    def _table(self, columns: Mapping[str, Any]) -> Any:
+        return frames.build(self._network.keys.select(), 1, columns)
+
+    def __repr__(self) -> str:
+        return f"<SharedEstimate of {', '.join(self.mode)} from {len(self._network):,} sections: {self.status.label}>"
+
+
+def estimate_shared(
+    model: Model,
+    table: Any,
+    by: str | Sequence[str],
+    *,
+    sections: Any = None,
+    tol: float = DEFAULT_TOL,
+    nodes: int | None = None,
+) -> SharedEstimate:
+    """The mode of a model's shared parameters and their standard errors, with every section integrated out.
+
+    It is far faster than `fit` where sections are many and each has a few rows. It is an approximation that `fit`
+    does not make: intervals are normal on the unconstrained scale, which takes some hundreds of sections.
+
+    Args:
+        model: with `shared=`, and one or two elements in a section's own parameters.
+        table: a row an observation. `by` and `sections` are as in `fit`.
+        tol: the largest `error` that is "ok". That is how far the true mode may lie from this one, in standard errors.
+        nodes: on each axis of a section's grid, for a fixed effort. By default they grow until `tol` is met.
+
+    >>> estimate_shared(model, surveys, by="section").summary()
+    """
+    ladder.check_tol(tol)
+    model, network = _read(model, table, by, sections)
+    dimension, given = sum(np.prod(shape, dtype=int) for shape in network.plan.shapes.values()), len(network)
+    if dimension > _MOST_DIMENSIONS:
+        raise ValueError(f"A section may have {_MOST_DIMENSIONS} elements of its own here, not {dimension}. Use fit.")
+    with settings.for_tables():
+        position, spread = jax.device_get(marginal.shared_space(model))
+    for count in [nodes] if nodes else [count for count in _NODES if count**dimension <= _MOST_NODES]:
+        grid = PriorGrid.of(count, dimension)
+        search = _Search(model, Blocks.of(network, len(grid.scores)), spread**-2.0)
+        if not (is_usable := search.is_usable(position, grid)).all():
+            network = network.take(np.flatnonzero(is_usable))
+            search = search._replace(blocks=Blocks.of(network, len(grid.scores)))
+        position, slope, cholesky = search.climb(position, grid, _SEARCH_SHARE * tol)
+        other = search.slope(position, PriorGrid.of(count, dimension, _STRETCH, shift=0.5))
+        left = _distance(cholesky, slope.gradient)
+        error = left + _distance(cholesky, other.gradient - slope.gradient)
+        if error <= tol:
+            break
+    status = Status.OK if error <= tol else Status.INACCURATE
+    if status != Status.OK:
+        _warn(f"The shared parameters may be {error:.2g} standard errors from their mode. Use fit.")
+    if len(network) < given:
+        _warn(f"{given - len(network):,} of {given:,} sections were left out: {Status.INVALID_DATA.advice}.")
+    log_volume = np.log(np.abs(np.diag(cholesky))).sum() + len(position) * np.log(2 * np.pi) / 2
+    at_mode = model.given({name: x[0] for name, x in _values(model, position[None]).items()})
+    rest = network, grid, given - len(network), slope.log_density + log_volume
+    return SharedEstimate(at_mode, position, cholesky, error, status, left <= tol, *rest)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _read(model: Model, table: Any, by: str | Sequence[str], sections: Any) -> tuple[Model, Network]:
+    if not isinstance(model, Model) or not model.form.shared or model.family.is_unpadded:
+        raise TypeError("The first argument must be a jbayes.Model with shared= parameters.")
+    rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
+    attributes = Source.of("sections=, which was not given", {}, {}) if listed is None else Source.of_table(listed)
+    with settings.for_tables():
+        model, plan = inspect(model, Source.of_table(rows), attributes, marginal.capacities(np.ones(1)).tolist())
+    network = Network.read(rows, frames.as_names(by), listed, plan, model)
+    return model, network.take(np.flatnonzero(network.rows.counts))
+
+
+def _values(model: Model, positions: np.ndarray) -> dict[str, np.ndarray]:
+    assert model.known is not None
+    with settings.for_tables():
+        return unflatten(np.asarray(marginal.shared_values(model, positions)), model.known.shapes)
+
+
+def _distance(cholesky: np.ndarray, gradient: np.ndarray) -> float:
+    """The most that Newton's step for this gradient moves any coordinate, in its sds."""
+    step = cholesky @ (cholesky.T @ gradient)
+    return float(np.nan_to_num(np.abs(step) / np.linalg.norm(cholesky, axis=1), nan=np.inf).max())
+
+
+class _Search(NamedTuple):
+    model: Model
+    blocks: Blocks
+    prior_precision: np.ndarray
+
+    def is_usable(self, position: np.ndarray, grid: PriorGrid) -> np.ndarray:
+        found = self.blocks.run(marginal.scores, self.model, (position, grid))
+        if found is None or not np.isfinite(found.log_evidence).any():
+            raise ValueError("No section has a posterior, so there is nothing to pool. Look for impossible values.")
+        return np.isfinite(found.log_evidence)
+
+    def slope(self, position: np.ndarray, grid: PriorGrid) -> _Slope:
+        found = self.blocks.run(marginal.scores, self.model, (position, grid))
+        gradient = found.gradient.sum(0) + found.prior_gradient[0]
+        return _Slope(found.log_evidence.sum() + found.log_prior[0], gradient, found.gradient)
+
+    def climb(self, position: np.ndarray, grid: PriorGrid, precision: float) -> tuple[np.ndarray, _Slope, np.ndarray]:
+        """The mode, the slope there and the Cholesky factor of the covariance."""
+        best = position, self.slope(position, grid)
+        for _ in range(_ROUNDS):
+            (start, at_start), cholesky = best, self._cholesky(best[1])
+            if _distance(cholesky, at_start.gradient) < precision:
+                break
+
+            def loss(
+                z: np.ndarray, start: np.ndarray = start, scale: np.ndarray = cholesky
+            ) -> tuple[float, np.ndarray]:
+                nonlocal best
+                place = start + scale @ z
+                slope = best[1] if np.array_equal(place, best[0]) else self.slope(place, grid)
+                if slope.log_density > best[1].log_density and np.isfinite(slope.gradient).all():
+                    best = place, slope
+                return -slope.log_density, -scale.T @ slope.gradient
+
+            minimise(loss, np.zeros(len(start)), precision**2 / 4, _STEPS_A_ROUND)
+            if best[0] is start:
+                break
+        return *best, self._cholesky(best[1])
+
+    def _cholesky(self, slope: _Slope) -> np.ndarray:
+        scores = np.nan_to_num(slope.scores - slope.scores.mean(0))
+        return np.linalg.cholesky(np.linalg.inv(scores.T @ scores + np.diag(self.prior_precision)))

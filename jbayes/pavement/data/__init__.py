@@ -1,0 +1,1 @@
+"""From the rows that a user gave to visits and histories."""

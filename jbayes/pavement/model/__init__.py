@@ -1,0 +1,1 @@
+"""The deterioration processes, and the forecast that a network makes of them."""

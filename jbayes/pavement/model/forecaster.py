@@ -1,0 +1,195 @@
+"""The forecast from any origin, as a blend of the processes. Values rise as the road worsens."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from jbayes.batch.scheduling import cores
+from jbayes.pavement.data.measure import Measure
+from jbayes.pavement.data.positions import search
+from jbayes.pavement.model import fans
+from jbayes.pavement.model.drift import DRIFT, ONSET
+from jbayes.pavement.model.origins import Origins, References
+from jbayes.pavement.model.rows import Design
+from jbayes.pavement.model.rule import Rule
+from jbayes.pavement.model.steps import STEPS
+
+PROCESSES = {process.name: process for process in (DRIFT, ONSET, STEPS)}
+RATE_YEARS = 10  # over which a road's yearly rate is taken
+_MOST_THREADS = 4  # NumPy holds the GIL between its steps
+_BLOCK = 2**11  # forecasts at a time, whose knots fit the cache
+_QUARTILE = ndtri(0.75)
+
+
+class Fitted(NamedTuple):
+    """A process, as a network has taught it."""
+
+    shared: dict[str, np.ndarray]  # at their mode
+    known: dict[str, np.ndarray]  # after each visit, and then of each reference road
+    weight: np.ndarray  # among the processes, which share what the rule leaves
+
+
+class Paces(NamedTuple):
+    """The effects on the log pace, in the order of `Design.matrix`, as the heaviest process has them."""
+
+    design: Design
+    effects: np.ndarray  # which the visits' rows already hold
+    shift: np.ndarray  # what experts have added to them
+    covariance: np.ndarray
+    period_doubt: np.ndarray  # the sd of the change in the whole network's log pace, from its record to its future
+
+    def variance(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+        """Of the log pace of such roads, at average covariates."""
+        own = 1 + self.design.family_slot[family], 1 + self.design.slots.family + self.design.treatment_slot[treatment]
+        return sum(self.covariance[first, second] for first in (0, *own) for second in (0, *own))
+
+    def doubt(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.variance(family, treatment) + self.period_doubt**2)
+
+
+class Curves(NamedTuple):
+    """The quantiles of named curves, which take over from their sections' last visits."""
+
+    years: np.ndarray
+    knots: np.ndarray  # by score, curve and year
+
+
+class Forecaster(NamedTuple):
+    measure: Measure
+    origins: Origins  # in order of section and time
+    references: References
+    processes: dict[str, Fitted]
+    rule: Rule | None
+    rule_weight: np.ndarray
+    widening: np.ndarray  # of the normal scores, below the median and above it
+    paces: Paces
+    common: np.ndarray  # the correlation between sections' errors, in each year from 0
+    curves: Curves | None
+
+    @property
+    def moves_in_steps(self) -> bool:
+        return STEPS.name in self.processes and bool(self.processes[STEPS.name].weight > 0.5)
+
+    def origin(self, section: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The last origin by that time, or else the section's first."""
+        found = search(self.origins.section, self.origins.time, section, time, right=True) - 1
+        return np.maximum(found, np.searchsorted(self.origins.section, section))
+
+    def like(self, reading: np.ndarray, family: np.ndarray, treatment: np.ndarray, covariates: np.ndarray) -> Origins:
+        """Roads that have no history: only this reading, just after such a treatment or at an unknown age."""
+        (row, shift), paces, none = self.references.nearest(reading, treatment), self.paces, np.zeros(len(reading))
+        own = paces.design.matrix(family, treatment, covariates)
+        reference = paces.design.matrix(0 * family - 1, treatment, np.nan * covariates)
+        faster, absent = own @ (paces.effects + paces.shift) - reference @ paces.effects, np.full(len(row), -1)
+        doubt = paces.doubt(family, treatment)
+        return Origins(absent, none, absent, row, reading, shift, none, none, faster, doubt, absent)
+
+    def prior_weight(self, row: np.ndarray) -> np.ndarray:
+        """The variance of a history's log pace, over what it was before its readings. The rule reads no pace."""
+        shares = [
+            fitted.weight * (fitted.known["own*own"][row] - fitted.known["own"][row] ** 2) / np.exp(2 * spread)
+            for fitted in self.processes.values()
+            for spread in [fitted.shared["pace_spread"]]
+        ]
+        return self.rule_weight + (1 - self.rule_weight) * np.minimum(sum(shares), 1)
+
+    def by_process(self, origins: Origins, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The quantiles of each process."""
+        measure, found = self.measure, []
+        for name, fitted in self.processes.items():
+            known = {key: values[origins.row] for key, values in fitted.known.items()} | {"doubt": origins.doubt}
+            faster = PROCESSES[name].faster(known, np.exp(origins.faster))
+            found.append(PROCESSES[name].quantiles(fitted.shared, faster, measure, years, scores))
+        values = measure.best + origins.shift + measure.step * np.array(found)
+        return np.clip(values, measure.low - measure.step, measure.high + measure.step)
+
+    def blended(self, origins: Origins, years: np.ndarray, scores: np.ndarray = fans.SCORES) -> np.ndarray:
+        """The quantiles at these normal scores, along a first axis, before they are held to the measure's range."""
+        widened = scores * np.where(scores < 0, *self.widening)
+        weights = np.array([fitted.weight for fitted in self.processes.values()])
+        found = np.tensordot(weights, self.by_process(origins, years, widened), 1)
+        if self.rule is not None and self.rule_weight:
+            # Past the rule's reach, the processes carry it on.
+            pace, within = np.exp(origins.faster), found.copy()
+            if len(far := np.flatnonzero(pace * years > self.rule.reach)):
+                at_reach = self.by_process(origins.take(far), self.rule.reach / pace[far], widened)
+                within[:, far] = np.tensordot(weights, at_reach, 1)
+            found += self.rule_weight * (self.rule.quantiles(origins.reading, pace * years, widened) - within)
+        if STEPS.name in self.processes and not self.measure.grade:  # a blend must not blur a repeat
+            change = found - origins.reading
+            found -= change * ((change > 0) & (change < self.measure.tolerance))
+        if len(unread := np.flatnonzero(origins.below + origins.above)):
+            median, z = found[len(scores) // 2, unread], scores[:, None]
+            extra = z * np.where(z < 0, origins.below[unread], origins.above[unread])
+            found[:, unread] = median + np.sign(z) * np.hypot(found[:, unread] - median, extra)
+        return np.maximum.accumulate(found, axis=0)
+
+    def usual(self, origins: Origins, years: np.ndarray | float) -> np.ndarray:
+        """The mean of the middle half of the forecast. That is near the median, but does not move in steps."""
+        middle = self.at(origins, years, _QUARTILE * np.linspace(-0.85, 0.85, 7))
+        return middle.clip(self.measure.low, self.measure.high).mean(0)
+
+    def median(self, origins: Origins, years: np.ndarray | float) -> np.ndarray:
+        return self.at(origins, years, np.zeros(1))[0]
+
+    def at(self, origins: Origins, years: np.ndarray | float, scores: np.ndarray) -> np.ndarray:
+        """`blended`, for any number of origins."""
+        own = np.arange(len(origins.row))
+        return _in_blocks(lambda k, span: self.blended(origins.take(k), span, scores), len(scores), own, years * 1.0)
+
+    def rate(self, origins: Origins) -> np.ndarray:
+        """The usual yearly worsening from each origin."""
+        return (self.usual(origins, RATE_YEARS) - self.usual(origins, 0)) / RATE_YEARS
+
+    def knots(self, origin: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The values at `fans.SCORES`, along the first axis."""
+        origins = self.origins.take(origin)
+        years = time - origins.time
+        found = self.blended(origins, np.abs(years))
+        if len(before := np.flatnonzero(years < 0)):  # the median runs backwards
+            now = self.blended(origins.take(before), 0 * years[before], np.zeros(1))[0]
+            found[:, before] -= 2 * (found[fans.MEDIAN, before] - now)
+        if self.curves is not None and len(named := np.flatnonzero((origins.curve >= 0) & (years >= 0))):
+            found[:, named] = _about_curve(self.curves, origins.curve[named], years[named], found[:, named])
+        return found
+
+    def quantiles(self, origin: np.ndarray, time: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """A row a level, then the shape that `origin` and `time` broadcast to."""
+        found = _in_blocks(lambda *at: fans.quantiles(self.knots(*at), ndtri(levels)), len(levels), origin, time)
+        return self.measure.as_read(found)
+
+    def scores(self, origin: np.ndarray, time: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """The normal score of the chance of a reading under each row of edges, with which the others broadcast."""
+
+        def under(origin: np.ndarray, time: np.ndarray, *rows: np.ndarray) -> np.ndarray:
+            knots = self.knots(origin, time)
+            found, limits = np.array([fans.score(knots, edge) for edge in rows]), np.array(rows)
+            return np.where(limits < self.measure.low, -np.inf, np.where(limits > self.measure.high, np.inf, found))
+
+        return _in_blocks(under, len(edges), origin, time, *edges)
+
+
+def _in_blocks(compute: Callable[..., np.ndarray], rows: int, *arrays: np.ndarray | float) -> np.ndarray:
+    """compute(a block of each array), which gives so many rows, over all that the arrays broadcast to."""
+    wide = np.broadcast_arrays(*arrays)
+    found = np.empty((rows, wide[0].size))
+
+    def fill(start: int) -> None:
+        found[:, start : start + _BLOCK] = compute(*(x.flat[start : start + _BLOCK] for x in wide))
+
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
+        list(pool.map(fill, range(0, wide[0].size, _BLOCK)))
+    return found.reshape(rows, *wide[0].shape)
+
+
+def _about_curve(curves: Curves, curve: np.ndarray, years: np.ndarray, blended: np.ndarray) -> np.ndarray:
+    """A named curve's median, with bands that are at least the blend's. Roads wander from any formula."""
+    below = np.clip(np.searchsorted(curves.years, years) - 1, 0, len(curves.years) - 2)
+    left, right = curves.knots[:, curve, below], curves.knots[:, curve, below + 1]
+    own = np.sort(left + (right - left) * (years - curves.years[below]) / np.diff(curves.years)[below], axis=0)
+    z, gap = fans.SCORES[:, None], own[fans.MEDIAN] - blended[fans.MEDIAN]
+    wandering = blended + gap * np.maximum(1 - np.abs(z) / ndtri(0.95), 0)
+    return np.sort(np.where(z < 0, np.minimum(own, wandering), np.maximum(own, wandering)), axis=0)

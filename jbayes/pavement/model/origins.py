@@ -1,0 +1,58 @@
+"""Where forecasts start: a visit, or a road with no reading of its own, for which a reference road stands in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes.pavement.data.histories import Histories, Visits
+from jbayes.pavement.data.measure import Measure
+
+_LEVELS = 33
+
+
+class Origins(NamedTuple):
+    section: np.ndarray
+    time: np.ndarray
+    visit: np.ndarray  # -1 where there is no reading
+    row: np.ndarray  # in what the processes know: the visit's own, or a reference road's
+    reading: np.ndarray  # or what is expected of one
+    shift: np.ndarray  # from the reference road's reading to that
+    below: np.ndarray  # the sds on each side of an expected reading
+    above: np.ndarray
+    faster: np.ndarray  # the log of its pace over that row's
+    doubt: np.ndarray  # the sd of that log, which it has in common with roads like it
+    curve: np.ndarray  # its row among the named curves, or -1
+
+    def take(self, chosen: np.ndarray) -> "Origins":
+        return Origins(*(column[chosen] for column in self))
+
+    def merged(self, more: "Origins", following: np.ndarray) -> "Origins":
+        """In order of section and time. On one day, each of `more` comes just before the visit `following` it."""
+        both = Origins(*map(np.concatenate, zip(self, more, strict=True)))
+        turn = np.r_[np.maximum.accumulate(self.visit), following - 0.5]
+        return both.take(np.lexsort((turn, both.time, both.section)))
+
+
+class References(NamedTuple):
+    """Roads of no particular family with one reading each: at every level, after each treatment or of unknown age."""
+
+    first_row: np.ndarray
+    levels: np.ndarray
+    treatments: np.ndarray  # how many types there are
+
+    @classmethod
+    def of(cls, histories: Histories) -> "References":
+        measure: Measure = histories.measure
+        levels = measure.best + (measure.worst - measure.best) * np.linspace(0, 1, _LEVELS) ** 2
+        return cls(np.array(len(histories.visits.time)), levels, np.array(len(histories.treatments)))
+
+    def visits(self, covariates: int) -> Visits:
+        treatment = np.repeat(np.arange(-1, int(self.treatments)), _LEVELS)
+        none, value = np.zeros(len(treatment), int), np.resize(self.levels, len(treatment))
+        start, unknown = np.where(treatment < 0, np.nan, 0), np.full((len(none), covariates), np.nan)
+        return Visits(none, 0.0 * none, value, none, none, none - 1, unknown, none == 0, start, treatment)
+
+    def nearest(self, reading: np.ndarray, treatment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row of the reference road that is most like each, and how much worse each reads."""
+        level = np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, reading)
+        return self.first_row + _LEVELS * (treatment + 1) + level, reading - self.levels[level]

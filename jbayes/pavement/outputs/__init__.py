@@ -1,0 +1,1 @@
+"""The tables that follow from a fitted network."""
