@@ -8,7 +8,9 @@ import numpy as np
 
 from jbayes import FitWarning
 from jbayes.elicit import Elicited
+from jbayes.pavement import catalogue as catalogues
 from jbayes.pavement import pipeline, statements
+from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data import records
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.pavement.data.reasons import Reason
@@ -35,11 +37,15 @@ def fit(
     family: str | None = None,
     length: str | None = None,
     built: str | None = None,
+    lanes: str | None = None,
     covariates: str | Sequence[str] = (),
     treatments: Any = None,
     treatment_date: str | None = None,
     treatment_type: str | None = None,
     restoring: Any = None,
+    catalogue: Sequence[Treatment] = (),
+    keep: str | Sequence[str] = (),
+    location: str | Sequence[str] = (),
     find_repairs: bool = True,
     bounds: tuple[float | None, float | None] | None = None,
     curve: str | None = None,
@@ -64,12 +70,16 @@ def fit(
         worsens: "up", as IRI does, or "down", as PCI does.
         family: a column of groups that age alike, such as the pavement type.
         length: a column of the sections' lengths, by which shares are weighted.
+        lanes: a column of the number of lanes, by which a length is multiplied.
         built: a column of construction dates, which gives the first history its age.
         covariates: columns of numbers, such as traffic and thickness, on which the rate depends.
-        treatments: a table with the section columns and a row a treatment.
+        treatments: a table with the section columns and a row a treatment. Those after the latest survey are planned.
         treatment_date: its column of dates, if not named as `date` is.
         treatment_type: its column of types.
         restoring: the types that restore this measure. Without types, every treatment does.
+        catalogue: a `Treatment` for each type whose effect is stated, as it must be if it has no history.
+        keep: columns, such as the route and district, to carry through to every table that has a row a section.
+        location: for `geojson`, a column of WKT; or those of longitude and latitude; or those two at each end.
         find_repairs: whether a large, lasting improvement starts a new history.
         bounds: the measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
         curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
@@ -113,6 +123,10 @@ def fit(
         prior=ranges,
         statements=[statement.pooled(pool_experts) for statement in said],
         backtest=bool(backtest),
+        catalogue=catalogues.listed(catalogue),
+        lanes=lanes,
+        keep=[name for name in listed(keep) if name not in (*listed(section), *distances, date, value)],
+        location=listed(location),
         day_first=day_first,
         date_format=None if date_format is None else strptime_format(date_format),
         chainage=None if chainage is None else distances,

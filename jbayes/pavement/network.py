@@ -1,32 +1,64 @@
 """A fitted road network, and the tables that it gives."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import narwhals as nw
 import numpy as np
 from scipy.special import ndtr
 
+from jbayes.pavement import catalogue as catalogues
 from jbayes.pavement import pipeline, storage
+from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data import records
 from jbayes.pavement.data.positions import locate
 from jbayes.pavement.outputs import (
     backtesting,
+    changes,
     curve_tables,
     explanations,
     listings,
+    maps,
     outlook,
     pooled,
     remaining_life,
     semi_markov,
+    treatment_effects,
 )
+from jbayes.pavement.planning import candidates, plans
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
 from jbayes.pavement.state import State
 from jbayes.tables import frames, keys
 
-_BANDS = (0.05, 0.5, 0.95)
+BANDS = (0.05, 0.5, 0.95)
+
+Owner = TypeVar("Owner", bound="_HasWorks")
+
+
+class _HasWorks(Protocol):
+    def do_nothing(self) -> Self: ...
+
+
+class Plan(NamedTuple):
+    """The works that `Network.plan` chose."""
+
+    works: Any  # a row a work
+    spending: Any  # a row a year
+    outlook: Any  # beside the do-nothing case
+    budget: float  # in the dearest year
+    network: "Network"  # with the works planned
+
+
+def beside_do_nothing(owner: Owner, table: Callable[[Owner], Any], *columns: str) -> Any:
+    """The table and, if works are planned, these of its columns as they would be without them."""
+    found, untreated = table(owner), owner.do_nothing()
+    if untreated is owner:
+        return found
+    without = frames.Table(table(untreated), "the table")
+    more = {f"do_nothing_{name}": without.numbers(name) for name in columns if name in without.frame.columns}
+    return frames.extend(frames.Table(found, "the table"), more)
 
 
 class Network:
@@ -70,13 +102,17 @@ class Network:
         *,
         start: Any = None,
     ) -> Any:
-        """Quantiles of a reading if nothing is done, and with a threshold the `chance_past` it.
+        """Quantiles of a reading, if only the planned works are done, and with a threshold the `chance_past` it.
 
         Args:
             when: a table with the section and date columns, whose rows come back in their order.
                 Without it, there is a row for every section in each of the `years` after its last visit, or `start`.
         """
-        state, named = self._state, levels(quantiles)
+        checked = when, levels(quantiles), years, threshold, start
+        return beside_do_nothing(self, lambda network: network._forecast(*checked), "q50", "chance_past")
+
+    def _forecast(self, when: Any, named: dict[str, float], years: int, threshold: float | None, start: Any) -> Any:
+        state = self._state
         if when is None:
             origin, time = (
                 x.ravel() for x in state.yearly(state.start(start), np.arange(whole_years(years, "years")) + 1)
@@ -113,31 +149,98 @@ class Network:
     ) -> Any:
         """A row a section: quantiles of the years from its last visit, or `start`, until it is past the threshold."""
         checked = number(threshold, "threshold"), whole_years(horizon, "horizon"), levels(quantiles)
-        return remaining_life.table(self._state, *checked, start)
+        return beside_do_nothing(self, lambda network: remaining_life.table(network._state, *checked, start), "q50")
 
     def chance_past(self, threshold: float, years: int = 10, *, start: Any = None) -> Any:
         """A row a section and year of the outlook, from 0: the chance of a reading past the threshold."""
-        return remaining_life.chances(self._state, number(threshold, "threshold"), whole_years(years, "years"), start)
+        checked = number(threshold, "threshold"), whole_years(years, "years"), start
+        return beside_do_nothing(self, lambda network: remaining_life.chances(network._state, *checked), "chance_past")
 
-    def outlook(self, bands: Any, years: int = 10, quantiles: Sequence[float] = _BANDS, *, start: Any = None) -> Any:
+    def outlook(self, bands: Any, years: int = 10, quantiles: Sequence[float] = BANDS, *, start: Any = None) -> Any:
         """A row a year and band: its share of the network's length, from the latest survey or `start`.
 
         Args:
             bands: `Bands`, a list of limits from best to worst, or a dict of either by family.
         """
-        return overall_outlook({self: bands}, years, quantiles, start=start)
+        checked = bands, whole_years(years, "years"), levels(quantiles), start
+        return beside_do_nothing(self, lambda network: outlook.table(network._state, *checked), "share")
+
+    def do_nothing(self) -> "Network":
+        """The same, without the works that are dated after the latest survey. It is this very one if there are none."""
+        state, is_planned = self._state, self._state.is_planned
+        if not is_planned.any():
+            return self
+        origins = state.forecaster.origins.take(~is_planned)
+        return Network(state._replace(forecaster=state.forecaster._replace(origins=origins)))
+
+    def treatments(self, threshold: float | None = None, horizon: int = 30, catalogue: Sequence[Treatment] = ()) -> Any:
+        """A row a type of treatment: the value after it, the road's pace then, and its life until the threshold."""
+        limit = None if threshold is None else number(threshold, "threshold")
+        return treatment_effects.table(
+            self._state, limit, whole_years(horizon, "horizon"), catalogues.listed(catalogue)
+        )
+
+    def plan(
+        self,
+        catalogue: Sequence[Treatment],
+        bands: Any,
+        budget: float | Sequence[float] | None = None,
+        years: int = 10,
+        *,
+        target: float | None = None,
+        by: int | None = None,
+        horizon: int | None = None,
+        start: Any = None,
+    ) -> Plan:
+        """Choose at most one work for each section: those with the most expected benefit, or that hold a target.
+
+        Args:
+            catalogue: the treatments to choose from, each with its cost.
+            bands: as in `outlook`. A work's benefit is its length times the years that it gains in each better band.
+            budget: for each year, as one number or a number a year. What a year does not spend is lost.
+            target: in place of a budget, the most of the length that may be expected in the worst band, such as 0.05.
+            by: the year from which the target holds. By default it is halfway through.
+            horizon: the years over which benefits count, if more than `years`.
+
+        >>> network.plan([Treatment("overlay", cost=150_000)], federal_bands("iri", "m/km"), budget=2e6).works
+        """
+        state, catalogue, years = self._state, catalogues.listed(catalogue), whole_years(years, "years")
+        horizon, by = whole_years(horizon or years, "horizon"), whole_years(by or -(-years // 2), "by")
+        budgets = plans.checked(state, catalogue, budget, target, years, by, horizon)
+        found, worst = candidates.find(state, catalogue, bands, years, horizon, start)
+        if target is None:
+            works = plans.within_budget(found, state, budgets)
+        else:
+            works = plans.for_target(found, state, worst, target, by)
+            budgets = np.full(years, plans.spent(works, years).max())
+        planned = Network(plans.carried_out(state, catalogue, works.section, works.time, works.treatment))
+        shares = planned.outlook(bands, horizon, start=start)
+        if planned.do_nothing() is planned:
+            table = frames.Table(shares, "the outlook")
+            shares = frames.extend(table, {"do_nothing_share": table.numbers("share")})
+        return Plan(*plans.tables(state, catalogue, works, budgets, start), shares, float(budgets.max()), planned)
+
+    def changes(self, earlier: "Network", years: int = 5) -> Any:
+        """A row for each section whose forecast, so many years on, differs from the earlier network's: its `cause`."""
+        if not isinstance(earlier, Network):
+            raise TypeError(f"earlier must be a fitted network, not a {type(earlier).__name__}.")
+        return changes.table(self._state, earlier._state, whole_years(years, "years"))
+
+    def geojson(self, table: Any = None) -> dict[str, Any]:
+        """A feature collection for `json.dump`, with a feature for each row of a table of sections, or `sections()`."""
+        return maps.geojson(self._state, self.sections() if table is None else table)
 
     def semi_markov(
         self, bands: Any, years: int = 30, by: str | None = "family", *, start: Any = None
     ) -> semi_markov.SemiMarkov:
         """Holding times, successors, shares and the yearly Markov matrix, by "family", "section" or None for all."""
-        return semi_markov.tables(self._state, bands, whole_years(years, "years"), by, start)
+        return semi_markov.tables(self.do_nothing()._state, bands, whole_years(years, "years"), by, start)
 
     def curves(self, years: int | None = None) -> Any:
         """A row a section: its deterministic curve's formula and coefficients. With `years`, its value in each."""
         return curve_tables.table(self._state, None if years is None else whole_years(years, "years"))
 
-    def regression(self, quantiles: Sequence[float] = _BANDS, prior: Any = None) -> Any:
+    def regression(self, quantiles: Sequence[float] = BANDS, prior: Any = None) -> Any:
         """A row a family and parameter: the pooled regression on age and the covariates, as in `models.linear`."""
         return pooled.table(self._state, levels(quantiles), prior)
 
@@ -214,16 +317,3 @@ class Network:
 def load(path: str | os.PathLike[str]) -> Network:
     """The network that `Network.save` wrote."""
     return Network(storage.load(path))
-
-
-def overall_outlook(
-    bands: Mapping[Network, Any], years: int = 10, quantiles: Sequence[float] = _BANDS, *, start: Any = None
-) -> Any:
-    """The outlook for several measures of the same sections: Good needs every one Good, and Poor needs two Poor.
-
-    >>> overall_outlook({iri: federal_bands("iri", "m/km"), rutting: federal_bands("rutting", "mm")})
-    """
-    if not isinstance(bands, Mapping) or not bands or not all(isinstance(network, Network) for network in bands):
-        raise TypeError("Give a dict with the bands of each fitted network, such as {iri: bands, rutting: bands}.")
-    measures = [(network._state, limits) for network, limits in bands.items()]
-    return outlook.table(measures, whole_years(years, "years"), levels(quantiles), start)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jbayes.models.curves import CURVES
+from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.statements import Statement
 from jbayes.tables.frames import quantile_name
 
@@ -42,6 +43,10 @@ class Settings:
     distinct_sections: bool = False
     statements: list[Statement] = field(default_factory=list)  # of experts, about the network
     backtest: bool = True
+    catalogue: list[Treatment] = field(default_factory=list)
+    lanes: str | None = None
+    keep: list[str] = field(default_factory=list)
+    location: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.worsens not in ("up", "down"):
@@ -52,6 +57,8 @@ class Settings:
             raise ValueError("section must name at least one column.")
         if self.chainage is not None and (len(self.chainage) != 2 or len(self.section) < 3):
             raise ValueError("chainage must name two columns, from and to, and section the route.")
+        if len(self.location) not in (0, 1, 2, 4):
+            raise ValueError("location must name a column of WKT, or longitude and latitude, or those of both ends.")
         roles = [*self.section, self.date, self.value]
         if len(set(roles)) < len(roles) or self.value in self.covariates:
             raise ValueError("section, date, value and covariates must name different columns.")
@@ -64,13 +71,20 @@ class Settings:
         if unknown := set(self.prior) - set(names):
             raise ValueError(f"prior names {sorted(unknown)}, but this model takes {[*names, 'life']}.")
 
+    @property
+    def extras(self) -> dict[str, str]:
+        """The columns of which only a section's latest value counts, by the names under which they are held."""
+        roles = {"kept": self.keep, "location": self.location, "lanes": [self.lanes] if self.lanes else []}
+        return {f"{role}{k}": name for role, names in roles.items() for k, name in enumerate(names)}
+
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any]) -> "Settings":
         """The reverse of `dataclasses.asdict`. Formats 1 and 2 kept a stated rate among the ranges."""
         prior, statements = dict(saved["prior"]), [Statement(**said) for said in saved.get("statements", ())]
         if "rate" in prior and not saved["curve"]:
             statements.append(Statement([prior.pop("rate")], [1.0]))
-        return cls(**{**saved, "prior": prior, "statements": statements})
+        catalogue = [Treatment(**stated) for stated in saved.get("catalogue", ())]
+        return cls(**{**saved, "prior": prior, "statements": statements, "catalogue": catalogue})
 
     @property
     def sign(self) -> int:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from jbayes.pavement.data import dates
 from jbayes.pavement.data.histories import Histories
+from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.records import Records
 from jbayes.pavement.model.forecaster import Forecaster
 from jbayes.pavement.model.learning import Account
@@ -55,7 +56,12 @@ class State(NamedTuple):
         """The keys of these sections, then the columns. One may be (labels, the index of each row's)."""
         keys = {} if sections is None else self.keys(sections)
         check_free(list(keys), list(columns), "the surveys")
-        return self.native(keys | dict(columns))
+        kept = {} if sections is None else {k: x.take(sections) for k, x in self.kept().items() if k not in columns}
+        return self.native(keys | kept | dict(columns))
+
+    def kept(self) -> dict[str, pa.ChunkedArray]:
+        """The columns that are carried through, with a row a section."""
+        return {name: self.histories.extras[f"kept{k}"] for k, name in enumerate(self.settings.keep)}
 
     def keys(self, sections: np.ndarray) -> dict[str, Any]:
         taken = self.histories.keys.to_native().take(sections)
@@ -90,12 +96,37 @@ class State(NamedTuple):
         return self.forecaster.scores(origin, time, edge)[0]
 
     @property
-    def current(self) -> np.ndarray:
-        """Each section's last origin."""
+    def is_planned(self) -> np.ndarray:
+        """Whether each origin is a work that is dated after the latest survey. Ages have no such date."""
+        origins, last = self.forecaster.origins, self.histories.last
+        last_visit = np.append(self.histories.visits.time, -np.inf)[last][origins.section]
+        is_later = origins.time > np.maximum(self.present(), last_visit)
+        return is_later & ~changes(origins.section) & (self.records.kind != "ages")
+
+    @property
+    def last_origins(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.forecaster.origins.section, append=-1))
 
+    @property
+    def current(self) -> np.ndarray:
+        """Each section's last origin that is not planned."""
+        return self.last_origins - np.bincount(self.forecaster.origins.section, self.is_planned).astype(int)
+
+    def with_works_by(self, origin: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Each origin, or else the last work that is planned for its section by that time."""
+        if not (is_planned := self.is_planned).any():
+            return np.broadcast_to(origin, time.shape)
+        later = self.forecaster.origin(self.forecaster.origins.section[origin], time)
+        return np.where(is_planned[later], later, origin)
+
+    def year_zero(self, start: Any, present: float | None = None) -> float:
+        """The outlook's first date, or NaN if it is each section's own age."""
+        if start is not None:
+            return dates.one(start, self.records.kind, "start")
+        return np.nan if self.records.kind == "ages" else self.present() if present is None else present
+
     def start(self, start: Any) -> np.ndarray:
-        """For each section, the stated date or else that of its last visit or treatment."""
+        """For each section, the stated date or else that of its last visit or treatment that is not planned."""
         own = self.forecaster.origins.time[self.current]
         return own if start is None else np.full(len(own), dates.one(start, self.records.kind, "start"))
 
@@ -105,15 +136,13 @@ class State(NamedTuple):
         return times[times <= np.quantile(times, 1 - _STRAY_SHARE, method="lower") + _STRAY_YEARS].max()
 
     def together(self, start: Any, present: float, years: int) -> tuple[np.ndarray, np.ndarray]:
-        """As `yearly`, from one date for all and with nothing done after it. Ages have no date in common.
-
-        Unless a start is stated, treatments since the latest survey count as done already.
-        """
+        """As `yearly`, from one date for all, and with only planned works after it. Ages have no date in common."""
         first = self.start(start)
         origin = self.forecaster.origin(np.arange(len(first)), first)[:, None]
         if start is None and self.records.kind != "ages":
             first = np.full(len(first), present)
-        return origin, np.maximum(self.yearly(first, np.arange(years + 1))[1], self.forecaster.origins.time[origin])
+        time = np.maximum(self.yearly(first, np.arange(years + 1))[1], self.forecaster.origins.time[origin])
+        return self.with_works_by(origin, time), time
 
     def yearly(self, start: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The origin and the time, for each section and each of these years after its start."""
@@ -122,6 +151,9 @@ class State(NamedTuple):
 
     @property
     def weights(self) -> np.ndarray:
-        """Each section's length. An unknown one counts as the median, and without any all count as one."""
-        length = self.histories.length
-        return np.nan_to_num(length, nan=np.nanmedian(length)) if np.any(length > 0) else np.ones(len(length))
+        return weights(self.histories.length)
+
+
+def weights(length: np.ndarray) -> np.ndarray:
+    """An unknown length counts as the median, and without any all count as one."""
+    return np.nan_to_num(length, nan=np.nanmedian(length)) if np.any(length > 0) else np.ones(len(length))

@@ -16,6 +16,7 @@ from jbayes.pavement.data.records import Records, Rows
 from jbayes.pavement.model.forecaster import Curves, Fitted, Forecaster, Paces
 from jbayes.pavement.model.learning import Account
 from jbayes.pavement.model.origins import Origins, References
+from jbayes.pavement.model.restoration import Restoration
 from jbayes.pavement.model.rows import Design
 from jbayes.pavement.model.rule import Rule
 from jbayes.pavement.outputs import backtesting
@@ -25,7 +26,21 @@ from jbayes.tables import archive
 
 _KIND, _VERSION = "road network", 4
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
-_PARTS = Forecaster, Measure, Origins, References, Fitted, Rule, Paces, Design, Curves, Account, Verdicts, Verdict
+_PARTS = (
+    Forecaster,
+    Measure,
+    Origins,
+    References,
+    Fitted,
+    Rule,
+    Paces,
+    Design,
+    Curves,
+    Restoration,
+    Account,
+    Verdicts,
+    Verdict,
+)
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.pavement.data import misreadings, positions, repairs, segments, treatment_types, visiting
@@ -79,6 +80,7 @@ class Histories(NamedTuple):
     measure: Measure
     reasons: np.ndarray  # a `Reason` for every row of the surveys
     flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
+    extras: dict[str, pa.ChunkedArray]  # each section's latest value of each of `Settings.extras`
 
     @property
     def counts(self) -> np.ndarray:
@@ -123,6 +125,11 @@ def assemble(
     families, traits = _traits(rows, settings, pieces, by_age)
     own, latest = traits.take(grouped.piece), traits.take(by_age[np.roll(changes(pieces.section[by_age]), -1)])
     length = latest.length * segments.lengths(keys.to_native()) if settings.chainage else latest.length
+    extras = {name: _latest(rows.cells[name], pieces.take(by_age), len(keys)) for name in settings.extras}
+    if settings.lanes:  # an unknown count is the median
+        lanes = extras["lanes0"].to_numpy()
+        lanes = np.nan_to_num(lanes, nan=np.nanmedian(lanes) if np.any(lanes > 0) else 1)
+        length = lanes * (length if settings.length or settings.chainage else 1)
 
     row, runs, mean = grouped.row, grouped.runs, settings.sign * grouped.mean
     section, time = pieces.section[grouped.piece], time[row]
@@ -146,7 +153,19 @@ def assemble(
         raise ValueError(f"A history may have {_MOST_VISITS:,} visits. Does {settings.section} name the sections?")
     visits = visits._replace(start=start[visits.head], treatment=treatment[visits.head])
     return Histories(
-        keys, families, types, latest.family, length, latest.covariates, visits, works, found, measure, reasons, flaws
+        keys,
+        families,
+        types,
+        latest.family,
+        length,
+        latest.covariates,
+        visits,
+        works,
+        found,
+        measure,
+        reasons,
+        flaws,
+        extras,
     )
 
 
@@ -204,6 +223,13 @@ def _traits(rows: Rows, settings: Settings, pieces: Pieces, order: np.ndarray) -
         families = list(dict.fromkeys([*families, UNKNOWN_FAMILY]))
         filled[np.isnan(filled[:, 0]), 0] = families.index(UNKNOWN_FAMILY)
     return families, _Traits(filled[:, 0].astype(int), filled[:, 1], filled[:, 2], filled[:, 3:])
+
+
+def _latest(column: pa.ChunkedArray, by_age: Pieces, sections: int) -> pa.ChunkedArray:
+    """Each section's last value that is not empty."""
+    filled, last = by_age.take(column.is_valid().to_numpy()[by_age.row]), np.full(sections, -1)
+    np.maximum.at(last, filled.section, np.arange(len(filled.row)))
+    return column.take(pa.array(np.append(filled.row, 0)[last], mask=last < 0))
 
 
 def _number_families(rows: Rows, settings: Settings) -> tuple[list[str], np.ndarray]:

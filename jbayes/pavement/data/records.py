@@ -108,9 +108,16 @@ class Records(NamedTuple):
             "built": unknown if settings.built is None else self.times(table, settings.built, settings, early=True),
             **{f"covariate{k}": table.numbers(name).copy() for k, name in enumerate(settings.covariates)},
         }
-        if np.any(cells["length"] < 0):
-            row = int(np.argmax(cells["length"] < 0))
-            raise ValueError(f"Column {settings.length!r} of {table.name} holds lengths, but row {row} is negative.")
+        for held, name in settings.extras.items():
+            is_number = held == "lanes0" or (held.startswith("location") and len(settings.location) > 1)
+            cells[held] = (
+                pa.array(table.numbers(name).copy(), from_pandas=True) if is_number else _plain(table.column(name))
+            )
+            if held in self.surveys.cells.column_names and pa.types.is_string(self.surveys.cells[held].type):
+                cells[held] = cells[held].cast(pa.string())
+        for name in filter(None, [settings.length, settings.lanes]):
+            for row in np.flatnonzero(table.numbers(name) < 0)[:1]:
+                raise ValueError(f"Column {name!r} of {table.name} holds lengths or lanes, but row {row} is negative.")
         return pa.table(cells)
 
 

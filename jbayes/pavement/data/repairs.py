@@ -11,7 +11,7 @@ _PER_BIN, _BINS = 40, 6
 
 
 def usual_change(value: np.ndarray, linked: np.ndarray, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
-    """The median and robust sd of the change from a reading like each. `linked` marks visits that continue a history."""
+    """The median and robust sd of the change from a reading like each. `linked` visits continue a history."""
     before, change = value[:-1][linked[1:]], np.diff(value)[linked[1:]]
     least = max(measure.resolution, 0.3 * measure.step)
     if len(change) < _PER_BIN:

@@ -13,6 +13,7 @@ from jbayes.pavement.data.positions import search
 from jbayes.pavement.model import fans
 from jbayes.pavement.model.drift import DRIFT, ONSET
 from jbayes.pavement.model.origins import Origins, References
+from jbayes.pavement.model.restoration import Restoration
 from jbayes.pavement.model.rows import Design
 from jbayes.pavement.model.rule import Rule
 from jbayes.pavement.model.steps import STEPS
@@ -67,6 +68,7 @@ class Forecaster(NamedTuple):
     widening: np.ndarray  # of the normal scores, below the median and above it
     paces: Paces
     common: np.ndarray  # the correlation between sections' errors, in each year from 0
+    restoration: Restoration | None  # once the rest is learned
     curves: Curves | None
 
     @property
@@ -167,7 +169,8 @@ class Forecaster(NamedTuple):
         def under(origin: np.ndarray, time: np.ndarray, *rows: np.ndarray) -> np.ndarray:
             knots = self.knots(origin, time)
             found, limits = np.array([fans.score(knots, edge) for edge in rows]), np.array(rows)
-            return np.where(limits < self.measure.low, -np.inf, np.where(limits > self.measure.high, np.inf, found))
+            cases = np.isnan(limits), limits < self.measure.low, limits > self.measure.high
+            return np.select(cases, [np.nan, -np.inf, np.inf], found)
 
         return _in_blocks(under, len(edges), origin, time, *edges)
 

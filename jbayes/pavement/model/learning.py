@@ -7,7 +7,7 @@ import numpy as np
 
 from jbayes.pavement.data.histories import Histories, Visits
 from jbayes.pavement.data.measure import without_gross_errors
-from jbayes.pavement.model import blend, experts, fans, fitting, restoration, rule
+from jbayes.pavement.model import blend, experts, fans, fitting, rule, unread
 from jbayes.pavement.model.forecaster import PROCESSES, Fitted, Forecaster, Paces
 from jbayes.pavement.model.origins import Origins, References
 from jbayes.pavement.model.pairs import Pairs
@@ -55,6 +55,7 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
         widening=np.ones(2),
         paces=Paces(design, nothing, nothing, nothing, nothing),
         common=nothing,
+        restoration=None,
         curves=None,
     )
     forecaster, table = _weighed(forecaster, read, pairs)
@@ -72,7 +73,8 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     forecaster = forecaster._replace(paces=paces, origins=origins)
     surveys = sum(fitted.weight * learned[name].survey_variances for name, fitted in forecaster.processes.items())
     forecaster = forecaster._replace(common=_common(forecaster, read, np.asarray(surveys)))
-    return restoration.with_unread(forecaster, histories), Account(table, heard)
+    forecaster = forecaster._replace(restoration=unread.learn(forecaster, histories))
+    return unread.with_recorded(forecaster, histories, settings), Account(table, heard)
 
 
 def _weighed(forecaster: Forecaster, read: Visits, all_pairs: Pairs) -> tuple[Forecaster, dict[str, np.ndarray]]:

@@ -121,7 +121,10 @@ class Rows(NamedTuple):
             **dict.fromkeys(["survey_noise", "survey_walk", "covariate0"], none),
             **{f"covariate{k}": scores for k, scores in enumerate(design.scores(visits.covariates).T)},
         }
+        change = np.diff(visits.value, prepend=0)[stepped]
+        typical = np.exp(np.log(change[change > 0]).mean()) if np.any(change > 0) else measure.grade or measure.step
         lengths = {
+            "typical_step": typical,
             "tolerance": measure.tolerance,
             "resolution": measure.resolution,
             "limit": measure.high - measure.best,

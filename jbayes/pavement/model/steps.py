@@ -32,7 +32,7 @@ class Steps(Process):
         "aged": (0.0, 0.3),  # the effect on the log pace of knowing that time
         "rate_slope": (0.0, 0.4),  # of the log hazard on the severity
         "rate_bend": (0.0, 0.2),  # and on its square
-        "size": (1.0, 1.5),  # log of the median step
+        "size": (0.0, 0.2),  # log of the median step, over the geometric mean of the changes for the worse
         "size_slope": (0.0, 0.3),
         "size_bend": (0.0, 0.2),
         "size_spread": (-0.7, 0.7),  # log sd of the log step
@@ -40,7 +40,7 @@ class Steps(Process):
         "level_size": (0.0, np.full(LEVELS, 0.25)),
         "level_spread": (0.0, np.full(LEVELS, 0.3)),
         "gain": (-3.5, 1.5),  # logit of the chance of a better reading
-        "gain_size": (0.5, 1.5),
+        "gain_size": (0.0, 1.0),
         "gain_spread": (-0.7, 0.7),
     }
 
@@ -54,12 +54,10 @@ class Steps(Process):
         log_rate += severity * (p["rate_slope"] + p["rate_bend"] * severity)
         level = rows["level"].astype(int)
         log_rate, spread = log_rate + p["level_rate"][level], jnp.exp(p["size_spread"] + p["level_spread"][level])
-        size = (
-            p["size"]
-            + p["level_size"][level]
-            + process.noise_effect(p, rows)
-            + severity * (p["size_slope"] + p["size_bend"] * severity)
-        )
+        typical = jnp.log(rows["typical_step"])
+        size = typical + p["size"] + p["level_size"][level] + process.noise_effect(p, rows)
+        size += severity * (p["size_slope"] + p["size_bend"] * severity)
+        gain_size = typical + p["gain_size"]
 
         def before(column: Array) -> Array:
             return jnp.concatenate([column[:1], column[:-1]])
@@ -71,7 +69,7 @@ class Steps(Process):
         usual = jnp.exp(before(log_rate)) * worn
         # Counts between two visits are small, so the usual road's will do for the size of their sum.
         worse = _mass(change, tolerance, *_total(jnp, usual, before(size), before(spread)))
-        better = _mass(change, tolerance, p["gain_size"], jnp.exp(p["gain_spread"]))
+        better = _mass(change, tolerance, gain_size, jnp.exp(p["gain_spread"]))
         # Bounded, or the few sections that creep down every year would pass for ones that take large steps as often.
         pace = jnp.exp(jnp.tanh(p["pace"]))
         steps, gains = usual * pace, jax.nn.sigmoid(p["gain"])
@@ -85,6 +83,7 @@ class Steps(Process):
             "rate*rate": rate**2,
             "size": size,
             "spread": spread,
+            "gain_size": gain_size,
             "held": rows["held"],
             "longest": rows["longest"],
         }
@@ -101,13 +100,11 @@ class Steps(Process):
         stay, gains = np.exp(log_stay), 1 - expit(-shared["gain"]) ** _NOISY_VISITS
         among_stays, among_steps = level / stay, (level - stay) / -np.expm1(log_stay)
 
-        def beyond(share: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
-            """A quantile of the lognormal's part that is past the tolerance."""
-            seen = ndtr((centre - np.log(tolerance)) / spread)
-            return np.exp(centre - spread * ndtri(np.clip(seen * (1 - share), 1e-12, 1 - 1e-12)))
+        def lognormal(share: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+            return np.maximum(np.exp(centre + spread * ndtri(np.clip(share, 1e-9, 1 - 1e-9))), 1.01 * tolerance)
 
-        worse = beyond(among_steps, centre, spread)
-        better = beyond(1 - among_stays / gains, shared["gain_size"], np.exp(shared["gain_spread"]))
+        worse = lognormal(among_steps, centre, spread)
+        better = lognormal(1 - among_stays / gains, known["gain_size"], np.exp(shared["gain_spread"]))
         # A repeat is spread over its grade, so that chances are smooth in the scores. Rounding takes that away.
         same = np.minimum(2 * (among_stays - gains) / (1 - gains) - 1, 1)
         same = tolerance * (same if measure.grade else np.minimum(same + 0.5, 0) * 2)
@@ -123,13 +120,13 @@ def _total(xp: ModuleType, count: Numbers, size: Numbers, spread: Numbers) -> tu
 
 
 def _mass(change: Array, tolerance: Array, centre: Array, spread: Array) -> Array:
-    """The log chance of a change of this size, to within the tolerance, given that it is past the tolerance."""
+    """The log chance of a change of this size, to within the tolerance."""
 
     def over(size: Array) -> Array:
         return lax.erfc((jnp.log(size) - centre) / spread / np.sqrt(2)) / 2
 
     size = jnp.maximum(jnp.abs(change), 2 * tolerance)
-    return jnp.log((over(size - tolerance) - over(size + tolerance)) / (over(tolerance) + _STRAY) + _STRAY)
+    return jnp.log(over(size - tolerance) - over(size + tolerance) + _STRAY)
 
 
 STEPS = Steps()

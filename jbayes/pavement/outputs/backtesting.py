@@ -50,7 +50,7 @@ def checked(state: State, progress: bool | None) -> State:
     if not state.settings.backtest:
         return state
     try:
-        tested, verdict = _run(state, None, HORIZON, progress)
+        tested, verdict = held_back(state, None, HORIZON, progress)
     except NoBacktest as error:
         return state._replace(verdict=Verdict(False, f"There was no backtest. {error}"))
     return state._replace(verdict=verdict, tested=tested)
@@ -58,7 +58,7 @@ def checked(state: State, progress: bool | None) -> State:
 
 def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progress: bool | None) -> Backtest:
     is_default = cutoff is None and horizon == HORIZON and state.tested is not None
-    tested, verdict = (state.tested, state.verdict) if is_default else _run(state, cutoff, horizon, progress)
+    tested, verdict = (state.tested, state.verdict) if is_default else held_back(state, cutoff, horizon, progress)
     assert tested is not None
     if not tested.is_fair:
         warnings.warn(_UNFAIR, FitWarning, stacklevel=3)
@@ -74,9 +74,9 @@ def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progre
     return Backtest(tested.cutoff, *(state.table(None, x) for x in tables), forecasts, verdict.text, passing)
 
 
-def _run(state: State, cutoff: Any, horizon: int, progress: bool | None) -> tuple[Tested, Verdict]:
+def held_back(state: State, cutoff: Any, horizon: int, progress: bool | None) -> tuple[Tested, Verdict]:
     visits = state.histories.visits
-    limit = _usual_cutoff(visits) if cutoff is None else dates.one(cutoff, state.records.kind, "cutoff")
+    limit = usual_cutoff(visits) if cutoff is None else dates.one(cutoff, state.records.kind, "cutoff")
     shown = state.dates(np.array([limit]))[0].item()
     shown = shown.date() if state.records.kind == "dates" else shown
     later = np.flatnonzero(
@@ -137,13 +137,13 @@ def _passing(state: State, tested: Tested, threshold: float, ahead: np.ndarray) 
     return state.table(None, {"years_ahead": years, "visits": counts} | columns)
 
 
-def _usual_cutoff(visits: Visits) -> float:
+def usual_cutoff(visits: Visits) -> float:
     """The date that leaves about three tenths of the visits that continue a history, and at least one, to forecast."""
     following = np.flatnonzero(~visits.first)
     if not len(following):
         raise NoBacktest("Nothing can be backtested: no history has two visits.")
-    held_back = np.quantile(visits.time[following], _TRAINING_SHARE, method="inverted_cdf")
-    return float(visits.time[visits.time < held_back].max())
+    first_held = np.quantile(visits.time[following], _TRAINING_SHARE, method="inverted_cdf")
+    return float(visits.time[visits.time < first_held].max())
 
 
 def _rules(past: Visits) -> dict[str, Rule]:

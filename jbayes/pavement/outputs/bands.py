@@ -94,7 +94,7 @@ def federal_bands(measure: str, unit: str = "") -> Bands:
 
 
 def federal_bands_by_family(measure: str, unit: str, pavements: Mapping[Any, str]) -> dict[Any, Bands | None]:
-    """For each family, the bands of its type of pavement, or None where the rule does not rate that type by the measure.
+    """For each family, the bands of its type of pavement, or None where that type is not rated by the measure.
 
     Args:
         measure: "iri", "cracking", "rutting", "faulting" or "psr".

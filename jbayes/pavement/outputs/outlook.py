@@ -1,13 +1,13 @@
 """The share of a network's length in each condition, year by year."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from jbayes.pavement.data import dates
-from jbayes.pavement.data.positions import locate, spaced
+from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.state import State
 
@@ -40,30 +40,44 @@ def never_better(scores: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return scores
 
 
-def table(measures: Sequence[tuple[State, Any]], years: int, levels: Mapping[str, float], start: Any) -> Any:
-    """A section's error is √ρ·common + √(1 − ρ)·own in normal scores, so given the common part they are independent.
+def table(state: State, bands: Any, years: int, levels: Mapping[str, float], start: Any) -> Any:
+    names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
+    rated = ~np.isnan(scores[0, :, 0])
+    scores, length = scores[:, rated], state.weights[rated]
 
-    Several measures share the common part. Their own parts are taken as independent.
+    def under(year: int) -> np.ndarray:
+        return ndtr(given_common(scores[:, None, :, year], state.forecaster.common[year]))
+
+    return shares(state, names, under, ndtr(scores), length, state.year_zero(start), years, levels)
+
+
+def given_common(scores: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    """An error is √ρ·common + √(1 − ρ)·own in normal scores. The common part's values go on the last axis but one."""
+    return (scores - np.sqrt(rho) * _COMMON[:, None]) / np.sqrt(1 - rho)
+
+
+def shares(
+    state: State,
+    names: Sequence[str],
+    under: Callable[[int], np.ndarray],
+    overall: np.ndarray | None,
+    length: np.ndarray,
+    first: float,
+    years: int,
+    levels: Mapping[str, float],
+) -> Any:
+    """The outlook's table. Given the common part of their errors, sections are independent.
+
+    Args:
+        under: for a year, the chance of being on the better side of each limit, by that, the common part and section.
+        overall: the same by limit, section and year, where it is known without summing over the common part.
     """
-    state, present, scores = measures[0][0], max(each.present() for each, _ in measures), []
-    for each, bands in measures:
-        dates.check_alike(each.records.kind, state.records.kind, f"The network of {each.settings.value!r}")
-        names, found = band_scores(each, bands, *each.together(start, present, years))
-        scores.append(found if each is state else found[:, _same_sections(state, each)])
-        if len(measures) > 1:
-            names = banding.check_three(names)
-    length, means, spreads = state.weights, [], []
-    weight, node_weight = length / length.sum(), softmax(-(_COMMON**2) / 2)
+    weight, node_weight, means, spreads = length / length.sum(), softmax(-(_COMMON**2) / 2), [], []
     for year in range(years + 1):
-        parts = [
-            (z[:, None, :, year], each.forecaster.common[year]) for z, (each, _) in zip(scores, measures, strict=True)
-        ]
-        under = [ndtr((z - np.sqrt(rho) * _COMMON[:, None]) / np.sqrt(1 - rho)) for z, rho in parts]
-        given = _chances(under)
-        means.append((node_weight @ given if len(parts) > 1 else _chances([ndtr(parts[0][0])])[:, 0]) @ weight)
+        given = _chances(under(year))
+        means.append((node_weight @ given if overall is None else _chances(overall[..., year])) @ weight)
         spreads.append(np.quantile(_draws(given, weight), list(levels.values()), axis=1))
     share, ahead = np.concatenate(means), np.repeat(np.arange(years + 1), len(names))
-    first = state.start(start)[0] if start is not None else np.nan if state.records.kind == "ages" else present
     columns = {
         state.settings.date: state.dates(dates.anniversaries(np.array(first), ahead, state.records.kind)),
         "years_ahead": ahead,
@@ -75,9 +89,9 @@ def table(measures: Sequence[tuple[State, Any]], years: int, levels: Mapping[str
     return state.table(None, columns)
 
 
-def _chances(under: Sequence[np.ndarray]) -> np.ndarray:
-    """The chance of each band, along the first axis, from each measure's chances of being under its limits."""
-    return np.diff(under[0] if len(under) == 1 else _overall(under), axis=0, prepend=0, append=1)
+def _chances(under: np.ndarray) -> np.ndarray:
+    """The chance of each band, along the first axis, from the chances of being under its limits."""
+    return np.diff(under, axis=0, prepend=0, append=1)
 
 
 def _draws(given: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -91,24 +105,3 @@ def _draws(given: np.ndarray, weight: np.ndarray) -> np.ndarray:
     moments = np.array([given @ weight, np.sqrt(np.abs(given * (1 - given)) @ weight**2)])
     mean, sd = PchipInterpolator(_COMMON, moments.round(12), axis=2)(common)
     return np.clip(mean + sd * ndtri(spaced(np.arange(1, _DRAWS + 1))), 0, 1)
-
-
-def _overall(under: Sequence[np.ndarray]) -> np.ndarray:
-    """The chances of Good, and of better than Poor, from each measure's."""
-    good, no_poor, one_poor = np.ones_like(under[0][0]), 1.0, 0.0
-    for is_good, not_poor in under:
-        good, no_poor, one_poor = good * is_good, no_poor * not_poor, one_poor * not_poor + no_poor * (1 - not_poor)
-    return np.array([good, no_poor + one_poor])
-
-
-def _same_sections(state: State, other: State) -> np.ndarray:
-    ours, theirs = state.histories.keys, other.histories.keys
-    if ours.columns != theirs.columns:
-        raise ValueError(f"The networks name their sections by different columns: {ours.columns} and {theirs.columns}.")
-    position = locate(theirs, ours.to_native(), "the first network")
-    if np.any(position < 0) or len(ours) != len(theirs):
-        raise ValueError(
-            f"The networks of {state.settings.value!r} and {other.settings.value!r} must have the same sections, but "
-            f"they have {len(ours):,} and {len(theirs):,}, and share {np.sum(position >= 0):,}."
-        )
-    return position

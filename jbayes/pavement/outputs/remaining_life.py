@@ -17,29 +17,39 @@ def table(state: State, threshold: float, horizon: int, levels: Mapping[str, flo
     """The chance that a life is over by a time is the greatest chance, up to then, of a reading past the threshold."""
     time, section = state.start(start), np.arange(len(state.histories.keys))
     origin = state.forecaster.origin(section, time)
-    years = np.r_[0:3:0.25, 3:8:0.5, 8 : horizon + 1]
-    years = years[years <= horizon]
-    scores = -state.scores_within(origin[:, None], time[:, None] + years, threshold)
-    scores = np.maximum.accumulate(np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE), axis=1)
+    years = years_to(horizon)
+    later = time[:, None] + years
+    scores = np.maximum.accumulate(
+        -state.scores_within(state.with_works_by(origin[:, None], later), later, threshold), 1
+    )
     past = scores[:, 0] > 0
-
-    def life(level: float) -> np.ndarray:
-        after = np.clip(np.sum(scores < ndtri(level), axis=1), 1, len(years) - 1)
-        left, right = scores[section, after - 1], scores[section, after]
-        part = np.clip((ndtri(level) - left) / np.maximum(right - left, 1e-200), 0, 1)
-        return np.where(past, 0, years[after - 1] + part * np.diff(years)[after - 1])
-
     columns = {
         **listings.last_visits(state),
         "start_date": state.dates(time),
         **state.quantiles(origin, time, {"condition": 0.5}),
         "already_past": past,
-        **{name: life(level) for name, level in levels.items()},
+        **lives(scores, years, levels),
         "horizon": np.full(len(section), horizon),
         "capped": scores[:, -1] < 0,
         "chance_within_horizon": np.where(past, 1, ndtr(scores[:, -1]).round(12)),
     }
     return state.table(section, columns)
+
+
+def years_to(horizon: int) -> np.ndarray:
+    years = np.r_[0:3:0.25, 3:8:0.5, 8 : horizon + 1]
+    return years[years <= horizon]
+
+
+def lives(scores: np.ndarray, years: np.ndarray, levels: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """Quantiles, from a row for each road of the normal scores of the chance that its life is over by these years."""
+    scores, road, found = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE), np.arange(len(scores)), {}
+    for name, level in levels.items():
+        after = np.clip(np.sum(scores < ndtri(level), axis=1), 1, len(years) - 1)
+        left, right = scores[road, after - 1], scores[road, after]
+        part = np.clip((ndtri(level) - left) / np.maximum(right - left, 1e-200), 0, 1)
+        found[name] = np.where(scores[:, 0] > 0, 0, years[after - 1] + part * np.diff(years)[after - 1])
+    return found
 
 
 def chances(state: State, threshold: float, years: int, start: float | str | date | None) -> Any:

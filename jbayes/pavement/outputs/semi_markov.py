@@ -37,6 +37,8 @@ def tables(state: State, bands: Any, years: int, by: str | None, start: Any) -> 
         raise ValueError(f"by must be 'family', 'section' or None, not {by!r}.")
     labels, group = np.unique(groupings[by], return_inverse=True)
     names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
+    if np.isnan(scores).any():
+        raise ValueError("A semi-Markov model needs bands for every family.")
     if 2 * len(labels) * years * len(names) ** 2 > _MOST_CELLS:
         raise ValueError(f"{len(labels):,} groups by {years} years by {len(names)} bands is too many. Ask for fewer.")
     weight = state.weights + 1e-9 * state.weights.max()  # a group of no length still has a model

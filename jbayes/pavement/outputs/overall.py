@@ -1,0 +1,192 @@
+"""Several measures of the same roads: Good needs every one Good, and Poor needs two Poor.
+
+In normal scores, a measure's error is √ρ·common + √(1 − ρ)·(√r·the section's + √(1 − r)·its own). Given the first
+two parts, the measures of a section are independent.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import ndtr, ndtri
+
+from jbayes.pavement.data import dates, positions, records
+from jbayes.pavement.outputs import backtesting, outlook, remaining_life
+from jbayes.pavement.outputs import bands as banding
+from jbayes.pavement.state import State, weights
+
+_SECTION, _SECTION_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_MOST_ERRORS = 2**16  # of each measure, from which their correlation is found
+_CORRELATION_WORTH = 30  # visits, of the prior that there is none
+_MOST_CORRELATION = 0.9
+
+
+class Measures:
+    """The sections are those of any of the networks."""
+
+    def __init__(self, measures: Sequence[tuple[State, Any]]) -> None:
+        self.measures, self.first = list(measures), measures[0][0]
+        tables = [state.histories.keys.to_native() for state, _ in measures]
+        for (state, bands), own in zip(measures, tables, strict=True):
+            dates.check_alike(state.records.kind, self.first.records.kind, f"The network of {state.settings.value!r}")
+            banding.check_three(outlook.band_edges(state, bands, np.unique(state.histories.family))[0])
+            if own.column_names != tables[0].column_names:
+                raise ValueError(
+                    f"The networks name their sections by different columns: {tables[0].column_names} and {own.column_names}."
+                )
+        tables = [records.keys_like(own, other) for own in tables for other in [_most_textual(tables)]]
+        self.keys, section = positions.number(pa.concat_tables(tables, promote_options="permissive"))
+        self.places = np.split(section, np.cumsum([len(own) for own in tables])[:-1])
+        self.present = max(state.present() for state, _ in measures)
+
+    def _spread(self, each: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+        """By measure, with the sections along `axis` in their common order, and NaN where a measure lacks one."""
+        found = np.full((len(each), len(self.keys), *np.delete(each[0].shape, axis)), np.nan)
+        for whole, own, place in zip(found, each, self.places, strict=True):
+            whole[place] = np.moveaxis(own, axis, 0)
+        return np.moveaxis(found, 1, axis + 1)
+
+    @cached_property
+    def is_rated(self) -> np.ndarray:
+        """By measure and section: it was read there, and the type of pavement is rated by it."""
+        each = []
+        for state, bands in self.measures:
+            present, family = np.unique(state.histories.family, return_inverse=True)
+            applies = ~np.isnan(outlook.band_edges(state, bands, present)[1][family, 0])
+            each.append(1.0 * (applies & (state.histories.counts > 0)))
+        found, is_last = self._spread(each) == 1, np.array([banding.is_last_resort(x) for _, x in self.measures])
+        return found & ~(is_last[:, None] & found[~is_last].any(0))
+
+    @cached_property
+    def correlation(self) -> float:
+        """Of the errors of two measures in one section and year, in forecasts from the start of their histories."""
+        errors = []
+        for (state, _), place in zip(self.measures, self.places, strict=True):
+            visits, forecaster = state.histories.visits, state.forecaster
+            later = np.flatnonzero(~visits.first)
+            later = later[positions.spaced(place[visits.section[later]]) * len(later) < _MOST_ERRORS]
+            origin = np.flatnonzero(forecaster.origins.visit >= 0)[visits.head[later]]
+            edges = visits.value[later] + forecaster.measure.tolerance * np.array([[-1], [1]])
+            level = ndtr(forecaster.scores(origin, visits.time[later], edges)).mean(0).clip(0.001, 0.999)
+            errors.append((place[visits.section[later]] + 1j * np.floor(visits.time[later]), ndtri(level)))
+        products, count = 0.0, _CORRELATION_WORTH
+        for (first, x), (second, y) in combinations(errors, 2):
+            _, ours, theirs = np.intersect1d(first, second, return_indices=True)
+            if len(ours) > 2 and x[ours].std() * y[theirs].std() > 0:
+                products, count = products + len(ours) * np.corrcoef(x[ours], y[theirs])[0, 1], count + len(ours)
+        return float(np.clip(products / count, 0, _MOST_CORRELATION))
+
+    def _scores(self, years: int, start: Any) -> np.ndarray:
+        """By measure, limit, section and year from 0."""
+        each = [outlook.band_scores(x, bands, *x.together(start, self.present, years))[1] for x, bands in self.measures]
+        return np.where(self.is_rated[:, None, :, None], self._spread(each, axis=1), np.nan)
+
+    def _joint(self, scores: np.ndarray) -> np.ndarray:
+        """The chances of Good, of not Poor and of no measure Poor. Scores are by measure and limit, or NaN."""
+        shared, count = np.sqrt(self.correlation), np.sum(~np.isnan(scores[:, 0]), axis=0)
+        found = np.zeros((3, *scores.shape[2:]))
+        for node, weight in zip(_SECTION, _SECTION_WEIGHTS / _SECTION_WEIGHTS.sum(), strict=True):
+            good, no_poor, one_poor = np.ones(count.shape), np.ones(count.shape), np.zeros(count.shape)
+            for is_good, not_poor in np.nan_to_num(ndtr((scores - shared * node) / np.sqrt(1 - shared**2)), nan=1):
+                good, no_poor, one_poor = (
+                    good * is_good,
+                    no_poor * not_poor,
+                    one_poor * not_poor + no_poor * (1 - not_poor),
+                )
+            found += weight * np.array([good, no_poor + one_poor * (count > 1), no_poor])
+        return np.where(count > 0, found, np.nan)
+
+    def _table(self, section: np.ndarray, columns: Mapping[str, Any]) -> Any:
+        keys = self.keys.to_native().take(section)
+        front = dict(zip(keys.column_names, keys.columns, strict=True))
+        for name in self.first.settings.keep:
+            own = [
+                (x.kept()[name], place)
+                for (x, _), place in zip(self.measures, self.places, strict=True)
+                if name in x.settings.keep
+            ]
+            row = np.full(len(self.keys), -1)
+            row[np.concatenate([place for _, place in own])[::-1]] = np.arange(sum(len(x) for _, x in own))[::-1]
+            whole = pa.chunked_array([part for values, _ in own for part in values.cast(own[0][0].type).chunks])
+            front[name] = whole.take(pa.array(row[section], mask=row[section] < 0))
+        return self.first.native(front | dict(columns))
+
+    def outlook(self, years: int, levels: Mapping[str, float], start: Any) -> Any:
+        rated = self.is_rated.any(0)
+        lengths = self._spread([state.histories.length for state, _ in self.measures])
+        length = weights(lengths[np.argmax(~np.isnan(lengths), axis=0), np.arange(len(rated))][rated])
+        scores = self._scores(years, start)[:, :, None, rated]
+
+        def under(year: int) -> np.ndarray:
+            rho = np.array([state.forecaster.common[year] for state, _ in self.measures]).reshape(-1, 1, 1, 1)
+            return self._joint(outlook.given_common(scores[..., year], rho))[:2]
+
+        first = self.first.year_zero(start, self.present)
+        return outlook.shares(self.first, banding.GOOD_FAIR_POOR, under, None, length, first, years, levels)
+
+    def chances(self, years: int, start: Any) -> Any:
+        good, not_poor, _ = self._joint(self._scores(years, start))
+        section, ahead = np.indices(good.shape).reshape(2, -1)
+        first, kind = np.array(self.first.year_zero(start, self.present)), self.first.records.kind
+        columns = {
+            self.first.settings.date: self.first.dates(dates.anniversaries(first, ahead, kind)),
+            "years_ahead": ahead,
+            "measures": self.is_rated.sum(0)[section],
+            **{
+                f"chance_{name}": x.ravel().clip(0, 1)
+                for name, x in dict(good=good, fair=not_poor - good, poor=1 - not_poor).items()
+            },
+        }
+        return self._table(section, columns)
+
+    def remaining_life(self, horizon: int, levels: Mapping[str, float], start: Any) -> Any:
+        """Until any measure is Poor. The governing one is the likeliest to be so when the median life ends."""
+        scores, years = np.minimum.accumulate(self._scores(horizon, start), axis=-1), np.arange(horizon + 1.0)
+        rated, section = self.is_rated.any(0), np.arange(len(self.keys))
+        ended = -ndtri(np.nan_to_num(self._joint(scores)[2], nan=0.5).clip(0, 1))
+        lives = remaining_life.lives(ended, years, levels)
+        at_end = np.minimum(np.sum(ended < 0, axis=1), horizon)
+        governing = np.argmin(np.nan_to_num(scores[:, -1, section, at_end], nan=np.inf, posinf=99), axis=0)
+        names = pa.array([state.settings.value for state, _ in self.measures])
+        columns = {
+            "measures": self.is_rated.sum(0),
+            "governing": names.take(pa.array(governing, mask=~rated)),
+            "already_past": rated & (ended[:, 0] > 0),
+            **{name: np.where(rated, life, np.nan) for name, life in lives.items()},
+            "capped": rated & (ended[:, -1] < 0),
+        }
+        return self._table(section, columns)
+
+    def backtest(self, cutoff: Any, horizon: int) -> Any:
+        """In each year after the cutoff, of the untreated sections that had all their measures read again."""
+        if cutoff is None:
+            cutoff = self.first.dates(
+                np.array([max(backtesting.usual_cutoff(x.histories.visits) for x, _ in self.measures)])
+            )[0]
+        scores, actual = np.full((2, len(self.measures), 2, len(self.keys), horizon), np.nan)
+        for k, ((state, bands), place) in enumerate(zip(self.measures, self.places, strict=True)):
+            tested, visits = backtesting.held_back(state, cutoff, horizon, None)[0], state.histories.visits
+            section, time = visits.section[tested.later], visits.time[tested.later]
+            present, family = np.unique(state.histories.family, return_inverse=True)
+            edges = outlook.band_edges(state, bands, present)[1][family[section]].T
+            year = np.ceil(time - dates.one(cutoff, state.records.kind, "cutoff")).astype(int) - 1
+            scores[k][:, place[section], year] = tested.forecaster.scores(tested.origin, time, edges)
+            actual[k][:, place[section], year] = np.where(visits.value[tested.later] < edges, np.inf, -np.inf)
+        is_rated = self.is_rated[:, None, :, None]
+        is_whole = np.all(~np.isnan(scores) | ~is_rated, axis=(0, 1)) & self.is_rated.any(0)[:, None]
+        year, counts = np.nonzero(is_whole)[1], is_whole.sum(0)
+        columns = {"years_ahead": np.flatnonzero(counts) + 1, "sections": counts[counts > 0]}
+        for name, own in ("forecast", scores), ("observed", actual):
+            good, not_poor, _ = self._joint(np.where(is_rated, own, np.nan)[:, :, is_whole])
+            for band, chance in ("good", good), ("poor", 1 - not_poor):
+                columns[f"{name}_{band}"] = (np.bincount(year, chance, horizon)[counts > 0] / counts[counts > 0]).round(
+                    12
+                )
+        return self.first.native(columns)
+
+
+def _most_textual(tables: Sequence[pa.Table]) -> pa.Table:
+    return max(tables, key=lambda table: sum(map(pa.types.is_string, table.schema.types)))

@@ -1,0 +1,1 @@
+"""Choose works within a budget."""

@@ -1,0 +1,69 @@
+"""Every work that the rules allow, with its cost and what it is expected to gain."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from jbayes.pavement.catalogue import Treatment
+from jbayes.pavement.model import unread
+from jbayes.pavement.model.unread import NINETY, Effect
+from jbayes.pavement.outputs import outlook
+from jbayes.pavement.state import State
+
+_MOST_FORECASTS = 10**8  # which take some minutes
+
+
+class Candidates(NamedTuple):
+    section: np.ndarray
+    year: np.ndarray  # from 1
+    time: np.ndarray
+    treatment: np.ndarray  # a place in the catalogue
+    cost: np.ndarray
+    condition: np.ndarray  # the median forecast just before it
+    benefit: np.ndarray  # length times years, for each band that the road is better
+    out_of_worst: np.ndarray  # the length that it keeps out of the worst band, by year of the plan from 1
+
+    def take(self, chosen: np.ndarray) -> "Candidates":
+        return Candidates(*(column[chosen] for column in self))
+
+
+def find(
+    state: State, catalogue: Sequence[Treatment], bands: Any, years: int, horizon: int, start: Any
+) -> tuple[Candidates, np.ndarray]:
+    """And the length in the worst band in each year from 1, without them. A section with a planned work has none."""
+    histories, forecaster, sign, length = state.histories, state.forecaster, state.settings.sign, state.weights
+    if len(length) * len(catalogue) * years * horizon > 2 * _MOST_FORECASTS:
+        raise ValueError(f"{len(length):,} sections are too many for so many treatments and years. Plan by district.")
+    origin, time = state.together(start, state.present(), horizon)
+    present, family = np.unique(histories.family, return_inverse=True)
+    edges = outlook.band_edges(state, bands, present)[1][family]
+    untreated = ndtr(outlook.band_scores(state, bands, origin, time)[1])
+    is_free = (origin[:, -1] == origin[:, 0]) & (length > 0) & ~np.isnan(edges[:, 0]) & (histories.counts > 0)
+    is_free &= origin[:, 0] >= state.last_origins
+    effects, found = [Effect.of(stated, forecaster, histories, state.settings) for stated in catalogue], []
+    for year in range(1, years + 1):
+        now = forecaster.origins.take(origin[:, 0])
+        before = forecaster.at(now, time[:, year] - now.time, NINETY)
+        condition = state.values(forecaster.measure.as_read(before[1]))
+        for place, (stated, effect) in enumerate(zip(catalogue, effects, strict=True)):
+            section = np.flatnonzero(is_free & _is_allowed(stated, state, condition))
+            roads = unread.treated(forecaster, histories, sign, effect, section, before[:, section])
+            own, later = np.arange(len(section))[:, None], np.arange(horizon - year + 1.0)
+            scores = forecaster._replace(origins=roads).scores(own, later, edges[section].T[..., None])
+            gains = (ndtr(outlook.never_better(scores, own)) - untreated[:, section, year:]) * length[section, None]
+            out_of_worst = np.pad(gains[-1], [(0, 0), (year - 1, 0)])[:, :years].astype(np.float32)
+            columns = 0 * section + year, time[section, year], 0 * section + place, length[section] * (stated.cost or 0)
+            found.append(Candidates(section, *columns, condition[section], gains.sum((0, 2)), out_of_worst))
+    return Candidates(*map(np.concatenate, zip(*found, strict=True))), length @ np.nan_to_num(
+        1 - untreated[-1, :, 1 : years + 1]
+    )
+
+
+def _is_allowed(stated: Treatment, state: State, condition: np.ndarray) -> np.ndarray:
+    families = state.histories.families
+    if unknown := set(stated.families or ()) - set(families):
+        raise ValueError(f"{stated.name!r} is for the family {unknown.pop()!r}, but the families are {families}.")
+    (low, high), own = stated.between or (-np.inf, np.inf), stated.families or families
+    return (low <= condition) & (condition <= high) & np.isin(families, own)[state.histories.family]
