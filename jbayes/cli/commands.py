@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jbayes.cli import options
-from jbayes.cli.parameters import FILE, YEARS, Moment
+from jbayes.cli.parameters import FILE, YEARS, Moment, Number
 
 MODELS = (
     *("linear", "normal", "lognormal", "weibull", "exponential", "gamma"),
@@ -53,8 +53,8 @@ def forecast(**given: Any) -> None:
 @jbayes.command()
 @click.argument("results", type=click.Path(exists=True, path_type=Path))
 @options.optional_files
-@options.column("--date", "The new surveys' dates, if not named as before.")
-@options.column("--value", "The new readings, if not named as before.")
+@options.column("--date", "The new surveys' dates, if not named as before.", multiple=True)
+@options.column("--value", "The new readings, if not named as before.", multiple=True)
 @options.treatments
 @options.column("--treatment-date", "The new treatments' dates, if not named as before.")
 @options.distinct_sections
@@ -73,7 +73,27 @@ def update(**given: Any) -> None:
     """
     from jbayes.cli import updating
 
+    if not given["files"] and not given["treatments"]:
+        raise click.UsageError("Give the new surveys after the folder of results, or new --treatments.")
     updating.update(SimpleNamespace(**given))
+
+
+@jbayes.command()
+@click.argument("results", type=click.Path(exists=True, path_type=Path))
+@options.questions
+@options.out(None, "the same folder")
+def plan(**given: Any) -> None:
+    """Plan works for earlier results, within a budget or to hold a target.
+
+    \b
+    Example:
+      jbayes plan results --catalogue costs.toml --budget 2000000
+    """
+    from jbayes.cli import updating
+
+    if not given["budget"] and given["target"] is None:
+        raise click.UsageError("Give a --budget or a --target.")
+    updating.update(SimpleNamespace(**given, files=[], treatments=[], value=(), distinct_sections=False))
 
 
 @jbayes.command()
@@ -81,6 +101,7 @@ def update(**given: Any) -> None:
 @options.network
 @click.option("--cutoff", type=Moment(), help="The last year or date to learn from.  [default: holds back 30%]")
 @click.option("--years", type=YEARS, metavar="N", default=6, help="How far past it to score.  [default: 6]")
+@click.option("--threshold", type=Number(), multiple=True, help="Sets the forecast share past it against the true one.")
 @options.out("backtest")
 @options.conventions
 def backtest(**given: Any) -> None:
@@ -136,7 +157,7 @@ def fit(**given: Any) -> None:
 @click.option("--out", type=click.Path(path_type=Path), metavar="FOLDER", default="example", show_default=True)
 @click.pass_context
 def example(context: click.Context, sections: int, out: Path) -> None:
-    """Simulate a road network's files, and forecast it.
+    """Simulate a road network's files, forecast it, and plan its works.
 
     \b
     Example:

@@ -3,7 +3,7 @@
 import textwrap
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,9 +25,9 @@ _LISTED_ROWS = 5
 class Console:
     """A bar in a terminal, and the lines that are printed above it."""
 
-    def __init__(self, bar: tqdm) -> None:
+    def __init__(self, bar: tqdm, warned: Sequence[str]) -> None:
         self._bar = bar
-        self.warnings: list[str] = []
+        self.warnings = list(warned)
 
     def step(self, name: str) -> None:
         self._bar.update()
@@ -78,10 +78,11 @@ class Console:
 
 
 @contextmanager
-def console(steps: int) -> Iterator[Console]:
+def console(steps: int, warned: Sequence[str] = ()) -> Iterator[Console]:
+    """`warned` has the warnings that earlier steps of the same job have shown."""
     bar = tqdm(desc="Reading", total=steps, disable=None, leave=False, bar_format="{desc:<12}|{bar:30}| {elapsed}")
     with bar, warnings.catch_warnings():
-        shown, began = Console(bar), time.time()
+        shown, began = Console(bar, warned), time.time()
 
         def show(message: Warning | str, *_: object, **__: object) -> None:
             if not cache.mend(str(message), began):

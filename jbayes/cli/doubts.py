@@ -19,6 +19,7 @@ _ENOUGH = 30
 _DOUBTFUL = {
     "mostly_prior": "rest largely on built-in priors, since the network has few repeat visits; consider --prior",
     "not_converged": "use priors whose search did not converge",
+    "failed_backtest": "come from a model that failed this network's backtest",
     "curve_failed": "are the default model's, since the named curve could not be fitted to them",
     "no_readings": "are for sections with no reading, and are those of any road in the network",
 }
@@ -135,4 +136,13 @@ def statuses(sections: pa.Table) -> list[str]:
         f"{counts[status]:,} of {len(sections):,} forecasts {meaning}."
         for status, meaning in _DOUBTFUL.items()
         if counts[status]
+    ]
+
+
+def conflicts(experts: pa.Table | None) -> list[str]:
+    return [
+        "The readings dispute the experts' {statement} for {family}: they said {stated_q05:.3g} to {stated_q95:.3g}, "
+        "and the readings alone give {data_q05:.3g} to {data_q95:.3g}.".format(**row)
+        for row in ([] if experts is None else experts.to_pylist())
+        if row["conflict"]
     ]

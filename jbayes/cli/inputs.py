@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from jbayes.files import cells
+from jbayes.files.layout import Lacking
 from jbayes.files.reading import read
 from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, is_for
 from jbayes.pavement.settings import Settings
@@ -22,7 +23,7 @@ _CODE = re.compile(r"-1|-9+(\.9+)?|99+(\.9+)?")  # what databases hold in place 
 
 
 def paths(given: SimpleNamespace) -> list[Path]:
-    return [*given.files, *given.treatments, *filter(None, [vars(given).get("prior")])]
+    return [*given.files, *given.treatments, *filter(None, map(vars(given).get, ("prior", "experts", "catalogue")))]
 
 
 def conventions(given: SimpleNamespace) -> Conventions:
@@ -52,6 +53,14 @@ def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[st
     optional += [(roles.built, Kind.DATE), *((name, Kind.NUMBER) for name in roles.covariates)]
     if roles.family in roles.section:  # such as the route
         optional.remove((roles.family, Kind.LABEL))
+    place = Kind.ID if len(roles.location) == 1 else Kind.NUMBER
+    more = [
+        (roles.lanes, Kind.NUMBER),
+        *((name, place) for name in roles.location),
+        *((x, Kind.ID) for x in roles.keep),
+    ]
+    taken = {roles.date, *(column.name for column in columns), *(name for name, _ in optional)}
+    optional += [(name, kind) for name, kind in dict(reversed(more)).items() if name not in taken]
     columns += [Column(name, kind, needed=False, early=True) for name, kind in optional if name]
     year = None if dated else roles.date
     records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
@@ -61,8 +70,8 @@ def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[st
         values = _numbers(records, name)
         codes = _codes(values, (None, None)) & (np.abs(values) >= 99)  # −1 and −9 may be temperatures
         _blank(records, name, codes, "is a code for none", IGNORED)
-    if roles.length:
-        _blank(records, roles.length, _numbers(records, roles.length) < 0, "is negative", IGNORED)
+    for name in filter(None, [roles.length, roles.lanes]):
+        _blank(records, name, _numbers(records, name) < 0, "is negative", IGNORED)
     records.require(roles.value)
     return records
 
@@ -98,6 +107,21 @@ def treatments(given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], s
         known = {**known, roles.treatment_type: roles.restoring}
     stated = conventions(given)._replace(sheets=given.treatment_sheet, usual_orders=surveys.orders if surveys else ())
     return read(given.treatments, columns, stated, known=known)
+
+
+def experts(given: SimpleNamespace, roles: Roles, surveys: Records) -> Records:
+    """An encoding matrix. It need not have the expert, the family or the covariates."""
+    needed = [Column("age", Kind.NUMBER), Column(roles.value, Kind.NUMBER)]
+    optional = [Column(name, Kind.LABEL) for name in ("expert", roles.family) if name]
+    optional += [Column(name, Kind.NUMBER) for name in roles.covariates]
+    stated, known = conventions(given)._replace(sheets=()), spellings([surveys.table], [*filter(None, [roles.family])])
+    while True:
+        try:
+            return read([given.experts], needed + optional, stated, known=known)
+        except Lacking as error:
+            if any(column.name in error.names for column in needed):
+                raise
+            optional = [column for column in optional if column.name not in error.names]
 
 
 def spellings(tables: Sequence[pa.Table], names: Sequence[str]) -> dict[str, list[Any]]:

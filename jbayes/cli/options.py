@@ -7,7 +7,19 @@ from typing import Any
 
 import click
 
-from jbayes.cli.parameters import FILE, YEARS, DateFormat, ForFiles, Moment, Number, encoding, expanded, renames, types
+from jbayes.cli.parameters import (
+    FILE,
+    YEARS,
+    DateFormat,
+    ForFiles,
+    Moment,
+    Number,
+    encoding,
+    expanded,
+    pavements,
+    renames,
+    types,
+)
 
 Decorator = Callable[[Any], Any]
 
@@ -92,13 +104,27 @@ network = together(
     column("--from", "With --to, distances along the route that --section names.", "start_distance"),
     column("--to", "Surveys whose limits shift are then laid on common segments.", "end_distance"),
     distinct_sections,
-    column("--date", "Dates, years or ages. Leave it out for one column, sheet or file a year."),
-    column("--value", "The readings, in any unit.", required=True),
+    column("--date", "Dates, years or ages. Leave it out for one column, sheet or file a year.", multiple=True),
+    column(
+        "--value",
+        "The readings, in any unit. Repeat it for several measures, and so the options that differ.",
+        required=True,
+        multiple=True,
+    ),
     click.option(
-        "--worsens", type=click.Choice(["up", "down"], False), required=True, help="up for IRI, down for PCI."
+        "--worsens",
+        type=click.Choice(["up", "down"], False),
+        required=True,
+        multiple=True,
+        help="up for IRI, down for PCI.",
     ),
     column("--family", "Groups that age alike, such as the pavement type."),
     column("--length", "The sections' lengths, by which shares are weighted."),
+    column("--lanes", "Their numbers of lanes, by which lengths are multiplied."),
+    column("--keep", "One to carry through to every table, such as the district. May be repeated.", multiple=True),
+    column(
+        "--location", "For a map: WKT; or, repeated, longitude and latitude, of a point or of both ends.", multiple=True
+    ),
     column("--built", "Construction dates."),
     column("--covariate", "A number that the rate depends on, such as traffic. May be repeated.", multiple=True),
     treatments,
@@ -117,18 +143,34 @@ network = together(
         help="A named curve, in place of the default model.",
     ),
     prior,
+    click.option("--experts", type=FILE, help="A table of the values that experts predict, by age and expert."),
+    click.option(
+        "--pool-experts",
+        type=click.Choice(["mixture", "group"], False),
+        default="mixture",
+        help="Keep several experts apart, or make them one prior.  [default: mixture]",
+    ),
 )
 
 questions = together(
-    click.option("--threshold", type=Number(), help="The value at which a section's life ends."),
+    click.option("--threshold", type=Number(), multiple=True, help="The value at which a section's life ends."),
     click.option(
         "--bands",
         metavar="LIMITS|NAME",
+        multiple=True,
         help="Adds the outlook and the semi-Markov model. The limits of Good, Fair and Poor, such as 70,55. Or, with "
-        "--unit, a US federal measure: iri, rutting, faulting, cracking-asphalt, cracking-jointed or "
-        "cracking-continuous.",
+        "--unit, a US federal measure: iri, rutting, faulting, cracking-asphalt, cracking-jointed, "
+        "cracking-continuous or psr.",
     ),
-    click.option("--unit", help="Of the readings, such as m/km or in/mi. Nothing is converted."),
+    click.option(
+        "--pavement",
+        "pavements",
+        metavar="FAMILY=TYPE",
+        multiple=True,
+        callback=pavements,
+        help="A family is asphalt, jointed or continuous, which chooses its federal measures. May be repeated.",
+    ),
+    click.option("--unit", multiple=True, help="Of the readings, such as m/km or in/mi. Nothing is converted."),
     click.option("--years", type=YEARS, metavar="N", help="How many years to forecast.  [default: 10]"),
     click.option(
         "--horizon",
@@ -137,5 +179,13 @@ questions = together(
         help="The years that remaining lives and the semi-Markov model reach.  [default: 30]",
     ),
     click.option("--start", type=Moment(), help="Count from this year or date, not from each section's last survey."),
+    click.option("--catalogue", type=FILE, help="A TOML file of treatments: their costs, rules and stated effects."),
+    click.option(
+        "--budget", type=Number(), multiple=True, help="Plans works for so much a year. Or give it for each year."
+    ),
+    click.option(
+        "--target", type=Number(), metavar="PERCENT", help="Finds the budget that holds the worst band to this."
+    ),
+    click.option("--target-year", type=YEARS, metavar="N", help="From so many years ahead.  [default: halfway]"),
     click.option("--no-backtest", is_flag=True, help="Leave out the backtest, which fits the network a second time."),
 )

@@ -82,3 +82,10 @@ def renames(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
     if not all(map(all, pairs)):
         raise click.BadParameter("write a file's name for the column, then =, then the name in the other options.")
     return pairs
+
+
+def pavements(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = {family.strip(): kind.strip().lower() for family, _, kind in (each.rpartition("=") for each in given)}
+    if not all(pairs):
+        raise click.BadParameter("write a family, then =, then asphalt, jointed or continuous.")
+    return pairs

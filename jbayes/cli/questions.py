@@ -11,9 +11,10 @@ import click
 import pyarrow as pa
 
 import jbayes as jb
+from jbayes.cli import beliefs
 from jbayes.files.writing import plain
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,33 @@ class Questions:
     years: int = 10
     horizon: int = 30
     format: str = "csv"
+    pavements: dict[str, str] | None = None  # each family's type
+    catalogue: list[dict[str, Any]] | None = None
+    budget: list[float] | None = None
+    target: float | None = None  # percent
+    target_year: int | None = None
 
     def overruled(self, given: SimpleNamespace) -> "Questions":
         stated = {field.name: getattr(given, field.name) for field in fields(self)}
-        return replace(self, **{name: value for name, value in stated.items() if value is not None})
+        stated |= {"budget": list(given.budget or ()) or None, "pavements": given.pavements or None}
+        stated["catalogue"] = given.catalogue and beliefs.catalogue(given.catalogue)
+        earlier = self if given.target is None and not given.budget else replace(self, budget=None, target=None)
+        found = replace(earlier, **{name: value for name, value in stated.items() if value is not None})
+        if found.has_plan and not (found.catalogue and found.bands):
+            raise click.UsageError("A --budget or a --target needs --bands, and a --catalogue of treatments.")
+        if found.target is not None and (found.budget or not 0 < found.target < 100):
+            raise click.UsageError("--target takes a percentage such as 5, in place of a --budget.")
+        if found.budget and (len(found.budget) not in (1, found.years) or min(found.budget) < 0):
+            raise click.UsageError(f"Give --budget once, or for each of the {found.years} years, and none negative.")
+        return found
+
+    @property
+    def has_plan(self) -> bool:
+        return self.budget is not None or self.target is not None
+
+    @property
+    def treatments(self) -> list[jb.pavement.Treatment]:
+        return [jb.pavement.Treatment(**stated) for stated in self.catalogue or ()]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps({"version": _VERSION, **asdict(self)}, indent=1), "utf-8")
@@ -52,11 +76,29 @@ class Questions:
             return jb.pavement.Bands(sorted(limits, reverse=worsens == "down"))
         if not self.bands[:1].isalpha():
             raise click.UsageError(f"--bands takes limits such as 1.5,2.7 or a name such as iri, not {self.bands!r}.")
-        if self.unit is None:
+        name = self.bands.lower()
+        if self.unit is None and name != "psr":
             raise click.UsageError(f"--bands {self.bands} needs --unit, such as m/km or in/mi: units are not guessed.")
-        if worsens != "up":
-            raise click.UsageError("Every federal measure worsens up, so give this one's own limits to --bands.")
-        return jb.pavement.federal_bands(self.bands.lower(), self.unit.lower())
+        if worsens != ("down" if name == "psr" else "up"):
+            raise click.UsageError(
+                "Every federal measure but psr worsens up, so give this one's own limits to --bands."
+            )
+        if not self.pavements:
+            return jb.pavement.federal_bands(name, self._federal_unit)
+        each = jb.pavement.federal_bands_by_family(name, self._federal_unit, self.pavements)
+        if not any(each.values()):
+            raise click.UsageError(f"No type of --pavement that was given is rated by {name}.")
+        return next(filter(None, each.values()))
+
+    @property
+    def _federal_unit(self) -> str:
+        return "" if str(self.bands).lower() == "psr" else str(self.unit).lower()
+
+    def by_family(self, worsens: str) -> Any:
+        """As `limits`, which are those of the first family where they differ by the type of pavement."""
+        if not (self.pavements and self.bands and self.bands[:1].isalpha()):
+            return self.limits(worsens)
+        return jb.pavement.federal_bands_by_family(self.bands.lower(), self._federal_unit, self.pavements)
 
     def limit(self, worsens: str) -> float | None:
         """Where a section's life ends: the threshold, or else the start of the worst band."""
@@ -70,10 +112,21 @@ class Questions:
         if limit is not None:
             tables["remaining_life"] = network.remaining_life(limit, self.horizon, start=start)
         if bands:
-            tables["outlook"] = network.outlook(bands, self.years, start=start)
-            markov = network.semi_markov(bands, self.horizon, start=start)
+            own = self.by_family(network.settings.worsens)
+            tables["outlook"] = network.outlook(own, self.years, start=start)
+            every = {family: x or bands for family, x in own.items()} if isinstance(own, dict) else own
+            markov = network.semi_markov(every, self.horizon, start=start)
             tables |= {f"markov_{name}": table for name, table in markov._asdict().items()}
-        tables |= {name: getattr(network, name)() for name in ("curves", "sections", "readings", "repairs")}
+        if self.has_plan:
+            share = None if self.target is None else self.target / 100
+            priced = [stated for stated in self.treatments if stated.cost is not None]
+            plan = network.plan(priced, own, self.budget, self.years, target=share, by=self.target_year, start=start)
+            tables |= {f"plan_{name}": getattr(plan, name) for name in ("works", "spending", "outlook")}
+        tables["treatments"] = network.treatments(limit, self.horizon, self.treatments)
+        plain_ones = "curves", "sections", "readings", "repairs", "processes", "calibration", "effects", "influence"
+        tables |= {
+            name: getattr(network, name)() for name in (*plain_ones, *["experts"] * bool(network.settings.statements))
+        }
         if network.settings.covariates:
             tables["regression"] = network.regression()
         return {name: plain(table) for name, table in tables.items()}

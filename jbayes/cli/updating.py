@@ -2,23 +2,37 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import click
 import pyarrow as pa
 
 import jbayes as jb
-from jbayes.cli import doubts, inputs, results
+from jbayes.cli import doubts, inputs, measures, results
 from jbayes.cli.console import Console, console
 from jbayes.cli.questions import Questions
+from jbayes.files.folder import Folder
 from jbayes.files.records import Records
 from jbayes.files.writing import plain
 
 
 def update(given: SimpleNamespace) -> None:
-    if not given.files and not given.treatments:
-        raise click.UsageError("Give the new surveys after the folder of results, or new --treatments.")
+    """With no files, it answers new questions of the same network."""
+    if not (names := measures.saved(given.results)):
+        _update(measures.split(given, 1)[0], is_one_of_several=False)
+        return
+    out, each = given.out or given.results, measures.split(given, len(names))
+    for own, name in zip(each, names, strict=True):
+        own.results, own.out = given.results / name, out / name
+    networks, questions = zip(*(_update(own, is_one_of_several=True) for own in each), strict=True)
+    measures.check_all_used(given, each)
+    if out.resolve() == given.results.resolve() and (given.files or given.treatments):
+        Folder(out, "forecast", []).keep_copy("earlier")
+    measures.publish(given, out, networks, questions)
+
+
+def _update(given: SimpleNamespace, is_one_of_several: bool) -> tuple[Any, Questions]:
     saved = given.results / results.NETWORK if given.results.is_dir() else given.results
     if not saved.exists():
         raise ValueError(f"{given.results} has no {results.NETWORK}. Give the folder that jbayes forecast wrote.")
@@ -27,22 +41,26 @@ def update(given: SimpleNamespace) -> None:
     questions = questions.overruled(given)
     folder = results.forecast_folder(given.out or saved.parent, questions, given)
     # Two updates that both started from the same network would each lose the other's rows.
-    in_place = folder.path.resolve() == saved.parent.resolve()
-    with folder.lock if in_place else nullcontext(), console(5) as shown:
-        network = jb.pavement.load(saved)
+    given.is_in_place = folder.path.resolve() == saved.parent.resolve()
+    with folder.lock if given.is_in_place else nullcontext(), console(5) as shown:
+        network = before = jb.pavement.load(saved)
         questions.limits(network.settings.worsens)
-        readings = plain(network.readings())
-        read = _read_more(given, network, readings, shown)
-        held = network.input_rows
-        shown.step("Fitting")
-        tables = (read[name].table if name in read else None for name in ("surveys", "treatments"))
-        network = network.update(*tables, distinct_sections=given.distinct_sections)
-        shown.warn(*doubts.misreadings(plain(network.audit()), network.settings))
-        results.publish(network, read, held, questions, given, folder, shown)
+        given.fewest_files = 0 if is_one_of_several else len(given.files)
+        reading = partial(_read_more, given, network, plain(network.readings()), shown)
+        read = measures.from_its_files(given, given.value or network.settings.value, reading)
+        if read:
+            shown.step("Fitting")
+            tables = (read[name].table if name in read else None for name in ("surveys", "treatments"))
+            network = network.update(*tables, distinct_sections=given.distinct_sections, backtest=not given.no_backtest)
+            shown.warn(*doubts.misreadings(plain(network.audit()), network.settings))
+        results.publish(network, read, before.input_rows, questions, given, folder, shown, before if read else None)
+    return network, questions
 
 
 def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:
     before, sections, read = network.settings, plain(network.sections()), {}
+    if not given.files and not given.treatments:
+        return read
     renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}
     roles = replace(before, **renamed)
     if before.date_format:

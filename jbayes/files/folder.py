@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -57,6 +58,16 @@ class Folder:
                 if error.errno is None:
                     raise
                 raise OSError(error.errno, os.strerror(error.errno), str(self.path)) from error
+
+    def keep_copy(self, name: str) -> Path:
+        """Copy the files of the last run into a new folder of about this name, inside this one."""
+        spares = (self.path / f"{name}{f'-{k}' * (k > 1)}" for k in count(1))
+        with self.lock, TemporaryDirectory(prefix=SCRATCH, dir=self.path) as scratch:
+            (draft := Path(scratch) / name).mkdir()
+            for file in self._ledger().get(self.command, {}):
+                if file == Path(file).name and (self.path / file).is_file():
+                    shutil.copy2(self.path / file, draft)
+            return draft.rename(next(spare for spare in spares if not spare.exists()))
 
     def _clear_drafts(self) -> None:
         """Under the lock, any that are here were left by a run that was killed."""

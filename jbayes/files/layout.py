@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from jbayes.files.cells import Cell, folded, text
@@ -13,6 +14,14 @@ from jbayes.tables.naming import missing_column
 
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
 _FOOTER_ROWS = 6
+
+
+class Lacking(ValueError):
+    """A file does not have these columns."""
+
+    def __init__(self, message: str, path: Path, names: Sequence[str]) -> None:
+        super().__init__(message)
+        self.path, self.names = path, names
 
 
 class Body(NamedTuple):
@@ -49,9 +58,10 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
     names = [text(cell) for cell in best.cells if text(cell)]
     if best.missing:
         error = missing_column(best.missing[0], best.grid.name, names)
+        advice = f"If it has another name in this file, give --rename OTHER={best.missing[0]}."
         if wanted.measure and not wanted.year and (year_in(best.grid.name) or sum(map(bool, map(year_in, names))) > 1):
-            raise ValueError(f"{error} If the year is in the name of each column, sheet or file, leave out --date.")
-        raise ValueError(f"{error} If it has another name in this file, give --rename OTHER={best.missing[0]}.")
+            advice = "If the year is in the name of each column, sheet or file, leave out --date."
+        raise Lacking(f"{error} {advice}", best.grid.path, best.missing)
     spellings = [folded(cell) for cell in best.cells]
     for position in [*best.positions.values(), *(x for own in best.years.values() for x in own.values())]:
         name = text(best.cells[position])

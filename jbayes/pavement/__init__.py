@@ -9,6 +9,7 @@ from jbayes.pavement.outputs.bands import Bands, federal_bands, federal_bands_by
 from jbayes.pavement.outputs.semi_markov import SemiMarkov
 from jbayes.pavement.rating import Rating, overall_outlook
 from jbayes.pavement.simulation import Simulation, simulate
+from jbayes.pavement.statements import write_prior
 
 __all__ = [
     "Backtest",
@@ -27,4 +28,5 @@ __all__ = [
     "overall_outlook",
     "rate",
     "simulate",
+    "write_prior",
 ]

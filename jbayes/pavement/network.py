@@ -302,10 +302,20 @@ class Network:
         return listings.audit(self._state)
 
     def update(
-        self, more: Any = None, treatments: Any = None, *, distinct_sections: bool = False, progress: bool | None = None
+        self,
+        more: Any = None,
+        treatments: Any = None,
+        *,
+        distinct_sections: bool = False,
+        backtest: bool = True,
+        progress: bool | None = None,
     ) -> "Network":
         """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
-        settings = replace(self.settings, distinct_sections=self.settings.distinct_sections or bool(distinct_sections))
+        settings = replace(
+            self.settings,
+            distinct_sections=self.settings.distinct_sections or bool(distinct_sections),
+            backtest=bool(backtest),
+        )
         state = pipeline.learn(self._state.records.followed_by(more, treatments, settings), settings, progress)
         return Network(backtesting.checked(state, progress))
 

@@ -52,7 +52,7 @@ class Rating:
         return beside_do_nothing(self, lambda rating: rating._measures.remaining_life(*checked), "q50")
 
     def backtest(self, cutoff: Any = None, horizon: int = 10) -> Any:
-        """Fit each measure again up to the cutoff. A row a later year: the forecast and observed Good and Poor shares."""
+        """Fit again up to the cutoff. A row a later year: the forecast and observed shares of Good and Poor."""
         return self._measures.backtest(cutoff, whole_years(horizon, "horizon"))
 
 

@@ -1,8 +1,11 @@
 """What experts say of a network, in one plain form whatever form it came in."""
 
+import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -54,7 +57,9 @@ def read(prior: object, sign: int, has_curve: bool) -> tuple[dict[str, list[floa
         raise TypeError(f"prior must be a dict such as {{'rate': (0.02, 0.08)}}, not {prior!r}.")
     ranges, statements = {}, []
     for name, said in (prior or {}).items():
-        if name == "life":
+        if isinstance(said, list) and said and all(isinstance(own, Statement) for own in said):
+            statements += said
+        elif name == "life":
             statements += _lives(said, sign)
         elif name == "rate" and isinstance(said, Mapping):
             statements += [Statement(*_experts(own, name), family=str(family)) for family, own in said.items()]
@@ -66,6 +71,18 @@ def read(prior: object, sign: int, has_curve: bool) -> tuple[dict[str, list[floa
             one = as_one(scaled, weights) if name == "initial" else np.exp(as_one(scaled, weights))
             ranges[name] = pairs[0] if len(pairs) == 1 else one.tolist()
     return ranges, statements
+
+
+def write_prior(prior: Mapping[str, object] | Elicited, path: str | os.PathLike[str], worsens: str = "up") -> None:
+    """Write a `prior` of `fit`, with any results of `jb.elicit` in it, as the TOML file that `--prior` takes."""
+    ranges, statements = read(prior, -1 if worsens == "down" else 1, has_curve=False)
+    lines = [f"[{name}]\nlow = {low}\nhigh = {high}\n" for name, (low, high) in ranges.items()]
+    for said in statements:
+        opening = "[[rate]]\n" if said.between is None else "[[life]]\nfrom = {}\nto = {}\n".format(*said.between)
+        opening += "" if said.family is None else f"family = {json.dumps(said.family, ensure_ascii=False)}\n"
+        experts = zip(said.ranges, said.weights, strict=True)
+        lines += [f"{opening}low = {low}\nhigh = {high}\nweight = {weight}\n" for (low, high), weight in experts]
+    Path(path).write_text("\n".join(lines), "utf-8")
 
 
 def _lives(said: object, sign: int, family: str | None = None) -> list[Statement]:

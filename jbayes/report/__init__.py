@@ -1,6 +1,7 @@
 """report.html: one page that needs no other file and no network."""
 
 from jbayes.report.brief import Brief
-from jbayes.report.rendering import moment, render
+from jbayes.report.rendering import moment, render, render_overall
+from jbayes.report.summaries import year_of
 
-__all__ = ["Brief", "moment", "render"]
+__all__ = ["Brief", "moment", "render", "render_overall", "year_of"]

@@ -16,6 +16,7 @@ class Brief(NamedTuple):
     ending: str  # of the tables' files
     cutoff: date | float | None  # of the backtest
     untested: str  # why there is no backtest
+    by_family: Bands | Mapping[str, Bands | None] | None  # the bands, where they go by the type of pavement
     files: Mapping[str, int]  # the rows read from each
     notes: Sequence[str]
     warnings: Sequence[str]

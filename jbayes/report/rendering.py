@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.pavement import Bands, Network
-from jbayes.report import audit, figures, sections, summaries
+from jbayes.report import audit, explained, figures, sections, summaries
 from jbayes.report.brief import Brief
 from jbayes.report.figures import numbers
 from jbayes.report.passing import Passing
@@ -42,7 +42,7 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
     two = Bands([limit + roles.sign * 1e-5 * (abs(limit) or 1)], ["Within the limit", "Past the limit"])
 
     def outlook(years: int) -> pa.Table:
-        return pa.table(network.outlook(brief.bands or two, years, start=brief.start))
+        return pa.table(network.outlook(brief.by_family or two, years, start=brief.start))
 
     years, last_target = len(tables["forecast"]) // len(listing), summaries.TARGET_YEARS[-1]
     shares = tables["outlook"] if brief.bands else outlook(years)
@@ -64,14 +64,22 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         "listedYear": min(years, last_target),
         "dated": isinstance(span["max"], date),
         "byAge": by_age,
-        "whole": "length" if roles.length or roles.chainage else "sections",
+        "whole": "length" if roles.length or roles.lanes or roles.chainage else "sections",
         "outlook": summaries.outlook(shares, listing, roles.date, by_age),
+        "plan": summaries.outlook(tables["plan_outlook"], listing, roles.date, by_age)
+        if "plan_outlook" in tables
+        else None,
         "lives": summaries.lives(life, weight, brief.horizon),
         "backtest": summaries.backtest(tables),
         "sections": sections.payload(network, tables, life, passing, digits),
     }
     return _filled(
+        "report.html",
         digits,
+        tables=explained.tables(tables, roles.section, roles.date),
+        works=len(tables.get("plan_works", ())),
+        has_failed="failed_backtest" in listing["status"].to_pylist(),
+        is_programmed="do_nothing_share" in shares.column_names,
         **data,
         data=data,
         roles=roles,
@@ -89,13 +97,23 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
     )
 
 
-def _filled(digits: int, /, **context: object) -> str:
+def render_overall(tables: Mapping[str, pa.Table], folders: Mapping[str, str], correlation: float) -> str:
+    """The page of several measures' rating. `folders` has where each one's own report is."""
+    return _filled("overall.html", 0, tables=explained.overall(tables), measures=folders, correlation=correlation)
+
+
+def _filled(template: str, digits: int, /, **context: object) -> str:
     def value(number: float, more_digits: int = 0) -> str:
         return figures.fixed(number, digits + more_digits)
 
     page = resources.files("jbayes.report") / "page"
     script = "\n".join((page / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jbayes.report", "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {
         "count": "{:,}".format,
@@ -105,7 +123,7 @@ def _filled(digits: int, /, **context: object) -> str:
         "percent": figures.percent,
         "moment": moment,
     }
-    return environment.from_string((page / "report.html").read_text("utf-8")).render(
+    return environment.get_template(template).render(
         context,
         style=(page / "style.css").read_text("utf-8"),
         script=script,

@@ -12,6 +12,7 @@ from jbayes.report.passing import Passing
 
 QUANTILES = ("q05", "q25", "q50", "q75", "q95")
 _LIFE_DIGITS, _TIME_DIGITS = 2, 3
+_RATES = ("prior_rate", "data_rate", "rate")
 _LARGEST = 2**52  # past this a browser's sums are inexact, and one runaway forecast would spoil those after it
 
 
@@ -64,6 +65,11 @@ def payload(
     return {
         "names": names(sections, roles.section).to_pylist(),
         "family": _labels(sections["family"]) if roles.family else None,
+        "influence": {
+            **{name: _amounts(np.nan_to_num(numbers(tables["influence"][name])), digits + 2) for name in _RATES},
+            "weight": _steps(rounded(numbers(tables["influence"]["data_weight"]), 2)),
+            "readings": _steps(numbers(tables["influence"]["readings"])),
+        },
         "status": _labels(sections["status"]),
         "condition": _amounts(numbers(life["condition"]), digits + 1),
         "alreadyPast": life["already_past"].cast(pa.int8()).to_pylist(),

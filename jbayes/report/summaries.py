@@ -31,12 +31,13 @@ def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -
     bands = {name: [row for row in rows if row["band"] == name] for name in dict.fromkeys(row["band"] for row in rows)}
     first = next(iter(bands.values()))
     years = [row["years_ahead"] if by_age else year_of(row[date_name]) for row in first]
+    columns = [name for name in ("share", "q05", "q95", "do_nothing_share") if name in table.column_names]
     since = numbers(table[date_name])[0] - numbers(sections["last_date"])
     stale = 0 if by_age else np.sum(since > _STALE_YEARS * one_year(table[date_name]))
     return {
         "years": years,
         "bands": [
-            {"name": name, **{column: [100 * row[column] for row in own] for column in ("share", "q05", "q95")}}
+            {"name": name, **{column: [100 * row[column] for row in own] for column in columns}}
             for name, own in bands.items()
         ],
         "stale": int(stale),

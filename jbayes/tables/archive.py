@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-DRAFT = re.compile(r"\.[0-9a-f]{12}\.(csv|xlsx|parquet|json|html|jbayes)")  # as `replacing` names those of results
+DRAFT = re.compile(
+    r"\.[0-9a-f]{12}\.(csv|xlsx|parquet|json|geojson|toml|html|jbayes)"
+)  # as `replacing` names those of results
 
 
 class Contents(NamedTuple):

@@ -11,7 +11,7 @@ from jbayes.pavement.data.histories import Histories
 from jbayes.pavement.model.forecaster import RATE_YEARS, Forecaster, Paces
 from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.settings import Settings, normal_between
-from jbayes.pavement.statements import Statement
+from jbayes.pavement.statements import Statement, as_one
 
 _FACTORS = np.linspace(-7, 7, 113)  # logs of the paces that are tried
 _VAGUE = 5.0  # the prior sd of the network's log rate, once an expert has replaced the built-in one
@@ -39,7 +39,7 @@ def hear(
     for k, each in enumerate(heard):
         (data, data_sd), result = each.belief(alone), each.belief(paces)
         sds = np.hypot(each.sds, data_sd)
-        stated = np.exp(np.average(np.log(each.statement.ranges), axis=0, weights=each.statement.weights))
+        stated = np.exp(as_one(np.log(each.statement.ranges), each.statement.weights))
         weight = each.chances(data, data_sd) @ (data_sd / sds) ** 2
         numbers[k] = *stated, *each.in_its_terms(data, data_sd), *each.in_its_terms(*result), weight
         conflicts[k] = np.all(np.abs(each.centres - data) > _CONFLICT * sds)

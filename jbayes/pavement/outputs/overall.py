@@ -35,7 +35,8 @@ class Measures:
             banding.check_three(outlook.band_edges(state, bands, np.unique(state.histories.family))[0])
             if own.column_names != tables[0].column_names:
                 raise ValueError(
-                    f"The networks name their sections by different columns: {tables[0].column_names} and {own.column_names}."
+                    f"The networks name their sections by different columns: {tables[0].column_names} "
+                    f"and {own.column_names}."
                 )
         tables = [records.keys_like(own, other) for own in tables for other in [_most_textual(tables)]]
         self.keys, section = positions.number(pa.concat_tables(tables, promote_options="permissive"))

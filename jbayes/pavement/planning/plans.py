@@ -80,8 +80,8 @@ def for_target(found: Candidates, state: State, worst: np.ndarray, share: float,
     left = (worst - found.out_of_worst.sum(0, dtype=float))[by - 1 :] / state.weights.sum()
     if left.max() > share + 1e-4:
         raise ValueError(
-            f"No budget holds the worst band to {100 * share:g}% from year {by}: with these treatments and rules, and one "
-            f"work a section, {left.max():.1%} is in it in year {by + left.argmax()}."
+            f"No budget holds the worst band to {100 * share:g}% from year {by}: with these treatments and rules, "
+            f"and one work a section, {left.max():.1%} is in it in year {by + left.argmax()}."
         )
     return found
 

@@ -6,9 +6,8 @@ function bandColour(k, count) {
   return `color-mix(in srgb, var(--amber), var(--red) ${(70 * (k - 1)) / (count - 2)}%)`;
 }
 
-function drawOutlook() {
-  const { years, bands } = data.outlook;
-  const holder = byId("shares-chart");
+function drawOutlook({ years, bands }, prefix) {
+  const holder = byId(`${prefix}shares-chart`);
   const every = Math.ceil((38 * years.length) / (Chart.widthIn(holder) - 50));
   const axis = {
     xTitle: data.byAge ? "Years ahead" : "Year",
@@ -29,11 +28,12 @@ function drawOutlook() {
     });
   });
 
-  const [worst, steps, side] = [bands.at(-1), years.map((_, k) => k), byId("worst-share-chart")];
-  const y = [0, Math.min(100, Math.max(5, 1.1 * Math.max(...worst.q95)))];
+  const [worst, steps, side] = [bands.at(-1), years.map((_, k) => k), byId(`${prefix}worst-share-chart`)];
+  const y = [0, Math.min(100, Math.max(5, 1.1 * Math.max(...worst.q95, ...(worst.do_nothing_share ?? []))))];
   const growth = new Chart(side, { ...axis, y, yTitle: `Share of the ${data.whole} ${side.dataset.state}` });
   growth.band(steps, worst.q05, worst.q95, "#b3362c30", "90% range");
   growth.line(steps, worst.share, RED, "Expected");
+  if (worst.do_nothing_share) growth.line(steps, worst.do_nothing_share, GREY, "With no works", "dash");
 }
 
 function drawLives() {
@@ -76,7 +76,8 @@ function drawBacktest() {
 }
 
 function drawNetwork() {
-  drawOutlook();
+  drawOutlook(data.outlook, "");
+  if (data.plan) drawOutlook(data.plan, "plan-");
   drawLives();
   if (data.backtest) drawBacktest();
 }

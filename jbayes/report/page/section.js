@@ -3,6 +3,7 @@
 const STATUS = {
   mostly_prior: "The network has few repeat visits, so this rests largely on built-in priors.",
   not_converged: "The search for the network's priors did not converge.",
+  failed_backtest: "The model failed this network's backtest, so allow for more doubt than is shown.",
   curve_failed: "The named curve could not be fitted, so this is the default model's forecast.",
   treated_since_visit: "It was treated after its last survey, so it starts as other roads did after treatment.",
   no_readings: "It has no reading, so this is the forecast for any road in the network.",
@@ -27,6 +28,16 @@ function lifeInWords(s) {
   if (data.byAge || isCapped(s)) return life;
   if (sections.past[s]) return `Probably past the limit since ${sections.year[s]}, unless it was repaired. ${life}`;
   return `Expected to be past the limit by ${sections.year[s]}. ${life}`;
+}
+
+function reasonsInWords(s) {
+  const { prior_rate, data_rate, rate, weight, readings } = sections.influence;
+  const [like, own, result] = [prior_rate, data_rate, rate].map((rates) => fixed(rates[s], data.digits + 1));
+  if (readings[s] < 2) return `It has no trend of its own yet, so it worsens as roads like it do: by ${result} a year.`;
+  return (
+    `Roads like it worsen by ${like} a year, and its own ${readings[s]} readings by ${own}. ` +
+    `Those have ${weight[s]}% of the weight, and the forecast is ${result} a year.`
+  );
 }
 
 function drawHistory(s) {
@@ -82,6 +93,7 @@ function showSection(s) {
   const family = sections.family ? ` (${label(sections.family, s)})` : "";
   byId("section-name").textContent = `Section ${sections.names[s]}${family}`;
   byId("section-words").textContent = `${lifeInWords(s)} ${STATUS[label(sections.status, s)] ?? ""}`;
+  byId("section-reasons").textContent = reasonsInWords(s);
   drawHistory(s);
   listChances(s);
   listFigures(s);
