@@ -122,11 +122,11 @@ class Questions:
             priced = [stated for stated in self.treatments if stated.cost is not None]
             plan = network.plan(priced, own, self.budget, self.years, target=share, by=self.target_year, start=start)
             tables |= {f"plan_{name}": getattr(plan, name) for name in ("works", "spending", "outlook")}
-        tables["treatments"] = network.treatments(limit, self.horizon, self.treatments)
+        tables["treatment_effects"] = network.treatments(limit, self.horizon, self.treatments)
         plain_ones = "curves", "sections", "readings", "repairs", "processes", "calibration", "effects", "influence"
-        tables |= {
-            name: getattr(network, name)() for name in (*plain_ones, *["experts"] * bool(network.settings.statements))
-        }
+        tables |= {name: getattr(network, name)() for name in plain_ones}
+        if network.settings.statements:
+            tables["expert_weights"] = network.experts()
         if network.settings.covariates:
             tables["regression"] = network.regression()
         return {name: plain(table) for name, table in tables.items()}

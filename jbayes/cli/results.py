@@ -50,7 +50,7 @@ def publish(
     tables["audit"] = audit.of_network(plain(network.audit()), read, held)
     if earlier is not None:
         tables["changes"] = plain(network.changes(earlier))
-    shown.warn(*doubts.conflicts(tables.get("experts")))
+    shown.warn(*doubts.conflicts(tables.get("expert_weights")))
     bands, limit = questions.limits(roles.worsens), questions.limit(roles.worsens)
     limits = [*([] if limit is None else [limit]), *(bands.limits if bands else ())]
     shown.warn(*doubts.scale(tables["readings"][roles.value].to_numpy(), roles.value, limits))

@@ -20,11 +20,11 @@ def tables(results: Mapping[str, pa.Table], keys: list[str], date: str) -> dict[
         years = pa.array([str(year_of(moment)) for moment in table[date].to_pylist()], pa.string())
         return table.set_column(table.column_names.index(date), date, years)
 
-    interval, treatments = "90% interval", results["treatments"]
+    interval, treatments = "90% interval", results["treatment_effects"]
     is_shown = pc.or_(pc.greater(treatments["cases"], 0), pc.not_equal(treatments["treatment"], "found repair"))
     results = {
         **results,
-        "treatments": treatments.filter(is_shown if len(results["repairs"]) else pc.is_null(is_shown)),
+        "treatment_effects": treatments.filter(is_shown if len(results["repairs"]) else pc.is_null(is_shown)),
     }
     if "plan_works" in results:
         first = by_year(results["plan_works"].slice(0, _FIRST_WORKS))
@@ -35,7 +35,7 @@ def tables(results: Mapping[str, pa.Table], keys: list[str], date: str) -> dict[
         "calibration": of("calibration", {"adjustment": "Adjustment", "size": "Size"}),
         "effects": of("effects", {"of": "Of", "effect": "Effect", "q50": "Estimate", "q05 q95": interval}),
         "experts": of(
-            "experts",
+            "expert_weights",
             {
                 "statement": "Statement",
                 "family": "Family",
@@ -59,7 +59,7 @@ def tables(results: Mapping[str, pa.Table], keys: list[str], date: str) -> dict[
             "observed_share",
         ),
         "treatments": of(
-            "treatments",
+            "treatment_effects",
             {
                 "treatment": "Treatment",
                 "cases": "Cases",

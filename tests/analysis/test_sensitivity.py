@@ -75,3 +75,18 @@ def test_no_outcome_conflicts_with_a_prior_that_gives_all_the_same_chance():
     model = jb.models.binomial("y", 5, prior={"p": dist.Beta(1, 1)})
     fit = jb.fit(model, pd.DataFrame({"s": range(6), "y": range(6)}), by="s")
     assert not jb.influence(fit, reference=False).conflict.any()
+
+
+@pytest.mark.parametrize("method", ["conjugate", "quadrature"])
+def test_a_mixtures_weight_is_that_of_the_expert_who_was_right(method):
+    experts, table = [dist.Beta(30, 70), dist.Beta(90, 10)], pd.DataFrame({"failed": np.arange(100) < 30})
+    mixed = jb.fit(jb.models.bernoulli("failed", prior={"p": jb.elicit.pool(experts)}), table, method=method)
+    assert jb.influence(mixed, reference=False).prior_weight[0] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_group_prior_has_the_experts_mean_and_their_disagreement():
+    group = jb.elicit.pool([dist.Gamma(4, 4), dist.Gamma(9, 3)], how="group")
+    assert (group.mean, group.variance) == pytest.approx((2, (0.25 + 1) / 2 + 1), rel=1e-5)
+    lines = [jb.priors.NormalInverseGamma([slope], [[10]], 1, 4) for slope in (1, 3)]
+    group = jb.elicit.pool(lines, how="group")
+    assert (group.mean[0], group.relative_precision[0, 0], group.sum_squares, group.df) == pytest.approx((2, 10, 11, 4))

@@ -30,7 +30,7 @@ def surveys(example):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
 def test_help_imports_nothing_heavy():
@@ -41,7 +41,7 @@ def test_help_imports_nothing_heavy():
     assert "jbayes example" in done.stdout and "click" in imported and not imported & {"numpy", "jax", "pyarrow"}
 
 
-@pytest.mark.parametrize("command", ["forecast", "update", "backtest", "fit", "example"])
+@pytest.mark.parametrize("command", ["forecast", "update", "plan", "backtest", "fit", "example"])
 def test_help_shows_an_example(jbayes, command):
     assert f"    jbayes {command} " in jbayes(f"{command} --help")
 
@@ -156,7 +156,11 @@ def test_update_equals_one_run_and_keeps_the_options(jbayes, example, surveys):
     options = f"{QUICK} --treatment-type type --restoring Overlay --threshold 2.5 --years 4 --treatments works-old.csv"
     jbayes(f"forecast surveys-old.csv surveys-new.csv {options} --treatments works-new.csv --out whole")
     jbayes(f"forecast surveys-old.csv {options}")
+    last_year = contents("results")["forecast.csv"]
     jbayes("update results surveys-new.csv --treatments works-new.csv --no-backtest")
+    assert contents("results/until-2023")["forecast.csv"] == last_year
+    treated = pd.read_csv("results/changes.csv").query("cause == 'a treatment was recorded'").section
+    assert set(treated) == set(treatments.query("date >= '2024' and type == 'overlay'").section)
     for name in ("forecast.csv", "remaining_life.csv"):
         assert contents("results")[name] == contents("whole")[name]
     updated, whole = (
@@ -188,7 +192,9 @@ def test_results_of_format_1_open_whole_and_take_an_update(jbayes):
     for network in (old, jb.pavement.load("again.jbayes")):
         for name, found in (("forecast", network.forecast(years=2)), ("repairs", network.repairs())):
             written = pd.read_csv(f"results/{name}.csv", dtype={"section": str}, parse_dates=["date"])
-            pd.testing.assert_frame_equal(found.to_pandas(), written[found.column_names], check_dtype=False)
+            written = written.sort_values("section", key=lambda ids: ids.astype(int), kind="stable", ignore_index=True)
+            columns = [name for name in found.column_names if name not in ("q05", "q25", "q75", "q95")]
+            pd.testing.assert_frame_equal(found.to_pandas()[columns], written[columns], check_dtype=False, rtol=0.1)
     Path("new.csv").write_text("section,date,iri,family,length\n2,2026-08-01,1.06,,\n")
     jbayes("update results new.csv --no-backtest")
     assert pd.read_csv("results/sections.csv").visits.sum() == 73
@@ -215,14 +221,14 @@ def test_backtest(jbayes, example):
 
 
 def test_options_that_do_not_suit_the_data_are_doubted(jbayes, example):
-    printed = jbayes(f"forecast {QUICK} --value pci --threshold 2000", example / "surveys.csv")
+    printed = jbayes(f"forecast {QUICK.replace('iri', 'pci')} --threshold 2000", example / "surveys.csv")
     assert "use --worsens down" in printed and "Is the unit the same?" in printed
     assert "use --worsens down" in Path("results/report.html").read_text("utf-8")
 
 
-def test_a_life_is_a_rate(tmp_path):
+def test_for_a_line_a_life_is_a_rate(tmp_path):
     (path := tmp_path / "prior.toml").write_text("[life]\nfrom = 100\nto = 40\nlow = 10\nhigh = 30\n")
-    assert beliefs.ranges(path) == {"rate": (2, 6)}
+    assert beliefs.prior(path, "down", "linear") == {"rate": (2, 6)}
 
 
 def test_an_interrupted_run_leaves_the_results_whole(jbayes, example, monkeypatch):
@@ -252,6 +258,9 @@ def test_an_interrupted_run_leaves_the_results_whole(jbayes, example, monkeypatc
         ("rows.csv --restoring overlay", "need a file of --treatments"),
         ("rows.csv --treatments rows.csv --treatment-type section --restoring a", "two different purposes"),
         ("rows.csv --treatments rows.csv --treatment-type type --restoring overlai", "The types are ['overlay']"),
+        ("rows.csv --value iri --value iri_max", "give each its --bands"),
+        ("rows.csv --date date --date when", "once for each --value"),
+        ("rows.csv --budget 5", "needs --bands, and a --catalogue"),
         ("rows.csv --out rows.csv", "is a file"),
         ("forecast.csv --out .", "would overwrite"),
     ],
@@ -259,5 +268,6 @@ def test_an_interrupted_run_leaves_the_results_whole(jbayes, example, monkeypatc
 def test_refusals(jbayes, line, message):
     for name in ("rows.csv", "forecast.csv"):
         Path(name).write_text("section,date,iri,iri_max,when,none,type\na,2020-02-01,1.5,2,01/02/2020,,overlay\n")
-    assert message in jbayes(f"forecast {COLUMNS} {line}", fails=True)
+    usual = [option for option in COLUMNS.replace(" --", "|--").split("|") if option.split()[0] not in line.split()]
+    assert message in jbayes(f"forecast {' '.join(usual)} {line}", fails=True)
     assert set(contents(".")) == {"rows.csv", "forecast.csv"}

@@ -20,9 +20,22 @@ from jbayes.pavement import Bands, federal_bands, rate
     ],
 )
 def test_fair_includes_both_limits(measure, unit, low, high):
-    values = np.array([0.999 * low, low, high, 1.001 * high, np.nan])
+    values = np.array([0.85 * low, low, high, 1.07 * high, np.nan])
     for kind in (np.float64, np.float32):
         assert federal_bands(measure, unit).classify(values.astype(kind)).tolist() == [0, 1, 1, 2, -1]
+
+
+@pytest.mark.parametrize(
+    ("measure", "unit", "values"),
+    [
+        ("iri", "in/mi", [94.4, 94.5, 170.4, 170.5]),
+        ("rutting", "mm", [4.9, 5.0, 10.28, 10.3]),
+        ("cracking-asphalt", "%", [4.4, 4.6, 20.4, 20.5]),
+        ("psr", "", [3.95, 3.94, 2.05, 2.04]),
+    ],
+)
+def test_readings_are_rounded_before_they_are_rated(measure, unit, values):
+    assert federal_bands(measure, unit).classify(values).tolist() == [0, 1, 1, 2]
 
 
 def test_falling_bands():

@@ -34,7 +34,8 @@ def test_a_named_curve_drives_every_output(tmp_path):
     works = pd.DataFrame({"section": [0], "year": [2018.5]})
     network = fit(past, value="pci", worsens="down", curve="linear", bounds=(0, 120), treatments=works)
     curves, rate = network.curves(), 30 * past.groupby("section").rate.first()
-    assert curves.curve.tolist() == ["power"] + ["linear"] * 29 and curves.formula[1] == "initial - rate * age"
+    assert network.forecast(years=2).query("section == 0").eval("q50 >= do_nothing_q50").all()
+    assert curves.curve.tolist() == ["linear"] * 30 and curves.formula[1] == "initial - rate * age"
     assert (curves.rate - rate).abs().mean() < 0.2
     later = network.forecast(roads.query("age >= 8 and section > 0"))
     line = curves.initial[later.section].to_numpy() - curves.rate[later.section].to_numpy() * later.age
@@ -46,7 +47,9 @@ def test_a_named_curve_drives_every_output(tmp_path):
     network.save(tmp_path / "roads")
     loaded = jb.pavement.load(tmp_path / "roads")
     assert loaded.curves().equals(curves) and loaded.forecast()[COLUMNS].equals(network.forecast()[COLUMNS])
-    firm = fit(past[past.age < 2], value="pci", worsens="down", curve="linear", prior={"rate": (2.9, 3.1)})
+    firm = fit(
+        past[past.age < 2], value="pci", worsens="down", curve="linear", prior={"rate": (2.9, 3.1)}, backtest=False
+    )
     np.testing.assert_allclose(firm.curves().rate, 3, atol=0.05)
 
 

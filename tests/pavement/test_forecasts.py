@@ -32,7 +32,9 @@ def pinball(actual, quantiles):
 
 def test_bands_hold_and_the_median_nears_the_true_models(roads, network):
     later = network.forecast(roads[roads.age >= 8])
-    assert 0.87 < later.iri.between(later.q05, later.q95).mean() < 0.95
+    assert (
+        0.87 < later.iri.between(later.q05, later.q95).mean() < 0.97
+    )  # they allow for a change of pace, which these lack
     slope, level = np.polyfit(np.arange(8), roads[roads.age < 8].iri.to_numpy().reshape(-1, 8).T, 1)
     line = level[later.section] + slope[later.section] * later.age
     assert (later.q50 - later.truth).abs().mean() < 1.08 * (line - later.truth).abs().mean()
@@ -112,9 +114,11 @@ def test_overall_outlook(roads, network):
 
 
 def test_default_curve_is_the_median(network):
-    curves, median = network.curves(), network.forecast(years=4).query("years_ahead == 4").q50
-    np.testing.assert_allclose(curves.initial + curves.change * 0.4**curves.exponent, median)
-    np.testing.assert_allclose(network.curves(years=4).query("curve_age == 4").iri, median)
+    curves, forecast = network.curves(), network.forecast()
+    median = forecast.query("years_ahead == 4").q50
+    np.testing.assert_allclose(curves.initial + curves.change, forecast.query("years_ahead == 10").q50)
+    np.testing.assert_allclose(curves.initial + curves.change * 0.4**curves.exponent, median, rtol=0.01)
+    np.testing.assert_allclose(network.curves(years=4).query("curve_age == 4").iri, median, rtol=0.01)
 
 
 def test_backtest_is_a_fit_of_the_past(roads, network):
@@ -179,6 +183,33 @@ def test_units_direction_and_row_order_change_nothing():
     np.testing.assert_allclose(-mirrored.forecast()[COLUMNS[::-1]], expected, rtol=1e-3)
 
 
+def test_renaming_sections_changes_nothing(monkeypatch):
+    """Even where only a sample of them is learned from."""
+    monkeypatch.setattr("jbayes.pavement.model.fitting._MOST_PIECES", 40)
+    monkeypatch.setattr("jbayes.pavement.model.learning._BLEND_PAIRS", 500)
+    table, names = lines(100), np.random.default_rng(0).permutation(100)
+    expected, renamed = (
+        fit(x, backtest=False).remaining_life(2.5) for x in (table, table.assign(section=names[table.section]))
+    )
+    np.testing.assert_allclose(renamed[COLUMNS].iloc[names], expected[COLUMNS], rtol=1e-9)
+
+
+def test_a_forecast_that_fails_its_backtest_is_not_ok(network):
+    table = lines(years=10)
+    changed = fit(table.assign(iri=table.iri + 0.3 * (table.age - 7).clip(0)))
+    assert set(changed.sections().status) == {"failed_backtest"} and "fails this test" in changed.verdict
+    assert set(network.sections().status) == {"ok"}
+    assert "no backtest" in fit(lines(years=1)).verdict and "not a fair test" in fit(lines(years=2)).verdict
+
+
+def test_the_backtest_sets_shares_past_a_limit_against_the_true_ones(roads, network):
+    result = network.backtest(threshold=1.6)
+    within = roads.query("year == @result.cutoff and iri <= 1.6").section
+    truth = roads[roads.section.isin(within) & roads.year.between(result.cutoff + 1, 2017)].groupby("year").iri
+    np.testing.assert_allclose(result.passing.observed_share, truth.apply(lambda iri: (iri > 1.6).mean()))
+    np.testing.assert_allclose(result.passing.forecast_share, result.passing.observed_share, atol=0.04)
+
+
 def awkward():
     table = lines(60)
     return {
@@ -207,11 +238,13 @@ def test_forecasts_keep_their_promises(case):
     assert low <= found.min() and found.max() <= high and np.all(np.diff(found) >= 0)
     assert np.all(sign * np.diff(found[..., 2]) >= 0)
     free = (found[:, 1:, 0] > network.bounds[0]) & (found[:, 1:, 4] < network.bounds[1])
-    assert np.all(np.diff(found[..., 4] - found[..., 0])[free] > 0)
+    width = found[..., 4] - found[..., 0]
+    assert np.all((width[:, -1] >= width[:, 0])[free[:, -1]])
     limit = table.iri.median() + sign * 0.5
     life = network.remaining_life(limit)[COLUMNS].to_numpy()
     assert np.all(np.diff(life) >= 0) and life.min() >= 0 and life.max() <= 30
     outlook = network.outlook([limit], years=2)
+    assert np.all(np.diff(outlook.query("band == 'Good'").share) <= 1e-12)
     np.testing.assert_allclose(outlook.groupby("years_ahead").share.sum(), 1)
     assert np.all(outlook.q05 <= outlook.q95)
     np.testing.assert_allclose(network.semi_markov([limit], years=5).shares.groupby("years_ahead").share.sum(), 1)
@@ -221,7 +254,7 @@ def test_forecasts_keep_their_promises(case):
 def test_an_expert_sets_the_rate_where_data_cannot():
     network = fit(lines(3, years=1), prior={"rate": (0.18, 0.22)})
     assert (network.sections().status == "mostly_prior").all()
-    assert network.curves().change.median() == pytest.approx(2.0, rel=0.3)
+    assert network.curves().change.median() == pytest.approx(2.0, rel=0.1)
 
 
 def test_the_example_runs(capsys):

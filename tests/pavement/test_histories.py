@@ -53,7 +53,7 @@ def test_every_row_is_accounted_for():
     assert readings.iri.tolist() == pytest.approx([1.1, 1.3, 0.9, 1.4])
     assert readings.history.tolist() == [1, 1, 2, 1] and readings.age_known.tolist() == [False, False, True, False]
     assert readings.history_age[2] == pytest.approx(1.33, abs=0.01)
-    assert network.sections().status.tolist() == ["mostly_prior", "treated_since_visit", "no_readings"]
+    assert network.sections().status.tolist() == ["mostly_prior", "mostly_prior", "no_readings"]
     assert network.forecast().q50.notna().sum() == 30
 
 
@@ -150,7 +150,7 @@ def test_tables_keep_their_kind(dated, convert, kind, tmp_path):
         assert_frame_equal(found.to_pandas(), getattr(clean, name)())
     others = [network.audit(), network.repairs(), network.outlook([1.5]), *network.semi_markov([1.5])]
     assert all(
-        isinstance(found, kind) for found in [*others, network.forecast(convert(table)), *network.backtest()[1:]]
+        isinstance(found, kind) for found in [*others, network.forecast(convert(table)), *network.backtest()[1:4]]
     )
 
 

@@ -1,21 +1,26 @@
-"""Skill on the LTPP and MnDOT surveys, against the best of four other forecasters."""
+"""Skill on real networks of several kinds, against the best of other forecasters."""
 
 import runpy
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
+import jbayes as jb
 from tests.truth import SHARED, needs_shared
-
-BEST_PEER = {"ltpp-1997": 0.0505, "ltpp-2003": 0.0371, "mndot-2009": 3.717}
 
 
 @pytest.mark.slow
 @needs_shared
 @pytest.mark.filterwarnings("ignore:Series.dt.dayofyear")  # in the scoring script
-def test_defaults_beat_every_peer():
-    backtest = runpy.run_path(str(SHARED / "backtest" / "backtest.py"))
-    scores = {name: backtest["score"](backtest["jbayes_defaults"], *task) for name, task in backtest["tasks"]().items()}
-    ratios = [score["pinball"] / BEST_PEER[name] for name, score in scores.items()]
-    assert max(ratios) < 0.98 and np.mean(ratios) < 0.955
-    assert all(0.87 <= score["cover90"] <= 0.93 for score in scores.values())
+def test_defaults_beat_the_best_peers(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(jb.pavement, "fit", partial(jb.pavement.fit, backtest=False))
+    panels = runpy.run_path(str(SHARED / "backtest" / "panels.py"))
+    scores = panels["table"](panels["tasks"]())
+    assert np.exp(np.log(scores["of best peer"]).mean()) < 0.935 and scores["of best peer"].max() < 1.06
+    is_calibrated = (scores[["too bad", "too good"]].max(axis=1) <= 0.1) & (
+        (scores["to pass"] - scores.passed).abs() < 0.07
+    )
+    assert is_calibrated.sum() >= 8 and is_calibrated[["cracking-1995", "cracking-2000"]].all()

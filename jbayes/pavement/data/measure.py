@@ -74,9 +74,13 @@ def usual_change(value: np.ndarray, section: np.ndarray) -> float:
 
 def _large_change(value: np.ndarray, section: np.ndarray) -> float:
     """One that a tenth of the changes pass, leaving aside ties, and no more than the spread of most readings."""
-    sizes = np.abs(np.diff(value))[np.diff(section) == 0]
     spread = np.quantile(value, 0.9, method="lower") - np.quantile(value, 0.1, method="higher")
-    return min(np.quantile(sizes[sizes > 0], 0.9, method="lower"), abs(spread) or np.inf) if sizes.any() else 0.0
+    sizes = np.abs(np.diff(value))[np.diff(section) == 0].clip(max=abs(spread) or np.inf)
+    if not sizes.any():
+        return 0.0
+    # Where ties differ in their last digits, the few real changes still make up most of the movement.
+    of_the_movement = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
+    return max(np.quantile(sizes[sizes > 0], 0.9, method="lower"), of_the_movement / 2)
 
 
 def without_gross_errors(value: np.ndarray, section: np.ndarray, step: float) -> np.ndarray:

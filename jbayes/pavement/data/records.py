@@ -75,9 +75,11 @@ class Records(NamedTuple):
             works = works.like(readings.keys).followed_by(more.like(readings.keys))
         return self._replace(surveys=readings, treatments=works.like(readings.keys))
 
-    def until(self, time: float) -> "Records":
-        surveys, treatments = (rows.where(rows.numbers("time") <= time) for rows in (self.surveys, self.treatments))
-        return self._replace(surveys=surveys, treatments=treatments)
+    def until(self, last_survey: float, last_treatment: float) -> "Records":
+        surveys = self.surveys.where(self.surveys.numbers("time") <= last_survey)
+        return self._replace(
+            surveys=surveys, treatments=self.treatments.where(self.treatments.numbers("time") <= last_treatment)
+        )
 
     def without_stray_dates(self) -> "Records":
         """With no date for the few surveys that come decades after all others, as 2104 for 2014 does."""

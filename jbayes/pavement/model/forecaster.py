@@ -87,16 +87,24 @@ class Forecaster(NamedTuple):
         reference = paces.design.matrix(0 * family - 1, treatment, np.nan * covariates)
         faster, absent = own @ (paces.effects + paces.shift) - reference @ paces.effects, np.full(len(row), -1)
         doubt = paces.doubt(family, treatment)
-        return Origins(absent, none, absent, row, reading, shift, none, none, faster, doubt, absent)
+        return Origins(absent, none, absent, row, reading, shift, none, none, faster, none, doubt, absent)
 
     def prior_weight(self, row: np.ndarray) -> np.ndarray:
-        """The variance of a history's log pace, over what it was before its readings. The rule reads no pace."""
+        """In the pace of a history's forecast. The rule reads no pace of a section's own."""
+        return self.rule_weight + (1 - self.rule_weight) * self.pace_unlearned(row)
+
+    def pace_unlearned(self, row: np.ndarray) -> np.ndarray:
+        """The variance of a history's log pace, over what it was before its readings."""
         shares = [
             fitted.weight * (fitted.known["own*own"][row] - fitted.known["own"][row] ** 2) / np.exp(2 * spread)
             for fitted in self.processes.values()
             for spread in [fitted.shared["pace_spread"]]
         ]
-        return self.rule_weight + (1 - self.rule_weight) * np.minimum(sum(shares), 1)
+        return np.minimum(sum(shares), 1)
+
+    def own_pace(self, origins: Origins) -> np.ndarray:
+        """How much higher each one's log pace is than that of the roads like it."""
+        return origins.inherited + sum(x.weight * x.known["own"][origins.row] for x in self.processes.values())
 
     def by_process(self, origins: Origins, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The quantiles of each process."""
@@ -110,6 +118,19 @@ class Forecaster(NamedTuple):
 
     def blended(self, origins: Origins, years: np.ndarray, scores: np.ndarray = fans.SCORES) -> np.ndarray:
         """The quantiles at these normal scores, along a first axis, before they are held to the measure's range."""
+        if not len(unread := np.flatnonzero(origins.below + origins.above)):
+            return self._from_reading(origins, years, scores)
+        # Doubt about the reading adds in squares. It evens out a skewed growth, whose median so moves towards its mean.
+        found, z = self._from_reading(origins, years, np.r_[-1, 0, 1, scores]), scores[:, None]
+        (low, median, high), found = found[:3, unread], found[3:]
+        below, above = origins.below[unread], origins.above[unread]
+        evenness = 1 / (1 + ((high - low) / (below + above)) ** 2)
+        skew = evenness * ((low + high) / 2 - median) * (low > self.measure.low)
+        spread = np.hypot(found[:, unread] - median, z * np.where(z < 0, below, above))
+        found[:, unread] = median + skew + np.sign(z) * spread
+        return found
+
+    def _from_reading(self, origins: Origins, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
         widened = scores * np.where(scores < 0, *self.widening)
         weights = np.array([fitted.weight for fitted in self.processes.values()])
         found = np.tensordot(weights, self.by_process(origins, years, widened), 1)
@@ -123,11 +144,9 @@ class Forecaster(NamedTuple):
         if STEPS.name in self.processes and not self.measure.grade:  # a blend must not blur a repeat
             change = found - origins.reading
             found -= change * ((change > 0) & (change < self.measure.tolerance))
-        if len(unread := np.flatnonzero(origins.below + origins.above)):
-            median, z = found[len(scores) // 2, unread], scores[:, None]
-            extra = z * np.where(z < 0, origins.below[unread], origins.above[unread])
-            found[:, unread] = median + np.sign(z) * np.hypot(found[:, unread] - median, extra)
-        return np.maximum.accumulate(found, axis=0)
+        order = np.argsort(scores, kind="stable")
+        found[order] = np.maximum.accumulate(found[order], axis=0)
+        return found
 
     def usual(self, origins: Origins, years: np.ndarray | float) -> np.ndarray:
         """The mean of the middle half of the forecast. That is near the median, but does not move in steps."""

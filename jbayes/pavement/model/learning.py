@@ -47,7 +47,7 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     pairs, nothing = Pairs.of(read, _RULE_PAIRS), np.zeros(0)
     forecaster = Forecaster(
         measure=measure,
-        origins=Origins(read.section, read.time, own, own, read.value, none, none, none, none, none, 0 * own - 1),
+        origins=Origins(read.section, read.time, own, own, read.value, none, none, none, none, none, none, 0 * own - 1),
         references=references,
         processes={name: Fitted(x.estimate.mode, x.known, np.ones(())) for name, x in learned.items()},
         rule=Rule.of(read, pairs, measure.grade),
@@ -73,7 +73,7 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     forecaster = forecaster._replace(paces=paces, origins=origins)
     surveys = sum(fitted.weight * learned[name].survey_variances for name, fitted in forecaster.processes.items())
     forecaster = forecaster._replace(common=_common(forecaster, read, np.asarray(surveys)))
-    forecaster = forecaster._replace(restoration=unread.learn(forecaster, histories))
+    forecaster = unread.with_restoration(forecaster, histories)
     return unread.with_recorded(forecaster, histories, settings), Account(table, heard)
 
 

@@ -20,6 +20,7 @@ class Origins(NamedTuple):
     below: np.ndarray  # the sds on each side of an expected reading
     above: np.ndarray
     faster: np.ndarray  # the log of its pace over that row's
+    inherited: np.ndarray  # the part of that which it has kept from before its treatment
     doubt: np.ndarray  # the sd of that log, which it has in common with roads like it
     curve: np.ndarray  # its row among the named curves, or -1
 

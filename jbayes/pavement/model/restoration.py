@@ -24,10 +24,18 @@ class Restoration(NamedTuple):
     sides: np.ndarray  # what that is multiplied by, below the median and above it
     usual_before: np.ndarray
     counts: np.ndarray
+    persistence: np.ndarray  # the share of its own log pace that a road keeps
 
     @classmethod
     def of(
-        cls, before: np.ndarray, after: np.ndarray, kind: np.ndarray, kinds: int, readings: np.ndarray, measure: Measure
+        cls,
+        before: np.ndarray,
+        after: np.ndarray,
+        kind: np.ndarray,
+        kinds: int,
+        readings: np.ndarray,
+        measure: Measure,
+        persistence: float,
     ) -> "Restoration":
         """With no treatments at all, one leaves a road like the better half of the `readings`."""
         x, y, known = (_logged(values, measure) for values in (before, after, readings))
@@ -50,7 +58,7 @@ class Restoration(NamedTuple):
         low, median, high = np.quantile(np.append(residuals, normal), [0.05, 0.5, 0.95], method="hazen")
         lines[:, 0] += median * scatter
         sides = np.array([median - low, high - median]) / _NINETY
-        return cls(lines, scatter, sides, np.array(usual), np.bincount(kind, minlength=kinds))
+        return cls(lines, scatter, sides, np.array(usual), np.bincount(kind, minlength=kinds), np.array(persistence))
 
     def after(self, before: np.ndarray, kind: np.ndarray, measure: Measure) -> np.ndarray:
         """The 5%, 50% and 95% points, as rows, from those of the condition before. The median is never the worse."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jbayes.pavement.catalogue import Treatment
-from jbayes.pavement.data.histories import Histories
+from jbayes.pavement.data.histories import Histories, Visits
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.treatment_types import comparable
 from jbayes.pavement.model.forecaster import Forecaster
@@ -17,6 +17,7 @@ from jbayes.pavement.settings import Settings
 NINETY = ndtri(np.array([0.05, 0.5, 0.95]))
 _SOON = 3.0  # years, within which a reading shows what a treatment did
 _RECENT = 6.0  # and within which one shows what it was done to
+_PERSISTENCE = 0.4, 1.5  # the prior share, and its worth in squared log paces: some tens of repairs
 _STATED_DOUBT = 0.25  # of a stated restoration, on either side
 
 
@@ -47,10 +48,11 @@ class Effect(NamedTuple):
 
 
 def treated(
-    forecaster: Forecaster, histories: Histories, sign: int, effect: Effect, section: np.ndarray, before: np.ndarray
+    forecaster: Forecaster, histories: Histories, sign: int, effect: Effect, earlier: Origins, before: np.ndarray
 ) -> Origins:
-    """These sections just after the treatment. `before` has a row for each of `NINETY`."""
+    """The roads of these origins just after the treatment. `before` has a row for each of `NINETY`."""
     assert forecaster.restoration is not None
+    section, inherited = earlier.section, forecaster.restoration.persistence * forecaster.own_pace(earlier)
     measure, stated, kind = forecaster.measure, effect.stated, np.full(len(section), effect.kind)
     if stated.after is not None:
         low, high = sorted(sign * value for value in stated.after)
@@ -61,7 +63,7 @@ def treated(
     else:
         points = forecaster.restoration.after(before, kind, measure)
     origins = _expected(forecaster, histories, section, points, kind)
-    return origins._replace(faster=origins.faster + np.log(stated.ageing or 1))
+    return origins._replace(faster=origins.faster + inherited + np.log(stated.ageing or 1), inherited=inherited)
 
 
 def _expected(
@@ -74,17 +76,32 @@ def _expected(
     return origins._replace(section=section, below=below, above=above)
 
 
-def learn(forecaster: Forecaster, histories: Histories) -> Restoration:
-    """From each first reading after a repair, taken back to its date, and the forecast then from the reading before."""
-    visits, origins = histories.visits, forecaster.origins
+def with_restoration(forecaster: Forecaster, histories: Histories) -> Forecaster:
+    """It is learned from each first reading after a repair, taken back to its date, and the forecast for that date."""
+    visits = histories.visits
     after = np.flatnonzero(visits.first & ~changes(visits.section) & (visits.treatment >= 0))
+    origins, persistence = _with_inheritance(forecaster, visits, after)
     lag, wait = visits.time[after] - visits.start[after], visits.start[after] - visits.time[after - 1]
     is_telling = (lag <= _SOON) & (wait <= _RECENT)
     after, lag, wait = after[is_telling], lag[is_telling], wait[is_telling].clip(min=0)
     before, first = forecaster.usual(origins.take(after - 1), wait), origins.take(after)
     restored = first.reading - (forecaster.usual(first, lag) - forecaster.usual(first, 0))
     kinds = len(histories.treatments)
-    return Restoration.of(before, restored, visits.treatment[after], kinds, origins.reading, forecaster.measure)
+    kind, measure = visits.treatment[after], forecaster.measure
+    restoration = Restoration.of(before, restored, kind, kinds, origins.reading, measure, persistence)
+    return forecaster._replace(origins=origins, restoration=restoration)
+
+
+def _with_inheritance(forecaster: Forecaster, visits: Visits, after: np.ndarray) -> tuple[Origins, float]:
+    """A road that was fast before a repair is likely to be fast again. Its new readings then take over."""
+    origins, last = forecaster.origins, np.flatnonzero(np.roll(visits.first, -1))[visits.history[after]]
+    own, unlearned = forecaster.own_pace(origins), forecaster.pace_unlearned(origins.row)
+    earlier, share, worth = own[after - 1], *_PERSISTENCE
+    share = np.clip((earlier @ own[last] + worth * share) / (earlier**2 @ (1 - unlearned[last]) + worth), 0, 1)
+    by_history = np.zeros(visits.history[-1] + 1)
+    by_history[visits.history[after]] = share * earlier
+    inherited = by_history[visits.history] * unlearned
+    return origins._replace(faster=origins.faster + inherited, inherited=inherited), float(share)
 
 
 def with_recorded(forecaster: Forecaster, histories: Histories, settings: Settings) -> Forecaster:
@@ -125,9 +142,15 @@ def with_works(
         is_known &= origins.visit[last] < own.following
         before = forecaster.at(origins.take(last), np.where(is_known, own.time - origins.time[last], 0), NINETY)
         before = np.where(is_known, before, _any_reading(forecaster, len(last)))
+        earlier = origins.take(last)
+        earlier = earlier._replace(
+            section=own.section,
+            row=np.where(is_known, earlier.row, forecaster.references.first_row),
+            inherited=is_known * earlier.inherited,
+        )
         for place in np.unique(own.effect):
             chosen = own.effect == place
-            more = treated(forecaster, histories, sign, effects[place], own.section[chosen], before[:, chosen])
+            more = treated(forecaster, histories, sign, effects[place], earlier.take(chosen), before[:, chosen])
             origins = origins.merged(more._replace(time=own.time[chosen]), own.following[chosen])
         forecaster = forecaster._replace(origins=origins)
     return forecaster

@@ -74,20 +74,24 @@ def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progre
     return Backtest(tested.cutoff, *(state.table(None, x) for x in tables), forecasts, verdict.text, passing)
 
 
-def held_back(state: State, cutoff: Any, horizon: int, progress: bool | None) -> tuple[Tested, Verdict]:
+def held_back(
+    state: State, cutoff: Any, horizon: int, progress: bool | None, with_works: bool = False
+) -> tuple[Tested, Verdict]:
+    """`with_works` takes later treatments for a programme, and tests the visits after them too."""
     visits = state.histories.visits
     limit = usual_cutoff(visits) if cutoff is None else dates.one(cutoff, state.records.kind, "cutoff")
     shown = state.dates(np.array([limit]))[0].item()
     shown = shown.date() if state.records.kind == "dates" else shown
-    later = np.flatnonzero(
-        (visits.time > limit) & (visits.time <= limit + horizon) & (visits.time[visits.head] <= limit)
-    )
+    is_foreseen = (visits.time[visits.head] <= limit) | (with_works & ~state.histories.found[visits.head])
+    later = np.flatnonzero((visits.time > limit) & (visits.time <= limit + horizon) & is_foreseen)
     nothing = f"Nothing can be backtested at {shown}: no history has visits by then and in the next {horizon} years."
     if not len(later):
         raise NoBacktest(nothing)
     segments = state.histories.keys if state.settings.chainage else None
     settings = replace(state.settings, distinct_sections=True)  # all the rows together have shown that they are
-    earlier = pipeline.learn(state.records.until(limit), settings, progress, segments, is_trial=True)
+    earlier = pipeline.learn(
+        state.records.until(limit, limit + horizon * with_works), settings, progress, segments, is_trial=True
+    )
     section = locate(earlier.histories.keys, state.histories.keys.to_native(), "the surveys")[visits.section[later]]
     last = np.append(earlier.histories.last, -1)[section]
     later, section, last = (each[last >= 0] for each in (later, section, last))  # the earlier fit may leave out more
@@ -100,7 +104,7 @@ def held_back(state: State, cutoff: Any, horizon: int, progress: bool | None) ->
         errors = _past_errors(rule, past, years)
         rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" else 0)
         methods[name] = state.values(np.clip(rising, measure.low, measure.high))[:: state.settings.sign]
-    trifle = 0 if measure.grade else measure.tolerance / 2
+    trifle = measure.tolerance / 2 * (earlier.forecaster.moves_in_steps and not measure.grade)
     tested = Tested(shown, later, years, methods, not past.first.all(), earlier.forecaster, origin)
     return tested, _verdict(tested, state.values(visits.value[later]), visits.history[later], trifle)
 
@@ -116,7 +120,7 @@ def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, trifle: fl
     ours = losses.pop(_OURS)
     rival = min(losses, key=lambda name: losses[name].sum())
     excess = np.bincount(history, ours - _MOST_LOSS * losses[rival] - trifle / 2)
-    is_beaten = excess.sum() > _SURE * np.sqrt(np.sum(excess**2))
+    is_beaten = excess.sum() > _SURE * np.sqrt(np.sum(excess**2)) and losses[rival].any()  # or nothing ever changed
     is_narrow = held < _LEAST_COVER - _SURE * np.sqrt(_LEAST_COVER * (1 - _LEAST_COVER) / count)
     if ours.sum() > losses[rival].sum():
         text += f" A simple rule, {rival}, did better: its loss was {losses[rival].sum() / ours.sum():.0%} of ours."

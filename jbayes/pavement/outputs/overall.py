@@ -162,14 +162,17 @@ class Measures:
         return self._table(section, columns)
 
     def backtest(self, cutoff: Any, horizon: int) -> Any:
-        """In each year after the cutoff, of the untreated sections that had all their measures read again."""
+        """In each year after the cutoff, of the sections that had all their measures read. Later works are known."""
         if cutoff is None:
             cutoff = self.first.dates(
                 np.array([max(backtesting.usual_cutoff(x.histories.visits) for x, _ in self.measures)])
             )[0]
         scores, actual = np.full((2, len(self.measures), 2, len(self.keys), horizon), np.nan)
         for k, ((state, bands), place) in enumerate(zip(self.measures, self.places, strict=True)):
-            tested, visits = backtesting.held_back(state, cutoff, horizon, None)[0], state.histories.visits
+            tested, visits = (
+                backtesting.held_back(state, cutoff, horizon, None, with_works=True)[0],
+                state.histories.visits,
+            )
             section, time = visits.section[tested.later], visits.time[tested.later]
             present, family = np.unique(state.histories.family, return_inverse=True)
             edges = outlook.band_edges(state, bands, present)[1][family[section]].T

@@ -31,7 +31,7 @@ def table(state: State, threshold: float | None, horizon: int, catalogue: Sequen
     ]
     worn = np.flatnonzero(visits.value >= np.quantile(visits.value, 0.8))
     slots = 1 + paces.design.slots.family + paces.design.treatment_slot[: len(counts)]
-    rows = []
+    rows, of_visits = [], forecaster.origins.take(forecaster.origins.visit >= 0)
     for stated in named.values():
         effect = Effect.of(stated, forecaster, histories, state.settings)
         is_learned = comparable(histories.treatments[effect.kind]) == comparable(stated.name)
@@ -39,7 +39,7 @@ def table(state: State, threshold: float | None, horizon: int, catalogue: Sequen
         before = next(cases for cases in (own - 1, repaired - 1, worn) if len(cases))
         before = before[np.unique(np.arange(_CASES) * len(before) // _CASES)]
         roads = unread.treated(
-            forecaster, histories, sign, effect, visits.section[before], np.tile(visits.value[before], (3, 1))
+            forecaster, histories, sign, effect, of_visits.take(before), np.tile(visits.value[before], (3, 1))
         )
         after = np.sort(state.values(np.median(forecaster.measure.as_read(forecaster.at(roads, 0, NINETY)), axis=1)))
         # Its pace is set against the mean of all the treatments that were done.

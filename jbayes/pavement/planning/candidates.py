@@ -49,7 +49,7 @@ def find(
         condition = state.values(forecaster.measure.as_read(before[1]))
         for place, (stated, effect) in enumerate(zip(catalogue, effects, strict=True)):
             section = np.flatnonzero(is_free & _is_allowed(stated, state, condition))
-            roads = unread.treated(forecaster, histories, sign, effect, section, before[:, section])
+            roads = unread.treated(forecaster, histories, sign, effect, now.take(section), before[:, section])
             own, later = np.arange(len(section))[:, None], np.arange(horizon - year + 1.0)
             scores = forecaster._replace(origins=roads).scores(own, later, edges[section].T[..., None])
             gains = (ndtr(outlook.never_better(scores, own)) - untreated[:, section, year:]) * length[section, None]
