@@ -1,6 +1,6 @@
 """The skill, calibration and speed of `jb.pavement` on real networks.
 
-    python -m benchmarks.pavement --data FOLDER [skill] [calibration] [agreement] [speed]
+    python -m benchmarks.pavement --data FOLDER [skill] [calibration] [agreement] [speed] [planning]
 
 FOLDER holds `ltpp/`, with tables from the FHWA's InfoPave, and `mndot/panel.csv`, from the panel of Yokoo, Marasteanu
 and Levinson (2019), doi:10.32866/5771.
@@ -49,7 +49,7 @@ def read(data, name):
 
 def fitted(data, name):
     surveys, roles = read(data, name)
-    return jb.pavement.fit(surveys, **roles)
+    return jb.pavement.fit(surveys, **roles, backtest=False)
 
 
 def skill(data):
@@ -68,10 +68,10 @@ def calibration(data):
     """The chance of passing an IRI limit within five years, against the reading nearest to five years on."""
     surveys, roles = read(data, "LTPP IRI")
     works, outcomes = roles.pop("treatments"), []
-    readings = jb.pavement.fit(surveys, treatments=works, **roles).readings()
+    readings = jb.pavement.fit(surveys, treatments=works, **roles, backtest=False).readings()
     for cutoff in pd.to_datetime([str(year) for year in CUTOFFS["LTPP IRI"]]):
         known = surveys[pd.to_datetime(surveys.VISIT_DATE) <= cutoff], works[pd.to_datetime(works.IMP_DATE) <= cutoff]
-        network = jb.pavement.fit(known[0], treatments=known[1], **roles)
+        network = jb.pavement.fit(known[0], treatments=known[1], **roles, backtest=False)
         last = readings[cutoff >= readings.VISIT_DATE].groupby(LTPP_KEY).tail(1)
         later = readings[cutoff < readings.VISIT_DATE].merge(last, on=[*LTPP_KEY, "history"], suffixes=("", "_last"))
         later["off"] = ((later.VISIT_DATE - later.VISIT_DATE_last).dt.days / 365.25 - 5).abs()
@@ -131,7 +131,18 @@ def all_outputs(data, name, copies):
     network.remaining_life(bands.limits[1])
     network.outlook(bands)
     network.semi_markov(bands)
-    for output in ("sections", "readings", "repairs", "audit", "curves", "regression", "backtest"):
+    network.treatments(bands.limits[1])
+    for output in (
+        "sections",
+        "readings",
+        "repairs",
+        "audit",
+        "curves",
+        "regression",
+        "backtest",
+        "effects",
+        "influence",
+    ):
         getattr(network, output)()
     return name, len(surveys), len(network), fitting, time.perf_counter() - start, time.process_time() - busy
 
@@ -142,10 +153,31 @@ def speed(data):
     return pd.DataFrame(rows, columns=["network", "rows", "sections", "fit, s", "all outputs, s", "CPU, s"])
 
 
+def planning(data):
+    """Seconds for a ten-year plan with three treatments, for a simulated network that is already fitted."""
+    treatment, bands, rows = jb.pavement.Treatment, LIMITS["LTPP IRI"], []
+    catalogue = [
+        treatment("overlay", cost=100),
+        treatment("thin", cost=40, between=(1.2, 2.2), restores=0.4, ageing=1.2),
+        treatment("rebuild", cost=300, after=(0.7, 1.0), ageing=0.7),
+    ]
+    for sections in (500, 20_000):
+        surveys, works = jb.pavement.simulate(sections, seed=2)
+        columns = dict(section="section", date="date", value="iri", worsens="up", family="family", length="length")
+        network = jb.pavement.fit(
+            surveys, **columns, treatments=works, treatment_type="type", restoring="overlay", backtest=False
+        )
+        for aim, stated in (("budget", 5 * sections), ("target", 0.05)):
+            start = time.perf_counter()
+            plan = network.plan(catalogue, bands, **{aim: stated})
+            rows.append((sections, aim, len(plan.works), time.perf_counter() - start))
+    return pd.DataFrame(rows, columns=["sections", "for a", "works", "seconds"])
+
+
 if __name__ == "__main__":
     from benchmarks.__main__ import markdown  # here, so that a timed process imports none of the other benchmarks
 
-    parts = {part.__name__: part for part in (skill, calibration, agreement, speed)}
+    parts = {part.__name__: part for part in (skill, calibration, agreement, speed, planning)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", help="all by default")

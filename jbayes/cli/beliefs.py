@@ -55,7 +55,8 @@ def prior(path: Path, worsens: str, curve: str | None) -> dict[str, Any]:
     """The `prior` of `pavement.fit`. Tables that speak of the same rate or life are several experts."""
     found: dict[str, Any] = {}
     experts: dict[tuple[str | None, tuple[float, ...]], list[Said]] = {}
-    for name, said, family in ((name.lower(), *rest) for name, *rest in _statements(path)):
+    for title, said, family in _statements(path):
+        name = title.lower()
         if "sd" in said:
             raise ValueError(f"[{name}] in {path.name} must have low and high: a forecast's priors are ranges.")
         between = tuple(sorted((said[end] for end in ("from", "to") if end in said), reverse=worsens == "down"))

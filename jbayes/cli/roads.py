@@ -25,9 +25,9 @@ def forecast(given: SimpleNamespace) -> None:
     folders = [results.forecast_folder(place, questions[0], given) for place in places]
     _check_bands(each, questions)
     fitted = _fit_each(given, each, [asked.treatments for asked in questions], backtest=not given.no_backtest)
-    for (network, read, earlier), *rest in zip(fitted, questions, each, folders, strict=True):
+    for (network, read, earlier), asked, own, folder in zip(fitted, questions, each, folders, strict=True):
         with console(3, earlier) as shown:
-            results.publish(network, read, {}, *rest, shown)
+            results.publish(network, read, {}, asked, own, folder, shown)
     if len(each) > 1:
         measures.publish(given, given.out, [network for network, *_ in fitted], questions)
 

@@ -58,7 +58,7 @@ def _update(given: SimpleNamespace, is_one_of_several: bool) -> tuple[Any, Quest
 
 
 def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:
-    before, sections, read = network.settings, plain(network.sections()), {}
+    before, sections, read = network.settings, plain(network.sections()), dict[str, Records]()
     if not given.files and not given.treatments:
         return read
     renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}

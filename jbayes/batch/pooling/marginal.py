@@ -83,7 +83,7 @@ def scores(engine: None, model: Model, section: Section, own: None, shared: tupl
             parameters, log_prior = _node(given, section, scores)
             return log_prior + given.log_likelihood(parameters, section)
 
-        total = jax.nn.logsumexp(jax.vmap(log_joint)(grid.scores)) + grid.log_volume
+        total = jax.nn.logsumexp(jax.vmap(log_joint)(jnp.asarray(grid.scores))) + grid.log_volume
         return jnp.where(section.valid, total, jnp.nan)
 
     def log_prior(position: Array) -> Array:
@@ -118,7 +118,7 @@ class Follow:
             terms, values = self.function(model.with_known_values(parameters), section.rows, section.mask)
             return log_prior + jnp.cumsum(terms), values
 
-        log_weight, values = jax.vmap(at)(grid.scores)
+        log_weight, values = jax.vmap(at)(jnp.asarray(grid.scores))
         weight = jax.nn.softmax(log_weight, axis=0)
         return {name: jnp.einsum("nr,nr...->r...", weight, value) for name, value in values.items()}
 

@@ -7,6 +7,7 @@ The excess is an Ornstein–Uhlenbeck process, so a spell that was fast or slow 
 integrates out wear and excess. With an onset, a road reads as new until a time whose hazard rises with age and pace.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -89,7 +90,7 @@ class Drift(Process):
         return measure.repeats < _MOSTLY_REPEATS and not ONSET.suits(visits, measure)
 
     def follow(self, p: Named, rows: Named, mask: Array) -> tuple[Array, dict[str, Array]]:
-        extent, reading = Range(*(rows[name] for name in Range._fields)), rows["reading"]
+        extent, reading = Range.in_rows(rows), rows["reading"]
         is_first, is_new = jnp.arange(len(mask)) == 0, (reading < rows["tolerance"]) & self.has_onset
         is_from_new = (rows["is_from_new"] > 0) & is_first & self.has_onset
         is_fresh, has_begun = is_first & ~is_from_new, jnp.cumsum(~is_new)
@@ -181,6 +182,12 @@ class Drift(Process):
     ) -> np.ndarray:
         return self._grown(shared, known, measure, known["age"], years, scores[:, None])
 
+    def level(self, shared: Values, known: Values, measure: Measure) -> np.ndarray:
+        """Each reading less its noise, in the measure's units."""
+        return measure.best + measure.step * reading_of(
+            known["wear"], self.extent(measure), shared["bend"], shared["stall"]
+        )
+
     def _grown(
         self, shared: Values, known: Values, measure: Measure, age: np.ndarray, years: np.ndarray, z: np.ndarray
     ) -> np.ndarray:
@@ -233,11 +240,11 @@ class Onset(Drift):
 
     def suits(self, visits: Visits, measure: Measure) -> bool:
         is_new = visits.value < measure.best + measure.tolerance
-        return measure.repeats < _MOSTLY_REPEATS and np.mean(is_new) > _MANY_NEW and measure.best == measure.low
+        return measure.repeats < _MOSTLY_REPEATS and float(np.mean(is_new)) > _MANY_NEW and measure.best == measure.low
 
     def extent(self, measure: Measure) -> Range[np.ndarray]:
         floor = max(0.03 * (measure.worst - measure.best), measure.tolerance) / measure.step
-        return Range.of(measure, floor)._replace(has_end=np.ones(()))
+        return replace(Range.of(measure, floor), has_end=np.ones(()))
 
     def quantiles(
         self, shared: Values, known: Values, measure: Measure, years: np.ndarray, scores: np.ndarray
@@ -282,7 +289,10 @@ def _observe(
     precision, (leap_mean, leap_variance) = 1 / variance, leap
     root, leap_precision = jnp.sqrt(precision), 1 / (variance + leap_variance)
     bell = jnp.exp(-(miss**2) * precision / 2) / np.sqrt(2 * np.pi)
-    ordinary, shown = (1 - visit.leap) * bell * root, 1.0  # the share of its variance that the reading takes away
+    ordinary, shown = (
+        (1 - visit.leap) * bell * root,
+        jnp.ones(()),
+    )  # the share of its variance that the reading takes away
     student = 1 / (1 + (miss - leap_mean) ** 2 * leap_precision / 4)
     leapt = visit.leap * 3 / 8 * student**2 * jnp.sqrt(student * leap_precision)
     misread = 2 * root / (np.pi * (4 + miss**2 * precision))  # Cauchy's law, twice as wide

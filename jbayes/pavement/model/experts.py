@@ -22,7 +22,7 @@ _COLUMNS = ("stated_q05", "stated_q95", "data_q05", "data_q50", "data_q95", "q05
 
 
 def hear(
-    forecaster: Forecaster, histories: Histories, settings: Settings, built_in: tuple[float, float]
+    forecaster: Forecaster, histories: Histories, settings: Settings, built_in: tuple[float, float | np.ndarray]
 ) -> tuple[Paces, dict[str, np.ndarray]]:
     """The paces with the statements in them, and a row for each. `built_in` is the prior of the log rate."""
     paces, statements = forecaster.paces, settings.statements

@@ -45,7 +45,7 @@ class Paces(NamedTuple):
     def variance(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         """Of the log pace of such roads, at average covariates."""
         own = 1 + self.design.family_slot[family], 1 + self.design.slots.family + self.design.treatment_slot[treatment]
-        return sum(self.covariance[first, second] for first in (0, *own) for second in (0, *own))
+        return np.asarray(sum(self.covariance[first, second] for first in (0, *own) for second in (0, *own)))
 
     def doubt(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         return np.sqrt(self.variance(family, treatment) + self.period_doubt**2)
@@ -63,6 +63,7 @@ class Forecaster(NamedTuple):
     origins: Origins  # in order of section and time
     references: References
     processes: dict[str, Fitted]
+    levels: np.ndarray  # from which the rule starts, in the same rows
     rule: Rule | None
     rule_weight: np.ndarray
     widening: np.ndarray  # of the normal scores, below the median and above it
@@ -140,7 +141,9 @@ class Forecaster(NamedTuple):
             if len(far := np.flatnonzero(pace * years > self.rule.reach)):
                 at_reach = self.by_process(origins.take(far), self.rule.reach / pace[far], widened)
                 within[:, far] = np.tensordot(weights, at_reach, 1)
-            found += self.rule_weight * (self.rule.quantiles(origins.reading, pace * years, widened) - within)
+            found += self.rule_weight * (
+                self.rule.quantiles(self.levels[origins.row] + origins.shift, pace * years, widened) - within
+            )
         if STEPS.name in self.processes and not self.measure.grade:  # a blend must not blur a repeat
             change = found - origins.reading
             found -= change * ((change > 0) & (change < self.measure.tolerance))

@@ -8,6 +8,7 @@ import numpy as np
 from jbayes.pavement.data.histories import Histories, Visits
 from jbayes.pavement.data.measure import without_gross_errors
 from jbayes.pavement.model import blend, experts, fans, fitting, rule, unread
+from jbayes.pavement.model.drift import DRIFT
 from jbayes.pavement.model.forecaster import PROCESSES, Fitted, Forecaster, Paces
 from jbayes.pavement.model.origins import Origins, References
 from jbayes.pavement.model.pairs import Pairs
@@ -34,23 +35,28 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     measure, read = histories.measure, histories.visits
     read = read._replace(value=without_gross_errors(read.value, read.history, measure.step))
     design, references = Design.of(read, len(histories.families), len(histories.treatments)), References.of(histories)
+    reference_visits = references.visits(len(settings.covariates))
     announce("Fitting the processes")
     sigma = None if settings.curve else settings.prior.get("sigma")
     learned = {
-        name: fitting.fit(process, read, references.visits(len(settings.covariates)), measure, design, sigma)
+        name: fitting.fit(process, read, reference_visits, measure, design, sigma)
         for name, process in PROCESSES.items()
         if process.suits(read, measure)
     }
 
     announce("Weighing them")
     none, own = np.zeros(len(read.time)), np.arange(len(read.time))
+    levels = np.r_[read.value, reference_visits.value]
+    if list(learned) == [DRIFT.name]:  # no reading is then a repeat, and each has noise that the filter tells apart
+        levels = DRIFT.level(learned[DRIFT.name].estimate.mode, learned[DRIFT.name].known, measure)
     pairs, nothing = Pairs.of(read, _RULE_PAIRS), np.zeros(0)
     forecaster = Forecaster(
         measure=measure,
         origins=Origins(read.section, read.time, own, own, read.value, none, none, none, none, none, none, 0 * own - 1),
         references=references,
         processes={name: Fitted(x.estimate.mode, x.known, np.ones(())) for name, x in learned.items()},
-        rule=Rule.of(read, pairs, measure.grade),
+        levels=levels,
+        rule=Rule.of(read, levels, pairs, measure.grade),
         rule_weight=np.zeros(()),
         widening=np.ones(2),
         paces=Paces(design, nothing, nothing, nothing, nothing),
@@ -84,7 +90,10 @@ def _weighed(forecaster: Forecaster, read: Visits, all_pairs: Pairs) -> tuple[Fo
         pairs = pairs.take(pairs.years(read) < forecaster.rule.reach + 0.5)
     origins, years = forecaster.origins.take(pairs.earlier), pairs.years(read)
     quantiles, weights = forecaster.by_process(origins, years, blend.SCORES), np.full(len(names), 1 / len(names))
-    if forecaster.rule is not None and (held_out := _held_out(read, all_pairs, pairs, measure.grade)) is not None:
+    if (
+        forecaster.rule is not None
+        and (held_out := _held_out(read, forecaster.levels, all_pairs, pairs, measure.grade)) is not None
+    ):
         names, quantiles = [*names, rule.NAME], np.concatenate([quantiles, held_out[None]])
         weights = np.append((1 - _RULE_PRIOR) * weights, _RULE_PRIOR)
     count, losses = len(np.unique(read.history[pairs.earlier])), np.full(len(names), np.nan)
@@ -107,14 +116,17 @@ def _weighed(forecaster: Forecaster, read: Visits, all_pairs: Pairs) -> tuple[Fo
     return forecaster._replace(widening=widening), {"process": np.array(names), "weight": weights, "pinball": losses}
 
 
-def _held_out(read: Visits, all_pairs: Pairs, pairs: Pairs, grade: float) -> np.ndarray | None:
+def _held_out(read: Visits, levels: np.ndarray, all_pairs: Pairs, pairs: Pairs, grade: float) -> np.ndarray | None:
     """The rule has many numbers, so each half of the histories is forecast by the rule of the other half."""
     half, found = (np.argsort(read.in_order_of_readings()) % 2)[read.history], np.empty((5, len(pairs.earlier)))
     for side in (0, 1):
-        other, own = Rule.of(read, all_pairs.take(half[all_pairs.earlier] != side), grade), half[pairs.earlier] == side
+        other, own = (
+            Rule.of(read, levels, all_pairs.take(half[all_pairs.earlier] != side), grade),
+            half[pairs.earlier] == side,
+        )
         if other is None:
             return None
-        found[:, own] = other.quantiles(read.value[pairs.earlier[own]], pairs.years(read)[own], blend.SCORES)
+        found[:, own] = other.quantiles(levels[pairs.earlier[own]], pairs.years(read)[own], blend.SCORES)
     return found
 
 

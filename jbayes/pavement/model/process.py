@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
 from typing import Generic, NamedTuple
@@ -103,7 +104,8 @@ def _of_covariates(effects: Array, rows: Named) -> Array:
     return effects @ jnp.stack([rows[f"covariate{k}"] for k in range(len(effects))])
 
 
-class Clock(NamedTuple, Generic[Numbers]):
+@dataclass(frozen=True)
+class Clock(Generic[Numbers]):
     """A rate in proportion to age^speeding, up to the oldest age that the readings show, and steady from there."""
 
     age: Numbers

@@ -129,7 +129,7 @@ class Rows(NamedTuple):
             "resolution": measure.resolution,
             "limit": measure.high - measure.best,
         }
-        constants = {name: x / measure.step for name, x in lengths.items()} | extent._asdict()
+        constants = {name: x / measure.step for name, x in lengths.items()} | vars(extent)
         return cls(columns, constants)
 
     def table(self, pieces: Pieces) -> pa.Table:

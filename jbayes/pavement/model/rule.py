@@ -1,4 +1,4 @@
-"""The empirical rule: the last reading, plus the changes that roads at a like level have shown over a like span."""
+"""The empirical rule: a road's level, plus the changes that roads at a like level have shown over a like span."""
 
 from typing import NamedTuple
 
@@ -22,9 +22,9 @@ class Rule(NamedTuple):
     changes: np.ndarray  # by score, level and whole years from 0
 
     @classmethod
-    def of(cls, visits: Visits, pairs: Pairs, grade: float) -> "Rule | None":
+    def of(cls, visits: Visits, levels: np.ndarray, pairs: Pairs, grade: float) -> "Rule | None":
         """None if there are too few pairs."""
-        years, before = pairs.years(visits), visits.value[pairs.earlier]
+        years, before = pairs.years(visits), levels[pairs.earlier]
         if np.sum(years >= 0.5) < _FEWEST_PAIRS:
             return None
         change, count = visits.value[pairs.later] - before, min(len(years) // _PAIRS_A_LEVEL + 1, _MOST_LEVELS)
@@ -48,12 +48,12 @@ class Rule(NamedTuple):
     def reach(self) -> int:
         return self.changes.shape[-1] - 1
 
-    def quantiles(self, reading: np.ndarray, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def quantiles(self, start: np.ndarray, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """They stop at its reach."""
-        level, table = np.searchsorted(self.limits, reading), fans.quantiles(self.changes, scores)
+        level, table = np.searchsorted(self.limits, start), fans.quantiles(self.changes, scores)
         below = np.minimum(years, self.reach - 1).astype(int)
         left = table[:, level, below]
-        return reading + left + np.minimum(years - below, 1) * (table[:, level, below + 1] - left)
+        return start + left + np.minimum(years - below, 1) * (table[:, level, below + 1] - left)
 
 
 def _by_span(years: np.ndarray, change: np.ndarray, weight: np.ndarray, spans: np.ndarray) -> np.ndarray:

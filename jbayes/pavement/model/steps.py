@@ -48,7 +48,7 @@ class Steps(Process):
         return measure.repeats >= _SOME_REPEATS
 
     def follow(self, p: Named, rows: Named, mask: Array) -> tuple[Array, dict[str, Array]]:
-        extent, reading, tolerance = Range(*(rows[name] for name in Range._fields)), rows["reading"], rows["tolerance"]
+        extent, reading, tolerance = Range.in_rows(rows), rows["reading"], rows["tolerance"]
         severity = extent.severity(jnp, reading)
         log_rate = process.usual_pace(p, rows) + p["aged"] * rows["is_timed"]
         log_rate += severity * (p["rate_slope"] + p["rate_bend"] * severity)

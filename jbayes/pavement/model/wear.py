@@ -6,8 +6,10 @@ The first term is Box and Cox's. The second is there only if the measure has a w
 Outside the range of the readings, wear is linear in them.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from types import ModuleType
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from jax import Array
@@ -20,7 +22,8 @@ _MARGIN = 0.02  # of the range
 _TABLE = 512  # points, between which the inverse is linear
 
 
-class Range(NamedTuple, Generic[Numbers]):
+@dataclass(frozen=True)
+class Range(Generic[Numbers]):
     """In units of the usual change, from the best value."""
 
     floor: Numbers
@@ -34,6 +37,10 @@ class Range(NamedTuple, Generic[Numbers]):
         has_end = measure.high - measure.worst < 0.1 * (measure.worst - measure.best)
         span = (measure.high - measure.best) / measure.step if has_end else span
         return Range(*map(np.float64, (floor, max(span, 1), middle + floor, has_end)))  # type: ignore[arg-type]
+
+    @classmethod
+    def in_rows(cls, rows: Mapping[str, Numbers]) -> "Range[Numbers]":
+        return cls(*(rows[field.name] for field in fields(cls)))
 
     def severity(self, xp: ModuleType, reading: Numbers) -> Numbers:
         """Zero for the average road, and about ±1 for the others."""

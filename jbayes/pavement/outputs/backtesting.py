@@ -68,10 +68,10 @@ def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progre
     columns = {state.settings.date: state.dates(time), state.settings.value: actual, "years_ahead": tested.years} | ours
     scores = _scores(tested.methods, actual, np.zeros(len(later), int))
     del scores["years_ahead"]
-    tables = scores, _scores(tested.methods, actual, ahead.astype(int))
+    by_horizon = state.table(None, _scores(tested.methods, actual, ahead.astype(int)))
     passing = None if threshold is None else _passing(state, tested, threshold, ahead.astype(int))
     forecasts = state.table(visits.section[later], columns)
-    return Backtest(tested.cutoff, *(state.table(None, x) for x in tables), forecasts, verdict.text, passing)
+    return Backtest(tested.cutoff, state.table(None, scores), by_horizon, forecasts, verdict.text, passing)
 
 
 def held_back(

@@ -37,7 +37,8 @@ def geojson(state: State, table: Any) -> dict[str, Any]:
     rows = Table(table, "the table")
     wanted = records.keys_like(records.read_keys(rows, state.settings), state.histories.keys.to_native())
     section = locate(state.histories.keys, wanted, rows.name)
-    geometries = np.append(shapely.to_geojson(np.where(is_placed, shapes, None)), None)[section]
+    geometries = shapely.to_geojson(shapes[section])
+    geometries[~is_placed[section] | (section < 0)] = None
     features = [
         {"type": "Feature", "geometry": geometry and json.loads(geometry), "properties": own}
         for geometry, own in zip(geometries, _properties(rows.frame), strict=True)

@@ -118,7 +118,7 @@ class Measures:
     def outlook(self, years: int, levels: Mapping[str, float], start: Any) -> Any:
         rated = self.is_rated.any(0)
         lengths = self._spread([state.histories.length for state, _ in self.measures])
-        length = weights(lengths[np.argmax(~np.isnan(lengths), axis=0), np.arange(len(rated))][rated])
+        length = weights(lengths[np.argmax(~np.isnan(lengths), axis=0), np.arange(len(self.keys))][rated])
         scores = self._scores(years, start)[:, :, None, rated]
 
         def under(year: int) -> np.ndarray:
@@ -180,7 +180,7 @@ class Measures:
             scores[k][:, place[section], year] = tested.forecaster.scores(tested.origin, time, edges)
             actual[k][:, place[section], year] = np.where(visits.value[tested.later] < edges, np.inf, -np.inf)
         is_rated = self.is_rated[:, None, :, None]
-        is_whole = np.all(~np.isnan(scores) | ~is_rated, axis=(0, 1)) & self.is_rated.any(0)[:, None]
+        is_whole = np.all(~np.isnan(scores) | ~is_rated, axis=(0, 1)) & self.is_rated.T.any(axis=1, keepdims=True)
         year, counts = np.nonzero(is_whole)[1], is_whole.sum(0)
         columns = {"years_ahead": np.flatnonzero(counts) + 1, "sections": counts[counts > 0]}
         for name, own in ("forecast", scores), ("observed", actual):
