@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jbayes.batch.scheduling import cores
+from jbayes.models.curves import CURVES
 from jbayes.pavement.data.measure import Measure
 from jbayes.pavement.data.positions import search
 from jbayes.pavement.model import fans
@@ -52,10 +53,19 @@ class Paces(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """The quantiles of named curves, which take over from their sections' last visits."""
+    """A named curve for each of some sections, which takes over from its last visit."""
 
-    years: np.ndarray
-    knots: np.ndarray  # by score, curve and year
+    name: str
+    sign: int
+    coefficients: dict[str, np.ndarray]  # at their posterior means
+    age: np.ndarray  # at that visit
+
+    def about(self, curve: np.ndarray, years: np.ndarray, blended: np.ndarray) -> np.ndarray:
+        """With the curve as the median. Roads wander from any formula, so the 90% range still holds the blend's."""
+        coefficients, z = {name: values[curve] for name, values in self.coefficients.items()}, fans.SCORES[:, None]
+        median = self.sign * CURVES[self.name].mean(np, coefficients, self.age[curve] + years, self.sign)
+        gap = median - blended[fans.MEDIAN]
+        return blended + gap * np.where(gap * z > 0, 1, np.maximum(1 - np.abs(z) / ndtri(0.95), 0))
 
 
 class Forecaster(NamedTuple):
@@ -177,7 +187,7 @@ class Forecaster(NamedTuple):
             now = self.blended(origins.take(before), 0 * years[before], np.zeros(1))[0]
             found[:, before] -= 2 * (found[fans.MEDIAN, before] - now)
         if self.curves is not None and len(named := np.flatnonzero((origins.curve >= 0) & (years >= 0))):
-            found[:, named] = _about_curve(self.curves, origins.curve[named], years[named], found[:, named])
+            found[:, named] = self.curves.about(origins.curve[named], years[named], found[:, named])
         return found
 
     def quantiles(self, origin: np.ndarray, time: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -208,13 +218,3 @@ def _in_blocks(compute: Callable[..., np.ndarray], rows: int, *arrays: np.ndarra
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
         list(pool.map(fill, range(0, wide[0].size, _BLOCK)))
     return found.reshape(rows, *wide[0].shape)
-
-
-def _about_curve(curves: Curves, curve: np.ndarray, years: np.ndarray, blended: np.ndarray) -> np.ndarray:
-    """A named curve's median, with bands that are at least the blend's. Roads wander from any formula."""
-    below = np.clip(np.searchsorted(curves.years, years) - 1, 0, len(curves.years) - 2)
-    left, right = curves.knots[:, curve, below], curves.knots[:, curve, below + 1]
-    own = np.sort(left + (right - left) * (years - curves.years[below]) / np.diff(curves.years)[below], axis=0)
-    z, gap = fans.SCORES[:, None], own[fans.MEDIAN] - blended[fans.MEDIAN]
-    wandering = blended + gap * np.maximum(1 - np.abs(z) / ndtri(0.95), 0)
-    return np.sort(np.where(z < 0, np.minimum(own, wandering), np.maximum(own, wandering)), axis=0)

@@ -8,25 +8,19 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 import pyarrow as pa
-from scipy.special import ndtr
 
 import jbayes as jb
 from jbayes import FitWarning, Status
 from jbayes.models.curves import CURVES
-from jbayes.pavement.model import fans
 from jbayes.pavement.model.forecaster import Curves
 from jbayes.pavement.settings import normal_between
 from jbayes.pavement.state import State
 
-_YEARS = np.array([0, 1, 2, 3, 4.5, 6, 8, 10, 13, 16, 20, 25, 32, 42, 60, 100])
-_SCORES = np.array([-3.2, -1.6, -0.6, 0, 0.6, 1.6, 3.2])  # the others are interpolated, since each costs a search
 _TOL = 0.2  # posterior sds, which is far less than a forecast's spread
 
 
 def fit(state: State, progress: bool | None) -> State:
     """The state with the curve's forecasts, for each section whose fit is ok. The others keep the default model's."""
-    from scipy.interpolate import PchipInterpolator  # slow to import
-
     visits, last, settings = state.histories.visits, state.histories.last, state.settings
     last = last[last >= 0]
     rows = np.flatnonzero(np.isin(visits.history, visits.history[last]))
@@ -48,16 +42,11 @@ def fit(state: State, progress: bool | None) -> State:
     ok, summary = np.flatnonzero(status == Status.OK), fitted.summary()
     means = summary["mean"].to_numpy().reshape(len(last), -1).T
     coefficients = dict(zip(summary["parameter"][: len(means)].to_pylist(), means, strict=True))
-    ahead = pa.table({"history": np.repeat(ok, len(_YEARS)), "age": (age[last[ok], None] + _YEARS).ravel()})
-    predicted = fitted.predict(ahead, ndtr(_SCORES)).columns[-len(_SCORES) :]
-    knots = np.sort(settings.sign * np.array(predicted).reshape(len(_SCORES), len(ok), len(_YEARS)), axis=0)
-    knots = PchipInterpolator(_SCORES, knots)(fans.SCORES) if len(ok) else np.zeros((len(fans.SCORES), 0, len(_YEARS)))
-    median = knots[len(knots) // 2]
-    knots += np.maximum.accumulate(median, axis=1) - median  # quadrature's error must not make a road improve
     taken = np.full(len(state.forecaster.origins.time), -1)
-    taken[origin[ok]] = np.arange(len(ok))
+    taken[origin[ok]] = ok
     forecaster = state.forecaster._replace(
-        origins=state.forecaster.origins._replace(curve=taken), curves=Curves(_YEARS, knots)
+        origins=state.forecaster.origins._replace(curve=taken),
+        curves=Curves(str(settings.curve), settings.sign, coefficients, age[last]),
     )
     return state._replace(forecaster=forecaster, coefficients={**coefficients, "status": status})
 

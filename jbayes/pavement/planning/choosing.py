@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-_SAMPLE = 6000  # candidates, from which the prices are first found
+_FEW = 12_000  # candidates, which one linear programme takes whole
+_THINNING = 4  # of the sections, for a first guess at the prices
 _CLOSE_CALLS = 1200  # candidates that the integer programme may still take or leave
 _RIVALS = 8000  # candidates besides each section's best, in a linear programme
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 10
 _GAP, _MOST_NODES = 2e-3, 300  # a count and not a time, so that the same job always gives the same works
+_GAP_OF_A_BUDGET = 0.01  # where that is what is sought, in a large network. Its last digits take most of the time.
 
 
 class Problem(NamedTuple):
@@ -40,12 +42,12 @@ class Problem(NamedTuple):
         matrix = sparse.block_array([[self.usage, sparse.csc_array(self.free_usage)], [one_each, None]], format="csc")
         return -np.r_[self.value, self.free_value], matrix, np.r_[self.limits, np.ones(one_each.shape[0])]
 
-    def relaxed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The best fractions of the candidates, and the price of each limit."""
+    def relaxed(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The best fractions of the candidates, the price of each limit, and the value that they reach."""
         found = optimize.linprog(*self._programme(), method="highs-ipm")
         if not found.success:
             raise RuntimeError(f"The solver failed: {found.message}")
-        return found.x[: len(self.value)], -found.ineqlin.marginals[: len(self.limits)]
+        return found.x[: len(self.value)], -found.ineqlin.marginals[: len(self.limits)], -found.fun
 
     def exact(self) -> np.ndarray:
         loss, matrix, limits = self._programme()
@@ -68,15 +70,7 @@ def choose(problem: Problem) -> np.ndarray:
     count = len(problem.value)
     if count <= _CLOSE_CALLS:
         return problem.exact() if count else np.zeros(0, int)
-    sample = np.flatnonzero(problem.section % -(-count // _SAMPLE) == problem.section[0] % -(-count // _SAMPLE))
-    prices = problem.take(sample, problem.limits * len(sample) / count).relaxed()[1]
-    is_kept, shares = np.zeros(count, bool), np.zeros(count)
-    for _ in range(_MOST_ROUNDS):
-        regret = problem.regrets(prices)[0]
-        if is_kept.any() and np.all(is_kept[regret == 0]):
-            break
-        is_kept[np.argsort(regret, kind="stable")[: np.sum(regret == 0) + _RIVALS]] = True
-        shares[is_kept], prices = problem.take(np.flatnonzero(is_kept), problem.limits).relaxed()
+    shares, prices = _relaxed(problem)
 
     # A section is settled if it has a whole work, and neither another nor doing nothing comes close.
     regret, of_nothing = problem.regrets(prices)
@@ -88,3 +82,22 @@ def choose(problem: Problem) -> np.ndarray:
     settled, still_open = np.flatnonzero(is_whole & ~is_open), np.flatnonzero(is_open)
     left = problem.limits - problem.usage[:, settled].sum(axis=1)
     return np.sort(np.r_[settled, still_open[problem.take(still_open, left).exact()]])
+
+
+def _relaxed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """As `Problem.relaxed`, from only the candidates that the prices favour."""
+    count = len(problem.value)
+    if count <= _FEW or problem.section.max() < _THINNING:
+        return problem.relaxed()[:2]
+    sample = np.flatnonzero(problem.section % _THINNING == 0)
+    prices = _relaxed(problem.take(sample, problem.limits * len(sample) / count))[1]
+    is_kept, shares, regret = np.zeros(count, bool), np.zeros(count), problem.regrets(prices)[0]
+    gap = _GAP_OF_A_BUDGET if len(problem.free_value) else _GAP
+    for _ in range(_MOST_ROUNDS):
+        is_kept[np.argsort(regret, kind="stable")[: np.sum(regret == 0) + _RIVALS]] = True
+        shares[is_kept], prices, value = problem.take(np.flatnonzero(is_kept), problem.limits).relaxed()
+        regret, of_nothing = problem.regrets(prices)
+        # No choice can gain more than what these fractions regret.
+        if shares @ regret + of_nothing @ (1 - np.bincount(problem.section, shares)) <= gap * abs(value):
+            break
+    return shares, prices
