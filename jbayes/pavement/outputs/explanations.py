@@ -59,7 +59,7 @@ def experts(state: State) -> Any:
 
 
 def influence(state: State) -> Any:
-    forecaster, histories, visits = state.forecaster, state.histories, state.histories.visits
+    forecaster, visits = state.forecaster, state.histories.visits
     origins = forecaster.origins.take(state.current)
     is_read, history = origins.visit >= 0, visits.history
 
@@ -69,7 +69,8 @@ def influence(state: State) -> Any:
     years = visits.time - mean(visits.time)[history]
     spread = mean(years**2)
     slope = mean(years * visits.value) / np.where(spread > 0, spread, np.nan)
-    alone = forecaster.like(origins.reading, histories.family, 0 * histories.family - 1, histories.covariates)
+    learned = (1 - forecaster.rule_weight) * (forecaster.own_pace(origins) - origins.inherited)
+    alone = origins._replace(faster=origins.faster - learned)
     rate, weight = forecaster.rate(origins), np.where(is_read, forecaster.prior_weight(origins.row), 1)
     count = np.bincount(history)[history[origins.visit]] * is_read
     columns = {

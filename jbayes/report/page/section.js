@@ -35,8 +35,8 @@ function reasonsInWords(s) {
   const [like, own, result] = [prior_rate, data_rate, rate].map((rates) => fixed(rates[s], data.digits + 1));
   if (readings[s] < 2) return `It has no trend of its own yet, so it worsens as roads like it do: by ${result} a year.`;
   return (
-    `Roads like it worsen by ${like} a year, and its own ${readings[s]} readings by ${own}. ` +
-    `Those have ${weight[s]}% of the weight, and the forecast is ${result} a year.`
+    `Its ${readings[s]} readings have worsened by ${own} a year. In the next ten years, roads like it should worsen by ` +
+    `${like} a year. Its readings have ${weight[s]}% of the weight, which makes that ${result}.`
   );
 }
 
