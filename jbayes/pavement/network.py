@@ -207,11 +207,11 @@ class Network:
         state, catalogue, years = self._state, catalogues.listed(catalogue), whole_years(years, "years")
         horizon, by = whole_years(horizon or years, "horizon"), whole_years(by or -(-years // 2), "by")
         budgets = plans.checked(state, catalogue, budget, target, years, by, horizon)
-        found, worst = candidates.find(state, catalogue, bands, years, horizon, start)
+        found, rated, worst = candidates.find(state, catalogue, bands, years, horizon, start)
         if target is None:
             works = plans.within_budget(found, state, budgets)
         else:
-            works = plans.for_target(found, state, worst, target, by)
+            works = plans.for_target(found, state, rated, worst, target, by)
             budgets = np.full(years, plans.spent(works, years).max())
         planned = Network(plans.carried_out(state, catalogue, works.section, works.time, works.treatment))
         shares = planned.outlook(bands, horizon, start=start)

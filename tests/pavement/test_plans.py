@@ -122,6 +122,17 @@ def test_the_budget_that_holds_a_target(network):
         network.plan(CATALOGUE[1:], BANDS, years=4, target=0.01)
 
 
+def test_a_target_is_of_the_rated_length(roads):
+    network = fit(roads.assign(kind=roads.section % 2), family="kind", backtest=False)
+    plan = network.plan([Treatment("new", 1, after=(0.7, 0.9))], {0: BANDS, 1: None}, years=2, target=0.05)
+    assert 0.045 < plan.outlook.query("band == 'Poor' and years_ahead > 0").share.max() < 0.0502
+
+
+def test_a_treatment_that_restores_nothing_is_not_bought(network):
+    for useless in Treatment("paint", 1, after=(9, 12)), Treatment("paint", 1, restores=0.001):
+        assert network.plan([useless], BANDS, 100, years=2).works.empty
+
+
 def random_problem(sections, years, seed):
     rng = np.random.default_rng(seed)
     section, year = np.indices((sections, years)).reshape(2, -1)
@@ -139,7 +150,7 @@ def test_a_small_choice_is_that_of_brute_force(seed):
     every = np.eye(3)[np.array(list(product(range(3), repeat=8)))][..., 1:].reshape(-1, 16)
     allowed = np.all(every @ problem.usage.T <= problem.limits, axis=1)
     assert problem.value[choosing.choose(problem)].sum() == pytest.approx(
-        (every @ problem.value)[allowed].max(), rel=0.003
+        (every @ problem.value)[allowed].max(), rel=0.005
     )
 
 
@@ -152,7 +163,7 @@ def test_a_large_choice_is_near_the_bound_of_all_choices():
         np.all(problem.usage[:, chosen].sum(axis=1) <= problem.limits + 1e-6)
         and np.bincount(problem.section[chosen]).max() == 1
     )
-    assert problem.value[chosen].sum() > 0.997 * bound
+    assert problem.value[chosen].sum() > 0.995 * bound
 
 
 @pytest.mark.parametrize(
@@ -163,6 +174,7 @@ def test_a_large_choice_is_near_the_bound_of_all_choices():
         ({"catalogue": [Treatment("overlay", 1, families="gravel")], "budget": 1}, "family 'gravel'"),
         ({"catalogue": CATALOGUE}, "either a budget or a target"),
         ({"catalogue": CATALOGUE, "budget": [1, 2]}, "one number or 10"),
+        ({"catalogue": CATALOGUE, "budget": 1, "start": 2019}, "before the latest survey, 2021"),
         ({"catalogue": CATALOGUE, "target": 5}, "such as 0.05"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 import jbayes as jb
 from jbayes.pavement import Rating, federal_bands, federal_bands_by_family
-from tests.pavement.roads import fit, lines
+from tests.pavement.roads import fit, highway, lines
 
 IRI, RUT = federal_bands("iri", "m/km"), federal_bands("rutting", "mm")
 
@@ -67,6 +67,23 @@ def test_the_type_of_pavement_chooses_the_measures_and_psr_is_a_last_resort(road
     assert (life.measures == 1).all() and (
         (life.governing == "rut") == life.eval("section % 2 == 0 and section % 5 > 0")
     ).all()
+
+
+def test_segments_that_differ_are_one_road():
+    by_chainage = {"section": "route", "chainage": ("start", "end"), "backtest": False}
+    earlier, rough = (
+        fit(highway(shifts).assign(iri=lambda t: t.iri + 3), **by_chainage) for shifts in ((0, 0), (0, 0, 0.02))
+    )
+    smooth = fit(highway((0, 0.01)).rename(columns={"iri": "rut"}), value="rut", **by_chainage)
+    fair = Rating({rough: IRI, smooth: RUT}).outlook(1).iloc[1]
+    assert (fair.share, fair.band_length) == pytest.approx((1, 3), abs=0.01)
+    assert rough.changes(earlier).cause.str.startswith("a new reading").all()
+
+
+def test_sections_that_are_named_apart_are_doubted(roads, networks):
+    other = fit(roads[roads.age < 2].assign(section=lambda t: t.section + 1000), value="rut", backtest=False)
+    with pytest.warns(jb.FitWarning, match="have no other measure"):
+        Rating({networks[0]: IRI, other: RUT})
 
 
 @pytest.mark.parametrize("location", ["shape", ["x", "y", "x2", "y2"]])

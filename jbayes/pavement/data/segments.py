@@ -88,6 +88,17 @@ def overlaps(segments: Frame, keys: pa.Table, where: str) -> Pieces:
     return Pieces(row, segment, np.round(shared / (high - low)[segment], 9))
 
 
+def counterparts(wanted: Frame, known: Frame, by_chainage: bool) -> np.ndarray:
+    """For each wanted section, the known one that is the same or that covers most of it, or -1."""
+    if not by_chainage:
+        return positions.locate(known, wanted.to_native(), "the network")
+    pieces, found = overlaps(wanted, known.to_native(), "the network"), np.full(len(wanted), -1)
+    pieces = pieces.take(np.lexsort((pieces.cover, pieces.section)))
+    fullest = pieces.take(np.roll(changes(pieces.section), -1))
+    found[fullest.section] = fullest.row
+    return np.where(np.bincount(pieces.section, pieces.cover, len(wanted)) >= ENOUGH_COVER, found, -1)
+
+
 def _routes(keys: pa.Table) -> pa.Table:
     return keys.select(keys.column_names[:-2])
 

@@ -29,22 +29,18 @@ class Effect(NamedTuple):
 
     @classmethod
     def of(cls, stated: Treatment, forecaster: Forecaster, histories: Histories, settings: Settings) -> "Effect":
-        names = list(map(comparable, histories.treatments))
-        known = [x for x in settings.catalogue if comparable(x.name) == comparable(stated.name)]
-        if known and not stated.states_its_effect and stated.ageing is None:
-            stated = known[0]
-        if comparable(stated.name) in names and stated.ageing is None:
-            return cls(names.index(comparable(stated.name)), stated)
-        if not (stated.states_its_effect or settings.restoring is None or comparable(stated.name) in names):
+        name, names = comparable(stated.name), list(map(comparable, histories.treatments))
+        if not stated.states_its_effect and stated.ageing is None:  # it may have been stated to `fit`
+            stated = next((x for x in settings.catalogue if comparable(x.name) == name), stated)
+        if name in names and not (stated.states_its_effect and stated.ageing):
+            return cls(names.index(name), stated)
+        if name not in names and not stated.states_its_effect and settings.restoring is not None:
             raise ValueError(
                 f"The network has no treatment {stated.name!r}, only {histories.treatments}. Say what it does, as its "
                 "after or restores."
             )
-        is_own = comparable(stated.name) in names and not stated.states_its_effect
         assert forecaster.restoration is not None
-        return cls(
-            names.index(comparable(stated.name)) if is_own else int(forecaster.restoration.counts.argmax()), stated
-        )
+        return cls(int(forecaster.restoration.counts.argmax()), stated)
 
 
 def treated(
@@ -56,7 +52,7 @@ def treated(
     measure, stated, kind = forecaster.measure, effect.stated, np.full(len(section), effect.kind)
     if stated.after is not None:
         low, high = sorted(sign * value for value in stated.after)
-        points = np.minimum((low + high) / 2, before[1]) + np.array([[-0.5], [0], [0.5]]) * (high - low)
+        points = np.minimum(np.array([[low], [(low + high) / 2], [high]]), before)
     elif stated.restores is not None:
         shares = np.minimum(stated.restores * (1 + _STATED_DOUBT * np.array([[1], [0], [-1]])), 1)
         points = before - shares * np.maximum(before - measure.best, 0)
@@ -72,7 +68,9 @@ def _expected(
     low, median, high = points
     median = np.clip(median, forecaster.measure.low, forecaster.measure.high)
     origins = forecaster.like(median, histories.family[section], kind, histories.covariates[section])
-    below, above = (np.maximum(side, 0) / NINETY[-1] for side in (median - low, high - median))
+    # The reference road already has the noise of a reading.
+    sides, noise = np.maximum([median - low, high - median], 0), np.diff(forecaster.at(origins, 0, NINETY), axis=0)
+    below, above = np.sqrt(np.maximum(sides**2 - noise**2, 0)) / NINETY[-1]
     return origins._replace(section=section, below=below, above=above)
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from jbayes.pavement.data import dates, records
-from jbayes.pavement.data.positions import locate
+from jbayes.pavement.data.segments import counterparts
 from jbayes.pavement.state import State
 
 _CAUSES = (
@@ -14,6 +15,7 @@ _CAUSES = (
     "a new reading, better than forecast",
     "a new reading, worse than forecast",
     "a repair was found in the readings",
+    "a work was planned",
     "a treatment was recorded",
     "a new section",
 )
@@ -25,7 +27,10 @@ def table(state: State, earlier: State, years: int) -> Any:
     dates.check_alike(earlier.records.kind, state.records.kind, "The earlier network")
     ours, theirs = state.histories, earlier.histories
     keys = records.keys_like(ours.keys.to_native(), theirs.keys.to_native())
-    old, section = locate(theirs.keys, keys, "the network"), np.arange(len(ours.keys))
+    old, section = (
+        counterparts(nw.from_native(keys, eager_only=True), theirs.keys, bool(state.settings.chainage)),
+        np.arange(len(ours.keys)),
+    )
     time = state.together(None, state.present(), years)[1][:, -1]
 
     def forecast(of: State, sections: np.ndarray, when: np.ndarray) -> np.ndarray:
@@ -35,7 +40,8 @@ def table(state: State, earlier: State, years: int) -> Any:
         return np.bincount(count, minlength=len(section)) > np.bincount(before, minlength=len(theirs.keys))[old]
 
     new, previous = forecast(state, section, time), np.where(old < 0, np.nan, forecast(earlier, old.clip(0), time))
-    reading, is_read = ours.visits.value[ours.last], ours.counts > theirs.counts[old]
+    reading, read_then = ours.visits.value[ours.last], np.append(theirs.visits.time, -np.inf)[theirs.last[old]]
+    is_read = np.append(ours.visits.time, -np.inf)[ours.last] > read_then
     low, _, high = forecast(earlier, old.clip(0), ours.visits.time[ours.last])
     causes = [
         np.abs(new[1] - previous[1]) > _NOTABLE * np.ptp(previous, axis=0),
@@ -43,6 +49,7 @@ def table(state: State, earlier: State, years: int) -> Any:
         is_read & (reading < low),
         is_read & (reading > high),
         grew(ours.visits.section[ours.found], theirs.visits.section[theirs.found]),
+        grew(*(each.forecaster.origins.section[each.is_planned] for each in (state, earlier))),
         grew(ours.works.section, theirs.works.section),
         old < 0,
     ]

@@ -4,16 +4,20 @@ In normal scores, a measure's error is √ρ·common + √(1 − ρ)·(√r·the
 two parts, the measures of a section are independent.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import ndtr, ndtri
 
-from jbayes.pavement.data import dates, positions, records
+from jbayes import FitWarning
+from jbayes.pavement.data import dates, positions, records, segments
 from jbayes.pavement.outputs import backtesting, outlook, remaining_life
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.state import State, weights
@@ -39,16 +43,39 @@ class Measures:
                     f"and {own.column_names}."
                 )
         tables = [records.keys_like(own, other) for own in tables for other in [_most_textual(tables)]]
-        self.keys, section = positions.number(pa.concat_tables(tables, promote_options="permissive"))
-        self.places = np.split(section, np.cumsum([len(own) for own in tables])[:-1])
+        every, by_chainage = pa.concat_tables(tables, promote_options="permissive"), bool(self.first.settings.chainage)
+        if any(bool(state.settings.chainage) != by_chainage for state, _ in measures):
+            raise ValueError("Either all of the networks must have chainage, or none.")
+        precedence = -np.repeat(np.arange(len(tables)), list(map(len, tables))).astype(float)
+        self.keys = segments.common(every, precedence) if by_chainage else positions.number(every)[0]
+        frames = [nw.from_native(own, eager_only=True) for own in tables]
+        # For each measure, its section for each of the common ones, and the reverse.
+        self.sources = [segments.counterparts(self.keys, own, by_chainage) for own in frames]
+        self.places = [segments.counterparts(own, self.keys, by_chainage) for own in frames]
+        self._check_overlap()
         self.present = max(state.present() for state, _ in measures)
+
+    def _check_overlap(self) -> None:
+        has = np.array(self.sources) >= 0
+        for (state, bands), own in zip(self.measures, has, strict=True):
+            alone = np.sum(own & (has.sum(0) == 1))
+            if (
+                len(has) > 1
+                and 2 * alone > own.sum()
+                and 2 * own.sum() <= has.sum()
+                and not banding.is_last_resort(bands)
+            ):
+                message = f"{alone:,} of the {own.sum():,} sections of {state.settings.value!r} have no other measure."
+                warnings.warn(f"{message} Are they named alike?", FitWarning, stacklevel=4)
+                return
 
     def _spread(self, each: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
         """By measure, with the sections along `axis` in their common order, and NaN where a measure lacks one."""
-        found = np.full((len(each), len(self.keys), *np.delete(each[0].shape, axis)), np.nan)
-        for whole, own, place in zip(found, each, self.places, strict=True):
-            whole[place] = np.moveaxis(own, axis, 0)
-        return np.moveaxis(found, 1, axis + 1)
+        found = np.array(
+            [np.moveaxis(own, axis, -1)[..., source] for own, source in zip(each, self.sources, strict=True)], float
+        )
+        found = np.where(np.expand_dims(np.array(self.sources) < 0, tuple(range(1, found.ndim - 1))), np.nan, found)
+        return np.moveaxis(found, -1, axis + 1)
 
     @cached_property
     def is_rated(self) -> np.ndarray:
@@ -67,7 +94,7 @@ class Measures:
         errors = []
         for (state, _), place in zip(self.measures, self.places, strict=True):
             visits, forecaster = state.histories.visits, state.forecaster
-            later = np.flatnonzero(~visits.first)
+            later = np.flatnonzero(~visits.first & (place[visits.section] >= 0))
             later = later[positions.spaced(place[visits.section[later]]) * len(later) < _MOST_ERRORS]
             origin = np.flatnonzero(forecaster.origins.visit >= 0)[visits.head[later]]
             edges = visits.value[later] + forecaster.measure.tolerance * np.array([[-1], [1]])
@@ -104,20 +131,20 @@ class Measures:
         keys = self.keys.to_native().take(section)
         front = dict(zip(keys.column_names, keys.columns, strict=True))
         for name in self.first.settings.keep:
-            own = [
-                (x.kept()[name], place)
-                for (x, _), place in zip(self.measures, self.places, strict=True)
-                if name in x.settings.keep
+            each = [
+                state.kept()[name].take(pa.array(source[section], mask=source[section] < 0))
+                for (state, _), source in zip(self.measures, self.sources, strict=True)
+                if name in state.settings.keep
             ]
-            row = np.full(len(self.keys), -1)
-            row[np.concatenate([place for _, place in own])[::-1]] = np.arange(sum(len(x) for _, x in own))[::-1]
-            whole = pa.chunked_array([part for values, _ in own for part in values.cast(own[0][0].type).chunks])
-            front[name] = whole.take(pa.array(row[section], mask=row[section] < 0))
+            front[name] = pc.coalesce(*(own.cast(each[0].type) for own in each))
         return self.first.native(front | dict(columns))
 
     def outlook(self, years: int, levels: Mapping[str, float], start: Any) -> Any:
         rated = self.is_rated.any(0)
         lengths = self._spread([state.histories.length for state, _ in self.measures])
+        if self.first.settings.chainage:
+            extents = self._spread([segments.lengths(state.histories.keys.to_native()) for state, _ in self.measures])
+            lengths *= segments.lengths(self.keys.to_native()) / extents
         length = weights(lengths[np.argmax(~np.isnan(lengths), axis=0), np.arange(len(self.keys))][rated])
         scores = self._scores(years, start)[:, :, None, rated]
 
@@ -168,7 +195,7 @@ class Measures:
                 np.array([max(backtesting.usual_cutoff(x.histories.visits) for x, _ in self.measures)])
             )[0]
         scores, actual = np.full((2, len(self.measures), 2, len(self.keys), horizon), np.nan)
-        for k, ((state, bands), place) in enumerate(zip(self.measures, self.places, strict=True)):
+        for k, ((state, bands), source) in enumerate(zip(self.measures, self.sources, strict=True)):
             tested, visits = (
                 backtesting.held_back(state, cutoff, horizon, None, with_works=True)[0],
                 state.histories.visits,
@@ -177,8 +204,10 @@ class Measures:
             present, family = np.unique(state.histories.family, return_inverse=True)
             edges = outlook.band_edges(state, bands, present)[1][family[section]].T
             year = np.ceil(time - dates.one(cutoff, state.records.kind, "cutoff")).astype(int) - 1
-            scores[k][:, place[section], year] = tested.forecaster.scores(tested.origin, time, edges)
-            actual[k][:, place[section], year] = np.where(visits.value[tested.later] < edges, np.inf, -np.inf)
+            own = np.full((2, 2, len(state.histories.keys) + 1, horizon), np.nan)  # the last stands for no section
+            own[0][:, section, year] = tested.forecaster.scores(tested.origin, time, edges)
+            own[1][:, section, year] = np.where(visits.value[tested.later] < edges, np.inf, -np.inf)
+            scores[k], actual[k] = own[:, :, source]
         is_rated = self.is_rated[:, None, :, None]
         is_whole = np.all(~np.isnan(scores) | ~is_rated, axis=(0, 1)) & self.is_rated.T.any(axis=1, keepdims=True)
         year, counts = np.nonzero(is_whole)[1], is_whole.sum(0)

@@ -12,6 +12,7 @@ from jbayes.pavement.model.unread import NINETY, Effect
 from jbayes.pavement.outputs import outlook
 from jbayes.pavement.state import State
 
+_LEAST_RESTORED = 0.5  # usual changes, by a treatment that does not slow a road either
 _MOST_FORECASTS = 10**8  # which take some minutes
 
 
@@ -31,8 +32,8 @@ class Candidates(NamedTuple):
 
 def find(
     state: State, catalogue: Sequence[Treatment], bands: Any, years: int, horizon: int, start: Any
-) -> tuple[Candidates, np.ndarray]:
-    """And the length in the worst band in each year from 1, without them. A section with a planned work has none."""
+) -> tuple[Candidates, float, np.ndarray]:
+    """And by year from 1, the rated length and that in the worst band. A section with a planned work has none."""
     histories, forecaster, sign, length = state.histories, state.forecaster, state.settings.sign, state.weights
     if len(length) * len(catalogue) * years * horizon > 2 * _MOST_FORECASTS:
         raise ValueError(f"{len(length):,} sections are too many for so many treatments and years. Plan by district.")
@@ -42,6 +43,11 @@ def find(
     untreated = ndtr(outlook.band_scores(state, bands, origin, time)[1])
     is_free = (origin[:, -1] == origin[:, 0]) & (length > 0) & ~np.isnan(edges[:, 0]) & (histories.counts > 0)
     is_free &= origin[:, 0] >= state.last_origins
+    if start is not None and state.year_zero(start) < state.present():
+        latest = state.dates(np.array([state.present()])).astype("M8[D]" if state.records.kind == "dates" else float)[0]
+        raise ValueError(
+            f"A plan cannot start before the latest survey, {latest}. Leave out start, or give a later one."
+        )
     effects, found = [Effect.of(stated, forecaster, histories, state.settings) for stated in catalogue], []
     for year in range(1, years + 1):
         now = forecaster.origins.take(origin[:, 0])
@@ -50,15 +56,17 @@ def find(
         for place, (stated, effect) in enumerate(zip(catalogue, effects, strict=True)):
             section = np.flatnonzero(is_free & _is_allowed(stated, state, condition))
             roads = unread.treated(forecaster, histories, sign, effect, now.take(section), before[:, section])
+            if effect.stated.states_its_effect and (effect.stated.ageing or 1) >= 1:  # else it would buy mere doubt
+                is_restored = before[1, section] - roads.reading > _LEAST_RESTORED * forecaster.measure.step
+                section, roads = section[is_restored], roads.take(is_restored)
             own, later = np.arange(len(section))[:, None], np.arange(horizon - year + 1.0)
             scores = forecaster._replace(origins=roads).scores(own, later, edges[section].T[..., None])
             gains = (ndtr(outlook.never_better(scores, own)) - untreated[:, section, year:]) * length[section, None]
             out_of_worst = np.pad(gains[-1], [(0, 0), (year - 1, 0)])[:, :years].astype(np.float32)
             columns = 0 * section + year, time[section, year], 0 * section + place, length[section] * (stated.cost or 0)
             found.append(Candidates(section, *columns, condition[section], gains.sum((0, 2)), out_of_worst))
-    return Candidates(*map(np.concatenate, zip(*found, strict=True))), length @ np.nan_to_num(
-        1 - untreated[-1, :, 1 : years + 1]
-    )
+    worst = length @ np.nan_to_num(1 - untreated[-1, :, 1 : years + 1])
+    return Candidates(*map(np.concatenate, zip(*found, strict=True))), length @ ~np.isnan(edges[:, 0]), worst
 
 
 def _is_allowed(stated: Treatment, state: State, condition: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ _THINNING = 4  # of the sections, for a first guess at the prices
 _CLOSE_CALLS = 1200  # candidates that the integer programme may still take or leave
 _RIVALS = 8000  # candidates besides each section's best, in a linear programme
 _MOST_ROUNDS = 10
-_GAP, _MOST_NODES = 2e-3, 300  # a count and not a time, so that the same job always gives the same works
+_GAP, _MOST_NODES = 5e-3, 300  # a count and not a time, so that the same job always gives the same works
 _GAP_OF_A_BUDGET = 0.01  # where that is what is sought, in a large network. Its last digits take most of the time.
 
 
@@ -51,7 +51,10 @@ class Problem(NamedTuple):
 
     def exact(self) -> np.ndarray:
         loss, matrix, limits = self._programme()
-        is_whole, options = np.arange(len(loss)) < len(self.value), {"mip_rel_gap": _GAP, "node_limit": _MOST_NODES}
+        is_whole, options = (
+            np.arange(len(loss)) < len(self.value),
+            {"mip_rel_gap": _GAP, "node_limit": _MOST_NODES},
+        )
         rules = optimize.LinearConstraint(matrix, ub=limits)
         found = optimize.milp(loss, integrality=is_whole, constraints=rules, options=options)
         if found.x is None:
@@ -92,7 +95,7 @@ def _relaxed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     sample = np.flatnonzero(problem.section % _THINNING == 0)
     prices = _relaxed(problem.take(sample, problem.limits * len(sample) / count))[1]
     is_kept, shares, regret = np.zeros(count, bool), np.zeros(count), problem.regrets(prices)[0]
-    gap = _GAP_OF_A_BUDGET if len(problem.free_value) else _GAP
+    gap = _GAP_OF_A_BUDGET if len(problem.free_value) else _GAP / 2
     for _ in range(_MOST_ROUNDS):
         is_kept[np.argsort(regret, kind="stable")[: np.sum(regret == 0) + _RIVALS]] = True
         shares[is_kept], prices, value = problem.take(np.flatnonzero(is_kept), problem.limits).relaxed()

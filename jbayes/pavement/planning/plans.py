@@ -62,9 +62,9 @@ def within_budget(found: Candidates, state: State, budgets: np.ndarray) -> Candi
     return chosen
 
 
-def for_target(found: Candidates, state: State, worst: np.ndarray, share: float, by: int) -> Candidates:
+def for_target(found: Candidates, state: State, rated: float, worst: np.ndarray, share: float, by: int) -> Candidates:
     """Those that hold the worst band's expected share from that year on, for the least budget in the dearest year."""
-    years, excess = len(worst), (worst - share * state.weights.sum())[by - 1 :]
+    years, excess = len(worst), (worst - share * rated)[by - 1 :]
     useful = found.out_of_worst[:, by - 1 :].max(1) > _TRIFLE * state.weights[found.section]
     found = _in_order(found.take(np.flatnonzero(useful & np.any(excess > 0))))
     if len(found.cost):
@@ -77,7 +77,7 @@ def for_target(found: Candidates, state: State, worst: np.ndarray, share: float,
         limits = np.r_[np.zeros(years), -excess / length]
         problem = Problem(_numbered(found), thrift, usage, limits, -np.r_[1, np.full(count, _DEAR)], free)
         found = found.take(choosing.choose(problem))
-    left = (worst - found.out_of_worst.sum(0, dtype=float))[by - 1 :] / state.weights.sum()
+    left = (worst - found.out_of_worst.sum(0, dtype=float))[by - 1 :] / rated
     if left.max() > share + 1e-4:
         raise ValueError(
             f"No budget holds the worst band to {100 * share:g}% from year {by}: with these treatments and rules, "
