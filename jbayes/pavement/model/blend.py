@@ -19,8 +19,9 @@ LEVELS = np.array(QUANTILES)
 SCORES = ndtri(LEVELS)
 _PARTS = 10  # weights are in tenths, so that a process that adds little has none
 # A weight or a widening leaves its prior value only where that saves this share of the loss, for a change of one. The
-# first number is shared among the histories. The second is not, since the future will differ from them all.
-_COST_OF_WEIGHT, _COST_OF_WIDENING = (3.0, 0.02), (10.0, 0.3)
+# first number is shared among the histories. The second is not, since the future will differ from them all. For a
+# weight it is multiplied by the variance of the network's future pace.
+_COST_OF_WEIGHT, _COST_OF_WIDENING = (3.0, 0.25), (10.0, 0.3)
 _WIDENINGS = np.linspace(0.85, 1.5, 27)
 
 
@@ -41,11 +42,11 @@ class Trial(NamedTuple):
         return float(np.mean(miss * (levels[:, None] - (miss < 0)) @ self.weight) / self.weight.sum())
 
 
-def weigh(trial: Trial, quantiles: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def weigh(trial: Trial, quantiles: np.ndarray, prior: np.ndarray, doubt: float) -> np.ndarray:
     """`quantiles` are by process, level and reading."""
     choices = np.array([w for w in product(range(_PARTS + 1), repeat=len(prior)) if sum(w) == _PARTS]) / _PARTS
     losses = np.array([trial.pinball(np.tensordot(w, quantiles, 1)) for w in choices])
-    cost = trial.cost(*_COST_OF_WEIGHT) * np.sum((choices - prior) ** 2, axis=1)
+    cost = trial.cost(_COST_OF_WEIGHT[0], _COST_OF_WEIGHT[1] * doubt**2) * np.sum((choices - prior) ** 2, axis=1)
     return choices[np.argmin(losses / (losses.min() or 1) + cost)]
 
 

@@ -151,7 +151,9 @@ class Forecaster(NamedTuple):
             if len(far := np.flatnonzero(pace * years > self.rule.reach)):
                 at_reach = self.by_process(origins.take(far), self.rule.reach / pace[far], widened)
                 within[:, far] = np.tensordot(weights, at_reach, 1)
-            found += self.rule_weight * (
+            # It knows nothing of age, and so cannot speak for a road that has just been treated.
+            weight = self.rule_weight * ~self.references.is_treated(origins.row)
+            found += weight * (
                 self.rule.quantiles(self.levels[origins.row] + origins.shift, pace * years, widened) - within
             )
         if STEPS.name in self.processes and not self.measure.grade:  # a blend must not blur a repeat

@@ -50,6 +50,7 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
     if list(learned) == [DRIFT.name]:  # no reading is then a repeat, and each has noise that the filter tells apart
         levels = DRIFT.level(learned[DRIFT.name].estimate.mode, learned[DRIFT.name].known, measure)
     pairs, nothing = Pairs.of(read, _RULE_PAIRS), np.zeros(0)
+    period_doubt = np.interp(np.ptp(np.quantile(read.time, [0.01, 0.99])), _RECORD_YEARS, _PERIOD_DOUBT)
     forecaster = Forecaster(
         measure=measure,
         origins=Origins(read.section, read.time, own, own, read.value, none, none, none, none, none, none, 0 * own - 1),
@@ -59,7 +60,7 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
         rule=Rule.of(read, levels, pairs, measure.grade),
         rule_weight=np.zeros(()),
         widening=np.ones(2),
-        paces=Paces(design, nothing, nothing, nothing, nothing),
+        paces=Paces(design, nothing, nothing, nothing, np.array(period_doubt)),
         common=nothing,
         restoration=None,
         curves=None,
@@ -69,8 +70,9 @@ def learn(histories: Histories, settings: Settings, announce: Callable[[str], No
 
     heaviest = max(forecaster.processes, key=lambda name: float(forecaster.processes[name].weight))
     effects, covariance = learned[heaviest].effects()
-    period_doubt = np.interp(np.ptp(np.quantile(read.time, [0.01, 0.99])), _RECORD_YEARS, _PERIOD_DOUBT)
-    forecaster = forecaster._replace(paces=Paces(design, effects, 0 * effects, covariance, np.array(period_doubt)))
+    forecaster = forecaster._replace(
+        paces=forecaster.paces._replace(effects=effects, shift=0 * effects, covariance=covariance)
+    )
     paces, heard = experts.hear(forecaster, histories, settings, PROCESSES[heaviest].priors["rate"])
     shift = design.matrix(read.family, read.treatment, read.covariates) @ paces.shift
     origins = forecaster.origins._replace(
@@ -99,7 +101,7 @@ def _weighed(forecaster: Forecaster, read: Visits, all_pairs: Pairs) -> tuple[Fo
     count, losses = len(np.unique(read.history[pairs.earlier])), np.full(len(names), np.nan)
     trial = blend.Trial(read.value[pairs.later], pairs.recency(read), count, measure)
     if count:
-        weights = blend.weigh(trial, quantiles, weights)
+        weights = blend.weigh(trial, quantiles, weights, float(forecaster.paces.period_doubt))
         losses = np.array([trial.pinball(own) for own in quantiles])
     shares = weights[: len(forecaster.processes)]
     if not shares.any():  # one must carry the rule on past its reach

@@ -53,6 +53,9 @@ class References(NamedTuple):
         start, unknown = np.where(treatment < 0, np.nan, 0), np.full((len(none), covariates), np.nan)
         return Visits(none, 0.0 * none, value, none, none, none - 1, unknown, none == 0, start, treatment)
 
+    def is_treated(self, row: np.ndarray) -> np.ndarray:
+        return row >= self.first_row + _LEVELS
+
     def nearest(self, reading: np.ndarray, treatment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row of the reference road that is most like each, and how much worse each reads."""
         level = np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, reading)
