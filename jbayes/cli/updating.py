@@ -1,6 +1,7 @@
 """`update`: add new files to a saved network."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -18,21 +19,26 @@ from jbayes.files.writing import plain
 
 
 def update(given: SimpleNamespace) -> None:
-    """With no files, it answers new questions of the same network."""
-    if not (names := measures.saved(given.results)):
-        _update(measures.split(given, 1)[0], is_one_of_several=False)
-        return
-    out, each = given.out or given.results, measures.split(given, len(names))
-    for own, name in zip(each, names, strict=True):
+    """With no files, it answers new questions of the same network. Nothing is written until every measure is fitted."""
+    names, out = measures.saved(given.results), given.out or given.results
+    each = measures.split(given, len(names) or 1)
+    for own, name in zip(each, names, strict=False):
         own.results, own.out = given.results / name, out / name
-    networks, questions = zip(*(_update(own, is_one_of_several=True) for own in each), strict=True)
-    measures.check_all_used(given, each)
-    if out.resolve() == given.results.resolve() and (given.files or given.treatments):
-        Folder(out, "forecast", []).keep_copy("earlier")
-    measures.publish(given, out, networks, questions)
+    with ExitStack() as locks:
+        networks, questions, writers = zip(*(_refit(own, locks, bool(names)) for own in each), strict=True)
+        measures.check_all_used(given, each)
+        for write in writers:
+            write()
+        if names:
+            if out.resolve() == given.results.resolve() and (given.files or given.treatments):
+                Folder(out, "forecast", []).keep_copy("earlier")
+            measures.publish(given, out, networks, questions)
 
 
-def _update(given: SimpleNamespace, is_one_of_several: bool) -> tuple[Any, Questions]:
+def _refit(
+    given: SimpleNamespace, locks: ExitStack, is_one_of_several: bool
+) -> tuple[Any, Questions, Callable[[], None]]:
+    """One measure's new network, what is asked of it, and what writes its results."""
     saved = given.results / results.NETWORK if given.results.is_dir() else given.results
     if not saved.exists():
         raise ValueError(f"{given.results} has no {results.NETWORK}. Give the folder that jbayes forecast wrote.")
@@ -40,9 +46,10 @@ def _update(given: SimpleNamespace, is_one_of_several: bool) -> tuple[Any, Quest
     questions = Questions.load(earlier) if saved.name == results.NETWORK and earlier.exists() else Questions()
     questions = questions.overruled(given)
     folder = results.forecast_folder(given.out or saved.parent, questions, given)
-    # Two updates that both started from the same network would each lose the other's rows.
     given.is_in_place = folder.path.resolve() == saved.parent.resolve()
-    with folder.lock if given.is_in_place else nullcontext(), console(5) as shown:
+    if given.is_in_place:  # two updates that both started from the same network would each lose the other's rows
+        locks.enter_context(folder.lock)
+    with console(2) as shown:
         network = before = jb.pavement.load(saved)
         questions.limits(network.settings.worsens)
         given.fewest_files = 0 if is_one_of_several else len(given.files)
@@ -53,8 +60,14 @@ def _update(given: SimpleNamespace, is_one_of_several: bool) -> tuple[Any, Quest
             tables = (read[name].table if name in read else None for name in ("surveys", "treatments"))
             network = network.update(*tables, distinct_sections=given.distinct_sections, backtest=not given.no_backtest)
             shown.warn(*doubts.misreadings(plain(network.audit()), network.settings))
-        results.publish(network, read, before.input_rows, questions, given, folder, shown, before if read else None)
-    return network, questions
+
+    def write() -> None:
+        with console(3, shown.warnings) as writing:
+            results.publish(
+                network, read, before.input_rows, questions, given, folder, writing, before if read else None
+            )
+
+    return network, questions, write
 
 
 def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:

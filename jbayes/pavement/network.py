@@ -307,14 +307,14 @@ class Network:
         treatments: Any = None,
         *,
         distinct_sections: bool = False,
-        backtest: bool = True,
+        backtest: bool | None = None,
         progress: bool | None = None,
     ) -> "Network":
         """A new network, equal to a fit of the old rows followed by these. New sections are welcome."""
         settings = replace(
             self.settings,
             distinct_sections=self.settings.distinct_sections or bool(distinct_sections),
-            backtest=bool(backtest),
+            backtest=self.settings.backtest if backtest is None else bool(backtest),
         )
         state = pipeline.learn(self._state.records.followed_by(more, treatments, settings), settings, progress)
         return Network(backtesting.checked(state, progress))

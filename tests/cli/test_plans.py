@@ -21,6 +21,8 @@ def test_two_measures_in_two_files_are_rated_together_and_updated(jbayes):
     assert life.measures.tolist() == [1] * 5 + [2] * 35 and set(life.route) == {"'=R0", "'=R1"}
     assert './rut/report.html"' in Path("results/report.html").read_text("utf-8")
     ROADS.query("age == 7").drop(columns="rut").to_csv("new.csv")
+    ROADS.drop(columns=["iri", "rut"]).to_csv("other.csv")
+    assert "none of the measures" in jbayes("update results new.csv other.csv --no-backtest", fails=True)
     jbayes("update results new.csv --no-backtest")
     assert [len(pd.read_csv(f"results/{name}/readings.csv")) for name in ("iri", "rut")] == [320, 280]
     assert pd.read_csv("results/earlier/overall_life.csv").equals(life)

@@ -38,10 +38,11 @@ class Measure(NamedTuple):
         resolution, is_linked = _resolution(value), np.diff(section) == 0
         sizes = np.abs(np.diff(value))[is_linked]
         tolerance = max(resolution / 2, _TRIFLE * (_large_change(value, section) or step))
-        is_worn = value[:-1][is_linked] > best + tolerance
+        low, high = _range(value, section, settings)
+        is_worn = (value[:-1][is_linked] > best + tolerance) | (best > low)
         repeats = np.sum((sizes <= tolerance) & is_worn) / (is_worn.sum() + 3)
         numbers = best, worst, middle, step, resolution, tolerance, repeats
-        return cls(*map(float, (*_range(value, section, settings), *numbers)))
+        return cls(*map(float, (low, high, *numbers)))
 
     @property
     def grade(self) -> float:

@@ -41,6 +41,7 @@ class Rule(NamedTuple):
             1,
         )
         changes[..., :_SETTLED] = np.minimum.accumulate(changes[..., :_SETTLED][..., ::-1], axis=-1)[..., ::-1]
+        # A second reading on the same day has a year's spread, but no more for the worse than a year's for the better.
         now = np.minimum(changes[..., :1] - changes[fans.MEDIAN, :, :1], -changes[::-1, :, :1].clip(max=0))
         return cls(limits, np.maximum.accumulate(np.dstack([np.minimum(now, changes[..., :1]), changes]), axis=-1))
 
