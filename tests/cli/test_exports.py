@@ -101,5 +101,5 @@ def test_zeros_and_slips_are_left_out_listed_and_saved_so(jbayes):
 @pytest.mark.slow
 def test_two_surveys_give_the_simple_rules_a_caveat(jbayes):
     lines(60, years=2).to_csv("two.csv", index=False)
-    assert "is not a fair one" in jbayes(f"forecast two.csv {ROADS}")
-    assert "is not a fair one" in Path("results/report.html").read_text("utf-8")
+    assert "not a fair test" in jbayes(f"forecast two.csv {ROADS}")
+    assert "not a fair test" in Path("results/report.html").read_text("utf-8")
