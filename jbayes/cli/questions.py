@@ -13,6 +13,7 @@ import pyarrow as pa
 import jbayes as jb
 from jbayes.cli import beliefs
 from jbayes.files.writing import plain
+from jbayes.pavement import Network
 
 _VERSION = 2
 
@@ -105,7 +106,7 @@ class Questions:
         bands = self.limits(worsens)
         return bands.limits[-1] if self.threshold is None and bands else self.threshold
 
-    def answers(self, network: Any, start: str | None) -> dict[str, pa.Table]:
+    def answers(self, network: Network, start: str | None) -> dict[str, pa.Table]:
         """Each table, by the name of its file."""
         bands, limit = self.limits(network.settings.worsens), self.limit(network.settings.worsens)
         tables = {"forecast": network.forecast(years=self.years, threshold=limit, start=start)}

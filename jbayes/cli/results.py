@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +16,7 @@ from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
 from jbayes.files.records import DROPPED, Records
 from jbayes.files.writing import file_names, plain
+from jbayes.pavement import Backtest, Network
 
 NETWORK, QUESTIONS, _REPORT, _MAP = "network.jbayes", "options.json", "report.html", "sections.geojson"
 
@@ -28,20 +28,20 @@ def forecast_folder(path: Path, questions: Questions, given: SimpleNamespace) ->
     return folder
 
 
-def backtest_tables(scored: Any) -> dict[str, pa.Table]:
+def backtest_tables(scored: Backtest) -> dict[str, pa.Table]:
     tables = {"backtest": scored.scores, "backtest_by_year": scored.by_horizon, "backtest_passing": scored.passing}
     return {name: plain(table) for name, table in tables.items() if table is not None}
 
 
 def publish(
-    network: Any,
+    network: Network,
     read: Mapping[str, Records],
     held: Mapping[str, int],
     questions: Questions,
     given: SimpleNamespace,
     folder: Folder,
     shown: Console,
-    earlier: Any = None,
+    earlier: Network | None = None,
 ) -> None:
     """`earlier` is the network that this one updates."""
     roles = network.settings

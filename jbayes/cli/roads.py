@@ -2,7 +2,6 @@
 
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
 
 import click
 import pyarrow as pa
@@ -15,6 +14,7 @@ from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
 from jbayes.files.records import Records
 from jbayes.files.writing import file_names, plain
+from jbayes.pavement import Network
 from jbayes.tables.date_spellings import AGE
 
 
@@ -41,7 +41,7 @@ def _check_bands(each: list[SimpleNamespace], questions: list[Questions]) -> Non
 
 def _fit_each(
     given: SimpleNamespace, each: list[SimpleNamespace], catalogues: list[list[jb.pavement.Treatment]], backtest: bool
-) -> list[tuple[Any, dict[str, Records], list[str]]]:
+) -> list[tuple[Network, dict[str, Records], list[str]]]:
     """Each measure's network, what was read for it, and the warnings. Every file is read before any is fitted."""
     read, found = [], []
     for own in each:

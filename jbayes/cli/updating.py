@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +15,7 @@ from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
 from jbayes.files.records import Records
 from jbayes.files.writing import plain
+from jbayes.pavement import Network
 
 
 def update(given: SimpleNamespace) -> None:
@@ -37,7 +37,7 @@ def update(given: SimpleNamespace) -> None:
 
 def _refit(
     given: SimpleNamespace, locks: ExitStack, is_one_of_several: bool
-) -> tuple[Any, Questions, Callable[[], None]]:
+) -> tuple[Network, Questions, Callable[[], None]]:
     """One measure's new network, what is asked of it, and what writes its results."""
     saved = given.results / results.NETWORK if given.results.is_dir() else given.results
     if not saved.exists():
@@ -70,7 +70,7 @@ def _refit(
     return network, questions, write
 
 
-def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: Console) -> dict[str, Records]:
+def _read_more(given: SimpleNamespace, network: Network, readings: pa.Table, shown: Console) -> dict[str, Records]:
     before, sections, read = network.settings, plain(network.sections()), dict[str, Records]()
     if not given.files and not given.treatments:
         return read
@@ -80,7 +80,7 @@ def _read_more(given: SimpleNamespace, network: Any, readings: pa.Table, shown: 
         given.date_format = [*given.date_format, ("*", before.date_format)]
     known = inputs.spellings([sections], roles.section)
     if given.files:
-        families = {roles.family: sections["family"].unique().to_pylist()}
+        families = {roles.family: sections["family"].unique().to_pylist()} if roles.family else {}
         dated = bool(given.date) or pa.types.is_date(readings[before.date].type)
         read["surveys"] = inputs.surveys(given, roles, dated, families | known)
         known = inputs.spellings([sections, read["surveys"].table], roles.section)

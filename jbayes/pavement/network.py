@@ -13,6 +13,7 @@ from jbayes.pavement import catalogue as catalogues
 from jbayes.pavement import pipeline, storage
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data import records
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.positions import locate
 from jbayes.pavement.outputs import (
     backtesting,
@@ -27,6 +28,7 @@ from jbayes.pavement.outputs import (
     semi_markov,
     treatment_effects,
 )
+from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.planning import candidates, plans
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
 from jbayes.pavement.state import State
@@ -100,7 +102,7 @@ class Network:
         years: int = 10,
         threshold: float | None = None,
         *,
-        start: Any = None,
+        start: Moment | None = None,
     ) -> Any:
         """Quantiles of a reading, if only the planned works are done, and with a threshold the `chance_past` it.
 
@@ -111,7 +113,9 @@ class Network:
         checked = when, levels(quantiles), years, threshold, start
         return beside_do_nothing(self, lambda network: network._forecast(*checked), "q50", "chance_past")
 
-    def _forecast(self, when: Any, named: dict[str, float], years: int, threshold: float | None, start: Any) -> Any:
+    def _forecast(
+        self, when: Any, named: dict[str, float], years: int, threshold: float | None, start: Moment | None
+    ) -> Any:
         state = self._state
         if when is None:
             origin, time = (
@@ -145,18 +149,25 @@ class Network:
         return state.forecaster.origin(section, np.nan_to_num(time)), time
 
     def remaining_life(
-        self, threshold: float, horizon: int = 30, quantiles: Sequence[float] = QUANTILES, *, start: Any = None
+        self,
+        threshold: float,
+        horizon: int = 30,
+        quantiles: Sequence[float] = QUANTILES,
+        *,
+        start: Moment | None = None,
     ) -> Any:
         """A row a section: quantiles of the years from its last visit, or `start`, until it is past the threshold."""
         checked = number(threshold, "threshold"), whole_years(horizon, "horizon"), levels(quantiles)
         return beside_do_nothing(self, lambda network: remaining_life.table(network._state, *checked, start), "q50")
 
-    def chance_past(self, threshold: float, years: int = 10, *, start: Any = None) -> Any:
+    def chance_past(self, threshold: float, years: int = 10, *, start: Moment | None = None) -> Any:
         """A row a section and year of the outlook, from 0: the chance of a reading past the threshold."""
         checked = number(threshold, "threshold"), whole_years(years, "years"), start
         return beside_do_nothing(self, lambda network: remaining_life.chances(network._state, *checked), "chance_past")
 
-    def outlook(self, bands: Any, years: int = 10, quantiles: Sequence[float] = BANDS, *, start: Any = None) -> Any:
+    def outlook(
+        self, bands: StatedBands, years: int = 10, quantiles: Sequence[float] = BANDS, *, start: Moment | None = None
+    ) -> Any:
         """A row a year and band: its share of the network's length, from the latest survey or `start`.
 
         Args:
@@ -183,14 +194,14 @@ class Network:
     def plan(
         self,
         catalogue: Sequence[Treatment],
-        bands: Any,
+        bands: StatedBands,
         budget: float | Sequence[float] | None = None,
         years: int = 10,
         *,
         target: float | None = None,
         by: int | None = None,
         horizon: int | None = None,
-        start: Any = None,
+        start: Moment | None = None,
     ) -> Plan:
         """Choose at most one work for each section: those with the most expected benefit, or that hold a target.
 
@@ -231,7 +242,7 @@ class Network:
         return maps.geojson(self._state, self.sections() if table is None else table)
 
     def semi_markov(
-        self, bands: Any, years: int = 30, by: str | None = "family", *, start: Any = None
+        self, bands: StatedBands, years: int = 30, by: str | None = "family", *, start: Moment | None = None
     ) -> semi_markov.SemiMarkov:
         """Holding times, successors, shares and the yearly Markov matrix, by "family", "section" or None for all."""
         return semi_markov.tables(self.do_nothing()._state, bands, whole_years(years, "years"), by, start)
@@ -246,7 +257,7 @@ class Network:
 
     def backtest(
         self,
-        cutoff: Any = None,
+        cutoff: Moment | None = None,
         horizon: int = backtesting.HORIZON,
         *,
         threshold: float | None = None,

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jbayes.pavement.data import dates
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.histories import Histories
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.records import Records
@@ -119,13 +120,13 @@ class State(NamedTuple):
         later = self.forecaster.origin(self.forecaster.origins.section[origin], time)
         return np.where(is_planned[later], later, origin)
 
-    def year_zero(self, start: Any, present: float | None = None) -> float:
+    def year_zero(self, start: Moment | None, present: float | None = None) -> float:
         """The outlook's first date, or NaN if it is each section's own age."""
         if start is not None:
             return dates.one(start, self.records.kind, "start")
         return np.nan if self.records.kind == "ages" else self.present() if present is None else present
 
-    def start(self, start: Any) -> np.ndarray:
+    def start(self, start: Moment | None) -> np.ndarray:
         """For each section, the stated date or else that of its last visit or treatment that is not planned."""
         own = self.forecaster.origins.time[self.current]
         return own if start is None else np.full(len(own), dates.one(start, self.records.kind, "start"))
@@ -135,7 +136,7 @@ class State(NamedTuple):
         times = self.histories.visits.time
         return times[times <= np.quantile(times, 1 - _STRAY_SHARE, method="lower") + _STRAY_YEARS].max()
 
-    def together(self, start: Any, present: float, years: int) -> tuple[np.ndarray, np.ndarray]:
+    def together(self, start: Moment | None, present: float, years: int) -> tuple[np.ndarray, np.ndarray]:
         """As `yearly`, from one date for all, and with only planned works after it. Ages have no date in common."""
         first = self.start(start)
         origin = self.forecaster.origin(np.arange(len(first)), first)[:, None]

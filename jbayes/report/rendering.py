@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jbayes.pavement import Bands, Network
+from jbayes.pavement.state import weights
 from jbayes.report import audit, explained, figures, sections, summaries
 from jbayes.report.brief import Brief
 from jbayes.report.figures import numbers
@@ -52,7 +53,7 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
     yearly = pa.table(network.chance_past(limit, years, start=brief.start))
     chances = numbers(yearly["chance_past"]).reshape(len(listing), -1)
     passing = Passing.of(life, chances, np.nan if by_age else numbers(shares[roles.date])[0], roles.sign)
-    weight = summaries.weights(listing)
+    weight = weights(numbers(listing["length"]))
     data = {
         "measure": f"{roles.value} ({brief.unit})" if brief.unit else roles.value,
         "key": " / ".join(roles.section),

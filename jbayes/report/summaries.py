@@ -19,12 +19,6 @@ def year_of(moment: date | float) -> int:
     return moment.year if isinstance(moment, date) else int(moment)
 
 
-def weights(sections: pa.Table) -> np.ndarray:
-    """As in the outlook: an unknown length counts as the median, and without any each section counts as one."""
-    length = numbers(sections["length"])
-    return np.nan_to_num(length, nan=np.nanmedian(length)) if np.any(length > 0) else np.ones(len(length))
-
-
 def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -> dict[str, object]:
     """Its rows by band, the label of each year, and how many sections had long gone unsurveyed by the first."""
     rows = table.to_pylist()

@@ -23,6 +23,9 @@ _ADVICE = Advice(
 )
 
 
+Moment = date | np.datetime64 | float | str  # a date or a number of years, or the text of either
+
+
 class Times(NamedTuple):
     years: np.ndarray  # NaN where empty
     kind: str  # "dates", "years" or "ages"; "" if all are empty

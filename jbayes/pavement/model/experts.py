@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from jbayes.pavement.data.histories import Histories
+from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.model.forecaster import RATE_YEARS, Forecaster, Paces
 from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.settings import Settings, normal_between
@@ -17,7 +18,6 @@ _FACTORS = np.linspace(-7, 7, 113)  # logs of the paces that are tried
 _VAGUE = 5.0  # the prior sd of the network's log rate, once an expert has replaced the built-in one
 _LEAST_SD = 0.03  # of a log pace, since no process is quite true
 _CONFLICT = ndtri(0.995)
-_NINETY = ndtri(np.array([0.05, 0.5, 0.95]))
 _COLUMNS = ("stated_q05", "stated_q95", "data_q05", "data_q50", "data_q95", "q05", "q50", "q95", "prior_weight")
 
 
@@ -98,7 +98,7 @@ class _Heard:
 
     def in_its_terms(self, mean: float, sd: float) -> np.ndarray:
         """The 5%, 50% and 95% points of its rate or life."""
-        return np.sort(np.exp(np.interp(mean + sd * _NINETY, _FACTORS, np.log(self.amounts))))
+        return np.sort(np.exp(np.interp(mean + sd * NINETY, _FACTORS, np.log(self.amounts))))
 
 
 def _lives(forecaster: Forecaster, road: Origins, change: float, about: float) -> np.ndarray:

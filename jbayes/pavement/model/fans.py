@@ -1,8 +1,10 @@
 """A forecast's distribution, held as its quantiles at fixed normal scores and linear in the score between them."""
 
 import numpy as np
+from scipy.special import ndtri
 
 SCORES = np.r_[-3.2, -2.7, -2.3, np.linspace(-2, 2, 21), 2.3, 2.7, 3.2]
+NINETY = ndtri(np.array([0.05, 0.5, 0.95]))  # the scores of a 90% range and its median
 MEDIAN = len(SCORES) // 2
 _FARTHEST_SCORE = 8.0
 

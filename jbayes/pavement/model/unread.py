@@ -3,18 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data.histories import Histories, Visits
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.treatment_types import comparable
+from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.model.forecaster import Forecaster
 from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.model.restoration import Restoration
 from jbayes.pavement.settings import Settings
 
-NINETY = ndtri(np.array([0.05, 0.5, 0.95]))
 _SOON = 3.0  # years, within which a reading shows what a treatment did
 _RECENT = 6.0  # and within which one shows what it was done to
 _PERSISTENCE = 0.4, 1.5  # the prior share, and its worth in squared log paces: some tens of repairs

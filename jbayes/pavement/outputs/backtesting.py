@@ -11,6 +11,7 @@ from scipy.special import ndtr
 from jbayes import FitWarning
 from jbayes.pavement import pipeline
 from jbayes.pavement.data import dates
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.histories import Visits
 from jbayes.pavement.data.positions import locate
 from jbayes.pavement.model.pairs import Pairs
@@ -56,7 +57,7 @@ def checked(state: State, progress: bool | None) -> State:
     return state._replace(verdict=verdict, tested=tested)
 
 
-def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progress: bool | None) -> Backtest:
+def run(state: State, cutoff: Moment | None, horizon: int, threshold: float | None, progress: bool | None) -> Backtest:
     is_default = cutoff is None and horizon == HORIZON and state.tested is not None
     tested, verdict = (state.tested, state.verdict) if is_default else held_back(state, cutoff, horizon, progress)
     assert tested is not None
@@ -75,7 +76,7 @@ def run(state: State, cutoff: Any, horizon: int, threshold: float | None, progre
 
 
 def held_back(
-    state: State, cutoff: Any, horizon: int, progress: bool | None, with_works: bool = False
+    state: State, cutoff: Moment | None, horizon: int, progress: bool | None, with_works: bool = False
 ) -> tuple[Tested, Verdict]:
     """`with_works` takes later treatments for a programme, and tests the visits after them too."""
     visits = state.histories.visits

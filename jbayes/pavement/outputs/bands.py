@@ -77,6 +77,10 @@ class Bands:
         return np.where(np.isnan(rising), -1, found)
 
 
+# Bands or their limits, or either by family. None stands for a family that is not rated.
+StatedBands = Bands | Sequence[float] | Mapping[Any, Bands | Sequence[float] | None]
+
+
 def federal_bands(measure: str, unit: str = "") -> Bands:
     """The Good, Fair and Poor of 23 CFR 490.313, in the unit of your readings, which are first rounded as in 490.311.
 
@@ -110,7 +114,7 @@ def federal_bands_by_family(measure: str, unit: str, pavements: Mapping[Any, str
     return {family: federal_bands(name, unit) if name else None for family, name in names.items()}
 
 
-def is_last_resort(bands: Any) -> bool:
+def is_last_resort(bands: StatedBands) -> bool:
     """PSR stands for the other measures only on roads that have none of them."""
     return federal_bands("psr") in (bands.values() if isinstance(bands, Mapping) else [bands])
 
@@ -145,7 +149,7 @@ def check_three(names: Sequence[str]) -> tuple[str, ...]:
     return GOOD_FAIR_POOR
 
 
-def by_family(bands: Any, families: Sequence[str], sign: int) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+def by_family(bands: StatedBands, families: Sequence[str], sign: int) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """The names, and for each family a row of `Bands.boundaries`, from Bands, limits, or a dict of either by family."""
     given = {label(k): v for k, v in bands.items()} if isinstance(bands, Mapping) else dict.fromkeys(families, bands)
     if missing := [family for family in families if family not in given]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
+from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.state import State
 
-_NINETY = dict(zip(("q05", "q50", "q95"), ndtri([0.05, 0.5, 0.95]), strict=True))
+_NINETY = dict(zip(("q05", "q50", "q95"), NINETY, strict=True))
 
 
 def processes(state: State) -> Any:

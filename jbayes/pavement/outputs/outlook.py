@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from jbayes.pavement.data import dates
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs import bands as banding
+from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.state import State
 
 _COMMON = np.linspace(-3.5, 3.5, 11)  # the normal scores of the shift that all sections share
@@ -16,19 +18,20 @@ _DRAWS = 2000
 _FEW_SECTIONS = 200  # under this, a share moves in steps and is far from normal
 
 
-def band_edges(state: State, bands: Any, families: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The names, and by family and limit, where a continuous forecast is cut. It is NaN for a family with no bands."""
-    names, limits, is_worse = banding.by_family(
-        bands, [state.histories.families[k] for k in families], state.settings.sign
-    )
-    return names, state.histories.measure.edge(limits, inclusive=is_worse)
+def band_edges(state: State, bands: StatedBands) -> tuple[tuple[str, ...], np.ndarray]:
+    """The names, and by section and limit, where a continuous forecast is cut. It is NaN where there are no bands."""
+    histories = state.histories
+    present, family = np.unique(histories.family, return_inverse=True)
+    names, limits, is_worse = banding.by_family(bands, [histories.families[k] for k in present], state.settings.sign)
+    return names, histories.measure.edge(limits, inclusive=is_worse)[family]
 
 
-def band_scores(state: State, bands: Any, origin: np.ndarray, time: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+def band_scores(
+    state: State, bands: StatedBands, origin: np.ndarray, time: np.ndarray
+) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and by limit, section and year from 0, the normal score of the chance of being on its better side."""
-    present, family = np.unique(state.histories.family, return_inverse=True)
-    names, edges = band_edges(state, bands, present)
-    return names, never_better(state.forecaster.scores(origin, time, edges[family].T[..., None]), origin)
+    names, edges = band_edges(state, bands)
+    return names, never_better(state.forecaster.scores(origin, time, edges.T[..., None]), origin)
 
 
 def never_better(scores: np.ndarray, origin: np.ndarray) -> np.ndarray:
@@ -40,7 +43,7 @@ def never_better(scores: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return scores
 
 
-def table(state: State, bands: Any, years: int, levels: Mapping[str, float], start: Any) -> Any:
+def table(state: State, bands: StatedBands, years: int, levels: Mapping[str, float], start: Moment | None) -> Any:
     names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
     rated = ~np.isnan(scores[0, :, 0])
     scores, length = scores[:, rated], state.weights[rated]

@@ -18,8 +18,10 @@ from scipy.special import ndtr, ndtri
 
 from jbayes import FitWarning
 from jbayes.pavement.data import dates, positions, records, segments
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.outputs import backtesting, outlook, remaining_life
 from jbayes.pavement.outputs import bands as banding
+from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.state import State, weights
 
 _SECTION, _SECTION_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -31,18 +33,19 @@ _MOST_CORRELATION = 0.9
 class Measures:
     """The sections are those of any of the networks."""
 
-    def __init__(self, measures: Sequence[tuple[State, Any]]) -> None:
+    def __init__(self, measures: Sequence[tuple[State, StatedBands]]) -> None:
         self.measures, self.first = list(measures), measures[0][0]
         tables = [state.histories.keys.to_native() for state, _ in measures]
         for (state, bands), own in zip(measures, tables, strict=True):
             dates.check_alike(state.records.kind, self.first.records.kind, f"The network of {state.settings.value!r}")
-            banding.check_three(outlook.band_edges(state, bands, np.unique(state.histories.family))[0])
+            banding.check_three(outlook.band_edges(state, bands)[0])
             if own.column_names != tables[0].column_names:
                 raise ValueError(
                     f"The networks name their sections by different columns: {tables[0].column_names} "
                     f"and {own.column_names}."
                 )
-        tables = [records.keys_like(own, other) for own in tables for other in [_most_textual(tables)]]
+        most_textual = max(tables, key=lambda table: sum(map(pa.types.is_string, table.schema.types)))
+        tables = [records.keys_like(own, most_textual) for own in tables]
         every, by_chainage = pa.concat_tables(tables, promote_options="permissive"), bool(self.first.settings.chainage)
         if any(bool(state.settings.chainage) != by_chainage for state, _ in measures):
             raise ValueError("Either all of the networks must have chainage, or none.")
@@ -82,8 +85,7 @@ class Measures:
         """By measure and section: it was read there, and the type of pavement is rated by it."""
         each = []
         for state, bands in self.measures:
-            present, family = np.unique(state.histories.family, return_inverse=True)
-            applies = ~np.isnan(outlook.band_edges(state, bands, present)[1][family, 0])
+            applies = ~np.isnan(outlook.band_edges(state, bands)[1][:, 0])
             each.append(1.0 * (applies & (state.histories.counts > 0)))
         found, is_last = self._spread(each) == 1, np.array([banding.is_last_resort(x) for _, x in self.measures])
         return found & ~(is_last[:, None] & found[~is_last].any(0))
@@ -107,7 +109,7 @@ class Measures:
                 products, count = products + len(ours) * np.corrcoef(x[ours], y[theirs])[0, 1], count + len(ours)
         return float(np.clip(products / count, 0, _MOST_CORRELATION))
 
-    def _scores(self, years: int, start: Any) -> np.ndarray:
+    def _scores(self, years: int, start: Moment | None) -> np.ndarray:
         """By measure, limit, section and year from 0."""
         each = [outlook.band_scores(x, bands, *x.together(start, self.present, years))[1] for x, bands in self.measures]
         return np.where(self.is_rated[:, None, :, None], self._spread(each, axis=1), np.nan)
@@ -139,7 +141,7 @@ class Measures:
             front[name] = pc.coalesce(*(own.cast(each[0].type) for own in each))
         return self.first.native(front | dict(columns))
 
-    def outlook(self, years: int, levels: Mapping[str, float], start: Any) -> Any:
+    def outlook(self, years: int, levels: Mapping[str, float], start: Moment | None) -> Any:
         rated = self.is_rated.any(0)
         lengths = self._spread([state.histories.length for state, _ in self.measures])
         if self.first.settings.chainage:
@@ -155,7 +157,7 @@ class Measures:
         first = self.first.year_zero(start, self.present)
         return outlook.shares(self.first, banding.GOOD_FAIR_POOR, under, None, length, first, years, levels)
 
-    def chances(self, years: int, start: Any) -> Any:
+    def chances(self, years: int, start: Moment | None) -> Any:
         good, not_poor, _ = self._joint(self._scores(years, start))
         section, ahead = np.indices(good.shape).reshape(2, -1)
         first, kind = np.array(self.first.year_zero(start, self.present)), self.first.records.kind
@@ -170,7 +172,7 @@ class Measures:
         }
         return self._table(section, columns)
 
-    def remaining_life(self, horizon: int, levels: Mapping[str, float], start: Any) -> Any:
+    def remaining_life(self, horizon: int, levels: Mapping[str, float], start: Moment | None) -> Any:
         """Until any measure is Poor. The governing one is the likeliest to be so when the median life ends."""
         scores, years = np.minimum.accumulate(self._scores(horizon, start), axis=-1), np.arange(horizon + 1.0)
         rated, section = self.is_rated.any(0), np.arange(len(self.keys))
@@ -188,7 +190,7 @@ class Measures:
         }
         return self._table(section, columns)
 
-    def backtest(self, cutoff: Any, horizon: int) -> Any:
+    def backtest(self, cutoff: Moment | None, horizon: int) -> Any:
         """In each year after the cutoff, of the sections that had all their measures read. Later works are known."""
         if cutoff is None:
             cutoff = self.first.dates(
@@ -201,8 +203,7 @@ class Measures:
                 state.histories.visits,
             )
             section, time = visits.section[tested.later], visits.time[tested.later]
-            present, family = np.unique(state.histories.family, return_inverse=True)
-            edges = outlook.band_edges(state, bands, present)[1][family[section]].T
+            edges = outlook.band_edges(state, bands)[1][section].T
             year = np.ceil(time - dates.one(cutoff, state.records.kind, "cutoff")).astype(int) - 1
             own = np.full((2, 2, len(state.histories.keys) + 1, horizon), np.nan)  # the last stands for no section
             own[0][:, section, year] = tested.forecaster.scores(tested.origin, time, edges)
@@ -219,7 +220,3 @@ class Measures:
                     12
                 )
         return self.first.native(columns)
-
-
-def _most_textual(tables: Sequence[pa.Table]) -> pa.Table:
-    return max(tables, key=lambda table: sum(map(pa.types.is_string, table.schema.types)))

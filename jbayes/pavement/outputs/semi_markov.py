@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.positions import spaced
-from jbayes.pavement.outputs.outlook import band_edges, band_scores
+from jbayes.pavement.outputs.bands import StatedBands
+from jbayes.pavement.outputs.outlook import band_edges, band_scores, never_better
 from jbayes.pavement.state import State
 
 _PATHS_A_GROUP, _PATHS_A_SECTION, _FEWEST_PATHS = 20_000, 200, 4
@@ -30,7 +32,7 @@ class SemiMarkov(NamedTuple):
     matrix: Any
 
 
-def tables(state: State, bands: Any, years: int, by: str | None, start: Any) -> SemiMarkov:
+def tables(state: State, bands: StatedBands, years: int, by: str | None, start: Moment | None) -> SemiMarkov:
     histories = state.histories
     groupings = {"family": histories.family, "section": np.arange(len(histories.keys)), None: 0 * histories.family}
     if by not in groupings:
@@ -81,11 +83,11 @@ def tables(state: State, bands: Any, years: int, by: str | None, start: Any) -> 
     )
 
 
-def _after_a_step(state: State, bands: Any, years: int) -> np.ndarray:
+def _after_a_step(state: State, bands: StatedBands, years: int) -> np.ndarray:
     """Each family's kernel for a road that has just stepped into each band: such a stay owes nothing to the last."""
     histories, forecaster = state.histories, state.forecaster
-    present = np.unique(histories.family)
-    edges, read = band_edges(state, bands, present)[1], np.unique(histories.visits.value)
+    present, member = np.unique(histories.family, return_index=True)
+    edges, read = band_edges(state, bands)[1][member], np.unique(histories.visits.value)
     entered = np.append(read, np.inf)[np.searchsorted(read, edges)]  # the best reading in each band but the first
     entered = np.where(np.isfinite(entered), entered, edges + forecaster.measure.tolerance).ravel()
     family, unknown = (
@@ -95,7 +97,7 @@ def _after_a_step(state: State, bands: Any, years: int) -> np.ndarray:
     roads = forecaster._replace(origins=forecaster.like(entered, family, 0 * family - 1, unknown))
     own = np.arange(len(entered))
     scores = roads.scores(own[:, None], np.arange(years + 1.0), np.repeat(edges, edges.shape[1], axis=0).T[..., None])
-    ends = _spells(np.minimum.accumulate(scores, axis=2), own, np.ones(len(own)), _PATHS_A_STEP)[0]
+    ends = _spells(never_better(scores, own[:, None]), own, np.ones(len(own)), _PATHS_A_STEP)[0]
     band = own % edges.shape[1] + 1
     kernel = np.zeros((len(histories.families), *ends.shape[2:]))
     kernel[family, band] = _kaplan_meier(ends)[own, 0, band]

@@ -9,7 +9,8 @@ from scipy.special import ndtr, ndtri
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data.treatment_types import comparable
 from jbayes.pavement.model import unread
-from jbayes.pavement.model.unread import NINETY, Effect
+from jbayes.pavement.model.fans import NINETY
+from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import remaining_life
 from jbayes.pavement.state import State
 

@@ -8,8 +8,10 @@ from scipy.special import ndtr
 
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.model import unread
-from jbayes.pavement.model.unread import NINETY, Effect
+from jbayes.pavement.model.fans import NINETY
+from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import outlook
+from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.state import State
 
 _LEAST_RESTORED = 0.5  # usual changes, by a treatment that does not slow a road either
@@ -31,15 +33,14 @@ class Candidates(NamedTuple):
 
 
 def find(
-    state: State, catalogue: Sequence[Treatment], bands: Any, years: int, horizon: int, start: Any
+    state: State, catalogue: Sequence[Treatment], bands: StatedBands, years: int, horizon: int, start: Any
 ) -> tuple[Candidates, float, np.ndarray]:
     """And by year from 1, the rated length and that in the worst band. A section with a planned work has none."""
     histories, forecaster, sign, length = state.histories, state.forecaster, state.settings.sign, state.weights
     if len(length) * len(catalogue) * years * horizon > 2 * _MOST_FORECASTS:
         raise ValueError(f"{len(length):,} sections are too many for so many treatments and years. Plan by district.")
     origin, time = state.together(start, state.present(), horizon)
-    present, family = np.unique(histories.family, return_inverse=True)
-    edges = outlook.band_edges(state, bands, present)[1][family]
+    edges = outlook.band_edges(state, bands)[1]
     untreated = ndtr(outlook.band_scores(state, bands, origin, time)[1])
     is_free = (origin[:, -1] == origin[:, 0]) & (length > 0) & ~np.isnan(edges[:, 0]) & (histories.counts > 0)
     is_free &= origin[:, 0] >= state.last_origins
