@@ -119,7 +119,7 @@ class Workload:
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
             suits_accelerator=engine.suits_accelerator,
             in_lockstep=engine.in_lockstep(dimension) and work < _VECTOR,
-            compiled_from=engine.compiled_from - earlier if model.family.can_be_compiled else None,
+            compiled_from=engine.compiled_from(dimension) - earlier if model.family.can_be_compiled else None,
         )
         # Capacities go by the whole table, so that every rung and query shares the kernels.
         capacities = _capacities(model, network.rows.counts, demand.padding_is_free)[sections]

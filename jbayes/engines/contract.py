@@ -157,7 +157,6 @@ class Engine:
     takes_hints: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     suits_accelerator: ClassVar[bool] = False  # whether a large table is faster on one
-    compiled_from: ClassVar[int] = 2**14  # sections, which on a CPU repay the seconds that compiling it whole takes
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
@@ -191,6 +190,10 @@ class Engine:
     def work(self, dimension: int) -> int:
         """Roughly how many evaluations a section holds at once, which sizes chunks."""
         raise NotImplementedError
+
+    def compiled_from(self, dimension: int) -> int:
+        """How many sections, on a CPU, repay the seconds that compiling it whole takes."""
+        return 2**14
 
     def in_lockstep(self, dimension: int) -> bool:
         """Whether all sections take the same time to build, so that `vmap` keeps none waiting."""

@@ -21,6 +21,7 @@ from jbayes.model.status import DEFAULT_TOL, Status
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
+_FINE_AXIS = 96
 _MOST_FOUND_LINEAR = 128  # elements; with more, NUTS may be faster
 
 
@@ -56,7 +57,9 @@ def _quadrature(plan: Plan, tol: float) -> list[Engine]:
     # In three dimensions Sobol points reach the usual tol several times as fast as a grid.
     if plan.dimension < MAX_GRID_DIMENSION or (plan.dimension == MAX_GRID_DIMENSION and tol < 0.03):
         quick = [Quadrature("quick"), Refinement()]
-        careful = [Quadrature("standard"), Quadrature("thorough"), thorough]
+        # What failed on the refined grid needs more nodes than that had, and the thorough search is dear.
+        standard = Quadrature("standard", nodes=_FINE_AXIS if plan.dimension == 2 else None)
+        careful = [standard, Quadrature("thorough"), thorough]
     else:
         quick = [Quadrature("quick", rule="sobol")]
         has_grid = plan.needs_care and plan.dimension == MAX_GRID_DIMENSION

@@ -19,10 +19,12 @@ class Conjugate(Engine):
     """The exact posterior of a ready model under its conjugate prior. The error is that of rounding alone."""
 
     name: ClassVar[str] = "conjugate"
-    compiled_from: ClassVar[int] = 2**16
 
     def work(self, dimension: int) -> int:
         return 4
+
+    def compiled_from(self, dimension: int) -> int:
+        return 2**16
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> None:
         if not density.model.has_closed_form(density.section.attributes):

@@ -70,7 +70,6 @@ class Conditioned(Engine):
 
     name: ClassVar[str] = "quadrature"
     suits_accelerator: ClassVar[bool] = True
-    compiled_from: ClassVar[int] = 2**16  # in all of a fit's calls. It is then four times as fast.
 
     effort: Effort = "near"
 
@@ -78,6 +77,9 @@ class Conditioned(Engine):
         if dimension > MAX_GRID_DIMENSION:
             return _POINTS[self.effort]
         return Quadrature().work(dimension) if self.effort == "searched" else self._grid(dimension)[0] ** dimension
+
+    def compiled_from(self, dimension: int) -> int:
+        return 2**16  # in all of a fit's calls. It is then four times as fast.
 
     def in_lockstep(self, dimension: int) -> bool:
         return dimension < MAX_GRID_DIMENSION and self.effort != "searched"

@@ -40,7 +40,6 @@ class Pooled(Engine):
 
     name: ClassVar[str] = "quadrature"
     suits_accelerator: ClassVar[bool] = True
-    compiled_from: ClassVar[int] = 2**17
 
     rule: Conditioned
     count: int | None
@@ -48,6 +47,9 @@ class Pooled(Engine):
 
     def work(self, dimension: int) -> int:
         return (self.count or 2 * self.shared_dimension + 1) * self.rule.work(dimension)
+
+    def compiled_from(self, dimension: int) -> int:
+        return 2**17
 
     def in_lockstep(self, dimension: int) -> bool:
         return self.count is None and self.rule.in_lockstep(dimension)

@@ -39,7 +39,7 @@ class _Effort(NamedTuple):
 
 
 _EFFORTS = {
-    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**15, 1.6),
+    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
     "standard": _Effort((16, 16), (256, 48, 32), 12, 256, 5, 2**15, 1.8),
     "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
 }
@@ -106,6 +106,11 @@ class Quadrature(Engine):
         if self._uses_grid(dimension):
             return self._axis(dimension) ** dimension
         return (1 if self.effort == "quick" else 4) * effort.components * effort.pilot
+
+    def compiled_from(self, dimension: int) -> int:
+        """Compiled whole, the quick Sobol rule saves a millisecond or two a section, and takes 6 s more to start."""
+        is_quick_sobol = self.effort == "quick" and not self._uses_grid(dimension)
+        return 2**11 if is_quick_sobol else super().compiled_from(dimension)
 
     def in_lockstep(self, dimension: int) -> bool:
         """The careful search takes ten times as long for some sections as for others."""

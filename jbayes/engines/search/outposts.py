@@ -21,7 +21,7 @@ def among(space: Space, mode: Laplace, points: Array, log_densities: Array, coun
     is_far = jnp.sum(linalg.solve_lower(mode.cholesky, points - mode.position[:, None]) ** 2, axis=0) > FAR**2
     log_mass = jnp.where(is_far, log_densities + jnp.log(cell).sum(), -jnp.inf)
     worth = log_mass + jnp.log(1 + remoteness(space, points.T, *values_and_sds(space, mode)))
-    chosen = jnp.argmax(worth)[None] if count == 1 else lax.top_k(worth, count)[1]
+    chosen = jnp.argmax(lax.optimization_barrier(worth))[None] if count == 1 else lax.top_k(worth, count)[1]
     cholesky = jnp.broadcast_to(cell * np.eye(len(cell)), (count, len(cell), len(cell)))
     return Laplace(points.T[chosen], cholesky, log_densities[chosen], log_mass[chosen])
 
