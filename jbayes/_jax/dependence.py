@@ -59,7 +59,7 @@ class _Unproved(Exception):
 def follow_rows(first: Graph, second: Graph, lengths: tuple[int, int]) -> list[Dependence] | None:
     """For each output of a function, from its graphs at two lengths. None if any cannot be proved."""
     try:
-        return _Walk(first, second, lengths).outputs()
+        return _Traversal(first, second, lengths).outputs()
     except _Unproved:
         return None
 
@@ -69,7 +69,7 @@ def _require(condition: object) -> None:
         raise _Unproved
 
 
-class _Walk:
+class _Traversal:
     def __init__(self, first: Graph, second: Graph, lengths: tuple[int, int]) -> None:
         self.first, self.second, self.lengths, self.more_rows = first, second, lengths, lengths[1] - lengths[0]
         self.known: dict[tuple[int, int], Dependence] = {}
@@ -116,7 +116,7 @@ class _Walk:
         elif operation.name in ("cond", "scan", "while"):
             _require(not is_lagged)
             for body, other in zip(operation.bodies(), twin.bodies(), strict=True):
-                inner = _Walk(_without_rules(body), _without_rules(other), self.lengths).outputs()
+                inner = _Traversal(_without_rules(body), _without_rules(other), self.lengths).outputs()
                 _require(not any(x.is_lagged or x.is_total for x in inner))
             found = [Dependence(axis) for axis in axes]
         elif operation.name in ("dot_general", "reduce_sum") and axes == [None]:

@@ -28,7 +28,7 @@ _COPIES = frozenset({"convert_element_type", "copy", "pvary", "stop_gradient"})
 _ARITHMETIC = _MOVES | _COPIES | {"add", "sub", "mul", "dynamic_slice", "gather"}
 
 
-class _Source(IntFlag):
+class _Dependence(IntFlag):
     """What a value depends on."""
 
     CONSTANTS = 0
@@ -39,7 +39,7 @@ class _Source(IntFlag):
 
 class _Value(NamedTuple):
     array: Array
-    source: _Source
+    source: _Dependence
     taint: Taint = None
 
 
@@ -50,7 +50,7 @@ def in_range(function: Callable[..., Any], parameters: Any, data: Any, *known: A
     """
     arguments = (parameters, data, *known)
     graph, captured = Graph.trace(function, *arguments, without_rules=True)[0].lifted()
-    kinds = [_Source.PARAMETERS, _Source.PARAMETERS, _Source.DATA] + [_Source.CONSTANTS] * len(known)
+    kinds = [_Dependence.PARAMETERS, _Dependence.PARAMETERS, _Dependence.DATA] + [_Dependence.CONSTANTS] * len(known)
     inputs = [
         (x, kind) for part, kind in zip((captured, *arguments), kinds, strict=True) for x in jax.tree.leaves(part)
     ]
@@ -68,21 +68,23 @@ def _indexes(operation: Operation) -> tuple[int, ...]:
     return operation.inputs[:1] if operation.name == "cond" and len(operation.params["branches"]) > 1 else ()
 
 
-def _sources(graph: Graph, inputs: Sequence[_Source]) -> dict[int, _Source]:
-    found = {slot: _Source.PARAMETERS if is_traced(x) else _Source.CONSTANTS for slot, x in graph.constants.items()}
+def _sources(graph: Graph, inputs: Sequence[_Dependence]) -> dict[int, _Dependence]:
+    found = {
+        slot: _Dependence.PARAMETERS if is_traced(x) else _Dependence.CONSTANTS for slot, x in graph.constants.items()
+    }
     found |= zip(graph.inputs, inputs, strict=True)
     for operation in graph.operations:
-        source = reduce(or_, (found[slot] for slot in operation.inputs), _Source.CONSTANTS)
-        source |= _Source.LOGIC if source and operation.name not in _ARITHMETIC else _Source.CONSTANTS
+        source = reduce(or_, (found[slot] for slot in operation.inputs), _Dependence.CONSTANTS)
+        source |= _Dependence.LOGIC if source and operation.name not in _ARITHMETIC else _Dependence.CONSTANTS
         found |= dict.fromkeys(operation.outputs, source)
     return found
 
 
-def _has_index_from_data(graph: Graph, inputs: Sequence[_Source]) -> bool:
+def _has_index_from_data(graph: Graph, inputs: Sequence[_Dependence]) -> bool:
     sources = _sources(graph, inputs)
 
     def from_data(slots: Sequence[int]) -> bool:
-        return any(sources[slot] & _Source.DATA for slot in slots)
+        return any(sources[slot] & _Dependence.DATA for slot in slots)
 
     def holds_an_index(operation: Operation) -> bool:
         return any(_indexes(inner) for body in operation.bodies() for inner in body.everything())
@@ -122,7 +124,7 @@ class _Pass:
     def _taints(self, operation: Operation, operands: list[_Value]) -> Sequence[Taint]:
         name, params = operation.name, operation.params
         is_clean = all(operand.taint is None for operand in operands)
-        if is_clean and not any(operand.source & _Source.DATA for operand in operands):
+        if is_clean and not any(operand.source & _Dependence.DATA for operand in operands):
             return [None] * len(operation.outputs)
         if name == "cond":
             return self._branches(operation, operands)
@@ -139,7 +141,7 @@ class _Pass:
     def _as_written(self, slot: int) -> Array | None:
         """An index from the data, before JAX's `where(i < 0, i + length, i)`. None where it went through none."""
         maker = self._makers.get(slot)
-        if maker is None or not self._values[slot].source & _Source.DATA:
+        if maker is None or not self._values[slot].source & _Dependence.DATA:
             return None
         if maker.name in _MOVES | _COPIES:
             parts = [self._as_written(part) for part in maker.inputs]
@@ -160,7 +162,7 @@ class _Pass:
     def _outside(self, slot: int, last: int | np.ndarray | None) -> Taint:
         """With no `last`, the function has said what an index past the end means, and only a wrap is a fault."""
         index, written = self._values[slot], self._as_written(slot)
-        if not index.source & _Source.DATA:
+        if not index.source & _Dependence.DATA:
             return index.taint
         wrapped = None if written is None else written != index.array
         if last is None:
@@ -201,12 +203,12 @@ class _Pass:
             return any(map(self._made_by_logic, maker.inputs))
         if maker is not None and self._as_written(slot) is not None:
             slot = maker.inputs[1]
-        return bool(self._values[slot].source & _Source.LOGIC)
+        return bool(self._values[slot].source & _Dependence.LOGIC)
 
     def _branches(self, operation: Operation, operands: list[_Value]) -> list[Taint]:
         index, *arguments = operands
         of_index, maker = index.taint, self._makers.get(operation.inputs[0])
-        if maker is not None and maker.name == "clamp" and index.source & _Source.DATA:  # as `lax.switch` does
+        if maker is not None and maker.name == "clamp" and index.source & _Dependence.DATA:  # as `lax.switch` does
             of_index = _either(of_index, self._values[maker.inputs[1]].array != index.array)
         each = [_Pass(_body(branch), arguments).outputs for branch in operation.params["branches"]]
         return [_either(of_index, _chosen(index, cases)) for cases in zip(*each, strict=True)]
@@ -234,7 +236,7 @@ def _has_own_rule(gather: dict[str, Any], dtype: np.dtype) -> bool:
 
 
 def _chosen(choice: _Value, cases: Sequence[_Value]) -> Taint:
-    if choice.source & _Source.PARAMETERS or all(case.taint is None for case in cases):
+    if choice.source & _Dependence.PARAMETERS or all(case.taint is None for case in cases):
         return _either(*(case.taint for case in cases))
     return lax.select_n(choice.array, *map(_flags, cases))
 
@@ -245,7 +247,7 @@ def _carried(operation: Operation, operands: list[_Value]) -> Taint:
     if operation.name in ("mul", "and"):  # a zero from the data masks the other operand
 
         def unmasked(value: _Value, mask: _Value) -> Taint:
-            may_mask = mask.taint is None and not mask.source & _Source.PARAMETERS
+            may_mask = mask.taint is None and not mask.source & _Dependence.PARAMETERS
             return value.taint & (mask.array != 0) if may_mask and value.taint is not None else value.taint
 
         return _either(unmasked(*operands), unmasked(*operands[::-1]))
@@ -258,7 +260,7 @@ def _carried(operation: Operation, operands: list[_Value]) -> Taint:
     return _any(operands)
 
 
-def _settled(body: Graph, before: list[_Value], state: list[_Value], after: list[_Value]) -> list[_Source]:
+def _settled(body: Graph, before: list[_Value], state: list[_Value], after: list[_Value]) -> list[_Dependence]:
     """What a loop's state comes to depend on."""
     sources = [value.source for value in state]
     while True:
@@ -273,7 +275,7 @@ def _pairs(values: Sequence[_Value]) -> Pairs:
     return [(value.array, loops.alike((_flags(value), value.array))[0]) for value in values]
 
 
-def _unpaired(pairs: Pairs, sources: Sequence[_Source]) -> list[_Value]:
+def _unpaired(pairs: Pairs, sources: Sequence[_Dependence]) -> list[_Value]:
     return [_Value(array, source, taint) for (array, taint), source in zip(pairs, sources, strict=True)]
 
 

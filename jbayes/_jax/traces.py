@@ -20,14 +20,14 @@ Offer = Mapping[str, ShapeDtypeStruct]  # a dict argument, of which the function
 Example = ShapeDtypeStruct | Offer
 
 
-class _Outline(NamedTuple):
+class _Skeleton(NamedTuple):
     """An object without its arrays. NumPyro's own flattening would drop a distribution's checks and derived numbers."""
 
     pickled: bytes
     references: tuple[Any, ...]  # classes, functions and nested traces, which are kept as they are
 
     @classmethod
-    def of(cls, thing: object) -> tuple["_Outline", list[jax.Array]]:
+    def of(cls, thing: object) -> tuple["_Skeleton", list[jax.Array]]:
         arrays: list[jax.Array] = []
         references: list[Any] = []
 
@@ -59,12 +59,12 @@ class _Outline(NamedTuple):
 class _Recording(NamedTuple):
     graph: Graph  # from the captured tracers, and then what was read
     read: tuple[tuple[int, str | None], ...]  # the argument of each input, and its name where that is a dict
-    result: _Outline
+    result: _Skeleton
     float_type: Any
 
 
 @jax.tree_util.register_pytree_node_class
-class _Reader(Mapping[str, jax.Array]):
+class _RecordingDict(Mapping[str, jax.Array]):
     """A dict that notes what is read. A JAX transformation that is given it takes all of it, and names nothing."""
 
     def __init__(self, offer: Offer, provide: Callable[[str, ShapeDtypeStruct], jax.Array]) -> None:
@@ -157,8 +157,8 @@ def _itself(function: Callable[..., Any]) -> Callable[..., Any]:
 def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tuple[_Recording, list[Any]]:
     """What the function reads is not known beforehand. It gets placeholders, at which the graph is then cut."""
     placeholders: dict[tuple[int, str | None], jax.Array] = {}
-    outlines: list[_Outline] = []
-    readers: dict[int, _Reader] = {}
+    outlines: list[_Skeleton] = []
+    readers: dict[int, _RecordingDict] = {}
 
     def run() -> list[jax.Array]:
         with take_current_trace() as outermost:
@@ -172,11 +172,11 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
 
         def argument(place: int, example: Example) -> Any:
             if isinstance(example, Mapping):
-                readers[place] = _Reader(example, lambda name, kind: provide(place, name, kind))
+                readers[place] = _RecordingDict(example, lambda name, kind: provide(place, name, kind))
                 return readers[place]
             return provide(place, None, example)
 
-        outline, arrays = _Outline.of(function(*(argument(place, x) for place, x in enumerate(examples))))
+        outline, arrays = _Skeleton.of(function(*(argument(place, x) for place, x in enumerate(examples))))
         outlines.append(outline)
         return [*placeholders.values(), *arrays]
 
@@ -193,6 +193,6 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
 
 def holds_code_from_outside(thing: object, packages: tuple[str, ...]) -> bool:
     """Whether an object has, at any depth, a function or an instance of a class that is from none of these packages."""
-    references = _Outline.of(thing)[0].references
+    references = _Skeleton.of(thing)[0].references
     known = (*packages, "builtins", "copyreg", "functools", "jax", "numpy")
     return any(getattr(part, "__module__", "jax").partition(".")[0] not in known for part in references)

@@ -10,13 +10,13 @@ import numpy as np
 
 from jbayes.batch.climbing import climb
 from jbayes.batch.fitting import read
-from jbayes.batch.workload import Settings, Workload
+from jbayes.batch.workload import FitSettings, Workload
 from jbayes.engines import ladder
 from jbayes.engines.contract import Report, worst_error
 from jbayes.engines.quadrature import MAX_DIMENSION
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Plan
+from jbayes.model.inspection import Layout
 from jbayes.model.status import DEFAULT_TOL, Status
 
 
@@ -71,7 +71,7 @@ def compare(
     >>> compare(model, surveys, by="section").plot()
     """
     ladder.check_tol(tol)
-    whole = read(model, table, by, sections, Settings("auto", tol, seed), weight)
+    whole = read(model, table, by, sections, FitSettings("auto", tol, seed), weight)
     model, network = whole.model, whole.network
     if model.form.shared:
         raise ValueError("A model with shared= has only one method, so there is nothing to compare.")
@@ -80,7 +80,7 @@ def compare(
     chosen = np.sort(np.random.default_rng(seed).permutation(len(network))[:sample])
     few = network.take(chosen)
     workloads = {
-        label: Workload(model, network, Settings(method, tol, seed))
+        label: Workload(model, network, FitSettings(method, tol, seed))
         for label, method in (methods or _defaults(network.plan)).items()
     }
     workloads = {label: w.take(chosen) if isinstance(w.engines[0], NUTS) else w for label, w in workloads.items()}
@@ -93,7 +93,7 @@ def compare(
     for label, workload in workloads.items():
         cold = run(workload)[1]
         timings[label] = (*run(workload), cold, workload.network is not network)
-    reference = run(Workload(model, few, Settings("auto", tol / 5, seed + 1)))[0]
+    reference = run(Workload(model, few, FitSettings("auto", tol / 5, seed + 1)))[0]
 
     rows = []
     for label, (report, warm, cold, sampled) in timings.items():
@@ -129,7 +129,7 @@ def disagreement(found: Report, reference: Report) -> np.ndarray:
         )
 
 
-def _defaults(plan: Plan) -> dict[str, Any]:
+def _defaults(plan: Layout) -> dict[str, Any]:
     methods: dict[str, Any] = {"conjugate": "conjugate"} if plan.has_closed_form else {}
     if plan.dimension <= MAX_DIMENSION:
         methods["quadrature"] = "quadrature"

@@ -16,7 +16,7 @@ from jbayes._jax import settings
 from jbayes.batch import Fit, fit
 from jbayes.batch.fitting import read
 from jbayes.batch.pooling import solving
-from jbayes.batch.workload import Settings, Workload
+from jbayes.batch.workload import FitSettings, Workload
 from jbayes.engines.quadrature import MAX_DIMENSION
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Row
@@ -108,11 +108,14 @@ def empirical_bayes(
         )
     if not (shrinkage > 0 and sample >= 1):
         raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
-    by, workload = frames.as_names(by), read(model, table, by, None, Settings("auto", DEFAULT_TOL, seed, False), weight)
+    by, workload = (
+        frames.as_names(by),
+        read(model, table, by, None, FitSettings("auto", DEFAULT_TOL, seed, False), weight),
+    )
     model, network = model.weighted_by(weight), workload.network
     if workload.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
         raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
-    stated = _Stated(_hyperparameters(model, learn), *jax.tree.flatten(model))
+    stated = _StatedPrior(_hyperparameters(model, learn), *jax.tree.flatten(model))
     names, member = _families(Table(table, "the table"), by, family)[1:] if family else ([], np.zeros(0, int))
     shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(network.rows.counts))
 
@@ -197,7 +200,7 @@ def _families(table: Table, by: list[str], family: str) -> tuple[Any, list[Any],
 
 
 @dataclass(frozen=True)
-class _Stated:
+class _StatedPrior:
     """The stated prior, and priors by section that have its form and other numbers."""
 
     free: Hyperparameters

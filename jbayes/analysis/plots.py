@@ -12,7 +12,7 @@ from scipy.special import smirnovi
 
 from jbayes.analysis import sensitivity, survival
 from jbayes.batch import Fit, checking, deriving, queries, weights
-from jbayes.batch.climbing import Climb, climb
+from jbayes.batch.climbing import Solved, climb
 from jbayes.batch.network import Ragged
 from jbayes.model.beliefs import CANNOT_PREDICT, Model
 from jbayes.model.space import labels
@@ -35,7 +35,7 @@ def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any =
     names, owner = labels(shapes), parameter.partition("[")[0]
     check_parameter(parameter, dict.fromkeys(names))
     element, within = names.index(parameter), labels({owner: shapes[owner]}).index(parameter)
-    found: dict[str, Climb] = {
+    found: dict[str, Solved] = {
         "Prior": climb(sensitivity.without_rows(workload)),
         "Likelihood": climb(sensitivity.under_reference(workload, reference)),
         "Posterior": fit.climb,

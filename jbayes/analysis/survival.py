@@ -33,7 +33,7 @@ def reliability(
         at: the unit's covariates, such as {"stress": 1.5}.
     """
     times, levels = _read(times, "times", np.inf), read_levels(quantiles)
-    query = Derive(_Curve(_family(fit), "reliability"), _from_score)
+    query = Derive(_SurvivalQuantity(_family(fit), "reliability"), _from_score)
     found = _summaries(fit, query, times, levels, _unit(fit, known, at))
     found[:, times == 0] = np.where(fit.climb.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
         np.arange(2 + len(levels)) != 1
@@ -80,7 +80,7 @@ def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequ
 
 
 @dataclass(frozen=True)
-class _Curve:
+class _SurvivalQuantity:
     """Each is on a scale where it is nearly straight in the parameters, so that few nodes resolve it."""
 
     family: Lifetime
@@ -149,7 +149,7 @@ def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, 
 
 
 def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, row: Values) -> Any:
-    found = _summaries(fit, Derive(_Curve(_family(fit), kind), moments=False), points, levels, row)
+    found = _summaries(fit, Derive(_SurvivalQuantity(_family(fit), kind), moments=False), points, levels, row)
     with np.errstate(over="ignore"):
         return _table(fit, label, points, summary_names(levels)[2:], np.exp(found[..., 2:]))
 

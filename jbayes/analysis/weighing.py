@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from jbayes._jax import settings
 from jbayes.batch import Fit, checking
-from jbayes.batch.climbing import Climb
+from jbayes.batch.climbing import Solved
 from jbayes.batch.weights import of_rows
 from jbayes.batch.workload import Workload
 from jbayes.model.status import Status
@@ -32,7 +32,7 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None, 
     weights = np.ones(len(fits)) if prior is None else np.asarray(prior, float)
     if len(fits) < 2 or weights.shape != (len(fits),) or not np.all(weights > 0):
         raise ValueError("Give a dict of two or more fits, and a positive prior weight for each or none.")
-    climbs: list[Climb] = [fit.climb for fit in fits.values()]
+    climbs: list[Solved] = [fit.climb for fit in fits.values()]
     first, expected, orders = climbs[0].workload.network, _response_sums(climbs[0].workload), []
     for name, other in zip(fits, climbs, strict=True):
         network = other.workload.network
@@ -60,7 +60,7 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None, 
     return frames.build(first.keys, len(fits), found)
 
 
-def _log_evidence(name: str, climb: Climb) -> np.ndarray:
+def _log_evidence(name: str, climb: Solved) -> np.ndarray:
     report = climb.report
     if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(climb.workload):
         raise ValueError(
@@ -70,7 +70,7 @@ def _log_evidence(name: str, climb: Climb) -> np.ndarray:
     return report.log_evidence
 
 
-def _log_predictive(climb: Climb) -> np.ndarray:
+def _log_predictive(climb: Solved) -> np.ndarray:
     found = checking.check(climb)
     return np.bincount(found.section, found.units * found.log_predictive, len(climb.workload))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes.batch import deriving, queries, weights
-from jbayes.batch.climbing import Climb, climb
+from jbayes.batch.climbing import Solved, climb
 from jbayes.batch.network import Ragged, typed
 from jbayes.batch.pooling import as_fitted, pooled
 from jbayes.batch.workload import Workload
@@ -56,7 +56,7 @@ class Checks(NamedTuple):
         return (self.upto < OUTLIER_CHANCE) | (1 - self.below < OUTLIER_CHANCE)
 
 
-def check(fitted: Climb) -> Checks:
+def check(fitted: Solved) -> Checks:
     workload, report = fitted.workload, fitted.report
     export.check_pointwise(workload.model)
     rows = workload.network.rows.compact()
@@ -74,7 +74,7 @@ def check(fitted: Climb) -> Checks:
     return Checks(owner, rows.table_rows(), weights.of_rows(rows, workload.model.weight), *values.T.copy())
 
 
-def _leave_out(fitted: Climb, sections: np.ndarray) -> np.ndarray:
+def _leave_out(fitted: Solved, sections: np.ndarray) -> np.ndarray:
     """The three numbers for each reading of these sections. In an ok section, one that stays in doubt is NaN."""
     rows = fitted.workload.network.take(sections).rows.compact()
     member = np.repeat(np.arange(len(sections)), rows.counts)
@@ -104,7 +104,7 @@ def _leave_out(fitted: Climb, sections: np.ndarray) -> np.ndarray:
     return np.where(found.errors <= limit[:, None], found.values, np.nan)
 
 
-def refit(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> Summaries:
+def refit(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> Summaries:
     """Fit each of `sections` without its row at that place, and score the row. Errors are in shares of the promise."""
     workload, readings = _without(_careful(fitted.workload).take(sections), np.arange(len(sections)), places)
     others, each = climb(workload), np.arange(len(sections))
@@ -121,7 +121,7 @@ def refit(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> Summaries:
     return _vouched(found, others)
 
 
-def refit_pooled(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> Summaries:
+def refit_pooled(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> Summaries:
     """As `refit`. The shared parameters are reweighted or, for the few rows that move them far, found again."""
     whole, each = fitted.workload, np.arange(len(sections))
     workload, readings = _without(whole.take(sections), each, places)
@@ -167,13 +167,13 @@ def _without(workload: Workload, sections: np.ndarray, places: np.ndarray) -> tu
     return others, Ragged(columns, np.arange(len(chosen)), np.ones(len(chosen), int))
 
 
-def _has_whole_unit(fitted: Climb, sections: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _has_whole_unit(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Only then is the row's predictive density a ratio of evidences."""
     rows, weight = fitted.workload.network.rows, fitted.workload.model.weight
     return np.ones(len(places), bool) if weight is None else rows.columns[weight][rows.starts[sections] + places] >= 1
 
 
-def _score_unseen(others: Climb, readings: Ragged) -> Summaries:
+def _score_unseen(others: Solved, readings: Ragged) -> Summaries:
     each, exists = np.arange(len(others.workload)), others.report.status <= Status.INACCURATE
     found = _score(others, queries.Score(False), readings, each)
     for way in Way.POINTS, Way.WIDE_POINTS:
@@ -183,7 +183,7 @@ def _score_unseen(others: Climb, readings: Ragged) -> Summaries:
     return found
 
 
-def _vouched(found: Summaries, others: Climb) -> Summaries:
+def _vouched(found: Summaries, others: Solved) -> Summaries:
     """Nothing is known from a refit that is far off, and there is nothing to know where it has no posterior."""
     exists = others.report.status <= Status.INACCURATE
     found.errors[others.report.error > _USABLE_ERROR] = np.inf
@@ -198,7 +198,7 @@ def _careful(workload: Workload) -> Workload:
     return replace(workload, settings=replace(settings, method=method, tol=min(settings.tol, DEFAULT_TOL)))
 
 
-def _score(fitted: Climb, query: queries.Score, rows: Ragged, sections: np.ndarray) -> Summaries:
+def _score(fitted: Solved, query: queries.Score, rows: Ragged, sections: np.ndarray) -> Summaries:
     """For each of the rows, whose sections are these."""
     elements = fitted.report.mean.shape[1]
     probed = min(elements, MOST_PROBED) ** 2 // 16  # a regression has few nodes, but a probe for each coefficient
@@ -216,7 +216,7 @@ def _evidence(report: Report, sections: np.ndarray) -> Summaries:
     return Summaries(report.log_evidence[sections], report.error[sections] / 3)
 
 
-def _mass(fitted: Climb, sections: np.ndarray) -> Summaries:
+def _mass(fitted: Solved, sections: np.ndarray) -> Summaries:
     """In place of an evidence, which neither NUTS nor an improper prior gives."""
     distinct, copies = np.unique(sections, return_inverse=True)
     return take(fitted.ask(queries.log_mass, deriving.points_of(Way.POINTS), None, distinct), copies)

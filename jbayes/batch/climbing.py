@@ -45,7 +45,7 @@ class Rung(NamedTuple):
 
 
 @dataclass
-class Climb:
+class Solved:
     """Answers that were loaded, merged or found elsewhere come without rungs. A query then climbs again for those."""
 
     workload: Workload
@@ -96,7 +96,7 @@ class Climb:
         return whole
 
 
-def climb(workload: Workload) -> Climb:
+def climb(workload: Workload) -> Solved:
     network, settings = workload.network, workload.settings
     report = Answers.empty(0, len(labels(network.plan.shapes))).report
     rungs: list[Rung] = []
@@ -138,4 +138,4 @@ def climb(workload: Workload) -> Climb:
         if np.any(spent := engine.exhausts(placements)):
             waiting = np.setdiff1d(waiting, sections[spent])
     methods = np.array([METHODS.index(rung.engine.name) for rung in rungs], np.int8)
-    return Climb(workload, Answers(report, methods[answered_by]), rungs, answered_by, tuple(obstacles))
+    return Solved(workload, Answers(report, methods[answered_by]), rungs, answered_by, tuple(obstacles))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbayes.batch import queries
-from jbayes.batch.climbing import Climb
+from jbayes.batch.climbing import Solved
 from jbayes.batch.network import Ragged, by_row, typed
 from jbayes.batch.pooling import with_unseen
 from jbayes.model.beliefs import CANNOT_PREDICT
@@ -23,23 +23,23 @@ _POINTS = 4096  # that the usual way by points holds
 _NODES = 256
 _PADDED_ROWS = 2**24  # whose answers are held at once
 
-Padded = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
-Own = Callable[[np.ndarray], Padded]
+MaskedRows = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
+Own = Callable[[np.ndarray], MaskedRows]
 
 
 def derive(
-    climb: Climb, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
+    climb: Solved, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
 ) -> Any:
     """Named arrays with a row a section, and the summaries on a last axis. `count` is about how many there are."""
     return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
 
 
-def quantiles(climb: Climb, levels: np.ndarray) -> np.ndarray:
+def quantiles(climb: Solved, levels: np.ndarray) -> np.ndarray:
     """By section, element and level."""
     return _ask(climb, queries.Quantiles(), 1, levels, np.arange(len(climb.workload)), None)
 
 
-def correlations(climb: Climb) -> np.ndarray:
+def correlations(climb: Solved) -> np.ndarray:
     """By section, element and element. NaN for an element whose sd does not exist."""
     found = _ask(climb, queries.Correlation(), _NODES, None, np.arange(len(climb.workload)), None)
     has_sd = np.isfinite(climb.report.sd) & (climb.report.sd > 0)
@@ -47,7 +47,7 @@ def correlations(climb: Climb) -> np.ndarray:
     return np.where(has_sd[:, :, None] & has_sd[:, None, :], found, np.nan)
 
 
-def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
+def predict_table(climb: Solved, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
     """The summaries for each row of a table. `ages` is None, or has the age that each has reached."""
     if (predictors := climb.workload.network.plan.predictors) is None:
         raise ValueError(CANNOT_PREDICT)
@@ -70,7 +70,7 @@ def predict_table(climb: Climb, table: Table, levels: np.ndarray, ages: Any, mom
     return found
 
 
-def predict(climb: Climb, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
+def predict(climb: Solved, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
     """The summaries for each of the new rows, whose sections are these."""
     plan = climb.workload.network.plan
     dtypes, work = plan.columns | {AGE: float}, 1 if plan.has_closed_form and AGE not in rows.columns else _NODES
@@ -98,7 +98,7 @@ def for_rows(
         for chosen in np.array_split(alike, min(-(-len(alike) * capacity // _PADDED_ROWS), len(alike))):
             mask = np.arange(capacity) < rows.counts[chosen, None]
 
-            def own(members: np.ndarray, chosen: np.ndarray = chosen, mask: np.ndarray = mask) -> Padded:
+            def own(members: np.ndarray, chosen: np.ndarray = chosen, mask: np.ndarray = mask) -> MaskedRows:
                 return typed(rows.padded(chosen[members], mask.shape[1]), dtypes)[0], mask[members]
 
             found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = ask(chosen, capacity, own)[mask]
@@ -110,7 +110,9 @@ def points_of(way: Way) -> int:
     return way.value or _POINTS
 
 
-def _ask(climb: Climb, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None) -> Any:
+def _ask(
+    climb: Solved, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None
+) -> Any:
     """The values of a query that gives `Summaries`. Sections go on to the next way while any of theirs wants it."""
     found, tol = climb.ask(query, work, shared, sections, own), climb.workload.settings.tol
     parts, structure = jax.tree.flatten(found, _is_summaries)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from jbayes._jax import settings
 from jbayes._jax.cache import bounded_jit
 from jbayes.batch import queries, weights
-from jbayes.batch.climbing import Climb
+from jbayes.batch.climbing import Solved
 from jbayes.batch.network import typed
 from jbayes.model.sharing import SharedPoints
 from jbayes.model.status import Status
@@ -31,7 +31,7 @@ def check_size(size: int) -> None:
         raise ValueError(f"That is {size:,} numbers, and the limit is {MOST_NUMBERS:,}. Use select() first.")
 
 
-def draw(climb: Climb, count: int, seed: int) -> dict[str, np.ndarray]:
+def draw(climb: Solved, count: int, seed: int) -> dict[str, np.ndarray]:
     """Each parameter, by section and draw."""
     if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MOST_DRAWS:
         raise ValueError(f"The number of draws must be a whole number from 1 to {MOST_DRAWS:,}, not {count!r}.")
@@ -48,7 +48,7 @@ def draw(climb: Climb, count: int, seed: int) -> dict[str, np.ndarray]:
     return {name: found[name] for name in (*shapes, *climb.workload.model.form.shared)}
 
 
-def _draw_jointly(climb: Climb, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
+def _draw_jointly(climb: Solved, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
     """A draw has the same shared values in every section, so that sections can be compared."""
     check_size(len(climb.workload) * count * (climb.report.mean.shape[1] + table.standard.shape[1]))
     rng, width, blocks = np.random.default_rng(seed % 2**64), min(count, _JOINT_DRAWS_AT_ONCE), []
@@ -59,7 +59,7 @@ def _draw_jointly(climb: Climb, table: SharedPoints, count: int, seed: int) -> d
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
 
-def log_likelihoods(climb: Climb, draws: dict[str, np.ndarray]) -> export.Pointwise:
+def log_likelihoods(climb: Solved, draws: dict[str, np.ndarray]) -> export.Pointwise:
     """Of the readings of the sections that have a posterior, so that no NaN spoils a sum over the others."""
     export.check_pointwise(climb.workload.model)
     sections = np.flatnonzero(climb.report.status <= Status.INACCURATE)

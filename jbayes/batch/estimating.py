@@ -15,7 +15,7 @@ from jax import Array
 
 from jbayes._jax import settings
 from jbayes._jax.traces import Traced
-from jbayes.batch.network import Network
+from jbayes.batch.network import Dataset
 from jbayes.batch.pooling import marginal
 from jbayes.batch.pooling.evidence import unflatten
 from jbayes.batch.pooling.marginal import Blocks, PriorGrid
@@ -23,10 +23,10 @@ from jbayes.batch.results import read_levels, summary_names
 from jbayes.engines import ladder
 from jbayes.engines.contract import LEVELS
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Source, inspect
+from jbayes.model.inspection import ColumnSource, inspect
 from jbayes.model.space import labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning, Status
-from jbayes.model.tracing import Parameters
+from jbayes.model.tracing import ParameterTypes
 from jbayes.numerics.optimise import minimise
 from jbayes.tables import frames
 from jbayes.tables.frames import Table
@@ -61,7 +61,7 @@ class SharedEstimate:
     error: float
     status: Status
     converged: bool  # whether the search ended at the mode, for the grid as it is
-    _network: Network
+    _network: Dataset
     _grid: PriorGrid
     _dropped: int
     _log_evidence: float
@@ -105,7 +105,7 @@ class SharedEstimate:
         """
         rows, plan = Table(table, "the table"), self._network.plan
         listed = None if sections is None else Table(sections, "sections=")
-        network = Network.read(rows, frames.as_names(by), listed, plan, self.model)
+        network = Dataset.read(rows, frames.as_names(by), listed, plan, self.model)
         shapes = plan.shapes | {name: x.shape for name, x in self.mode.items()}
         capacity, found = marginal.capacities(network.rows.counts), dict[str, np.ndarray]()
         for length in np.unique(capacity).tolist():
@@ -116,7 +116,7 @@ class SharedEstimate:
             }
             with settings.for_tables():
                 mask = jax.ShapeDtypeStruct((length,), bool)
-                task = marginal.Follow(Traced.of(f, Parameters.of(shapes), columns, mask))
+                task = marginal.Follow(Traced.of(f, ParameterTypes.of(shapes), columns, mask))
             is_real = np.arange(length) < alike.rows.counts[:, None]
             for name, means in Blocks.of(alike, len(self._grid.scores)).run(task, self.model, self._grid).items():
                 whole = found.setdefault(name, np.full((len(rows), *means.shape[2:]), np.nan))
@@ -186,14 +186,16 @@ def _warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=3)
 
 
-def _read(model: Model, table: Any, by: str | Sequence[str], sections: Any) -> tuple[Model, Network]:
+def _read(model: Model, table: Any, by: str | Sequence[str], sections: Any) -> tuple[Model, Dataset]:
     if not isinstance(model, Model) or not model.form.shared or model.family.is_unpadded:
         raise TypeError("The first argument must be a jbayes.Model with shared= parameters.")
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
-    attributes = Source.of("sections=, which was not given", {}, {}) if listed is None else Source.of_table(listed)
+    attributes = (
+        ColumnSource.of("sections=, which was not given", {}, {}) if listed is None else ColumnSource.of_table(listed)
+    )
     with settings.for_tables():
-        model, plan = inspect(model, Source.of_table(rows), attributes, marginal.capacities(np.ones(1)).tolist())
-    network = Network.read(rows, frames.as_names(by), listed, plan, model)
+        model, plan = inspect(model, ColumnSource.of_table(rows), attributes, marginal.capacities(np.ones(1)).tolist())
+    network = Dataset.read(rows, frames.as_names(by), listed, plan, model)
     return model, network.take(np.flatnonzero(network.rows.counts))
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbayes.batch.climbing import Climb
+from jbayes.batch.climbing import Solved
 from jbayes.batch.network import by_row
 from jbayes.batch.workload import Workload
 from jbayes.engines.conjugate import Conjugate
@@ -22,7 +22,7 @@ from jbayes.tables import keys
 _ONE_AT_A_TIME = 2**15  # nodes of work that fill a chunk
 
 
-def report_failures(climb: Climb) -> Climb:
+def report_failures(climb: Solved) -> Solved:
     """Raise if the model is at fault, and warn once of the sections that are."""
     status, network = climb.report.status, climb.workload.network
     refuted = status == Status.INVALID_MODEL

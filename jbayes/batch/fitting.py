@@ -10,15 +10,15 @@ from jbayes._jax import settings as jax_settings
 from jbayes.batch import storage
 from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
-from jbayes.batch.network import Network, typed
+from jbayes.batch.network import Dataset, typed
 from jbayes.batch.parts import climb_in_parts
 from jbayes.batch.pooling import pooled
 from jbayes.batch.results import RESULT_COLUMNS, Fit
-from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines import ladder
 from jbayes.model.beliefs import Model
 from jbayes.model.family import Family
-from jbayes.model.inspection import Source
+from jbayes.model.inspection import ColumnSource
 from jbayes.model.status import DEFAULT_TOL
 from jbayes.tables import frames
 from jbayes.tables.frames import Table, check_free
@@ -59,7 +59,7 @@ def fit(
     >>> fit(model, surveys, by="section").summary()
     """
     ladder.check_tol(tol)
-    settings = Settings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
+    settings = FitSettings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
     workload = pooled(read(model, table, by, sections, settings, weight), executor)
     climbed = (
         climb(workload) if executor is None and checkpoint is None else climb_in_parts(workload, executor, checkpoint)
@@ -78,15 +78,19 @@ def _check_model(model: Any, place: str) -> None:
         raise TypeError(f"The {place} argument must be a jbayes.Model, not a {type(model).__name__}.")
 
 
-def read(model: Model, table: Any, by: Any, sections: Any, settings: Settings, weight: str | None = None) -> Workload:
+def read(
+    model: Model, table: Any, by: Any, sections: Any, settings: FitSettings, weight: str | None = None
+) -> Workload:
     """Trace the model against the tables, and take from them what it reads."""
     _check_model(model, "first")
     names = frames.as_names(by)
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
     check_free(names, RESULT_COLUMNS, "the table")
-    attributes = Source.of("sections=, which was not given", {}, {}) if listed is None else Source.of_table(listed)
-    model, plan = traced(model.weighted_by(weight), Source.of_table(rows), attributes)
-    network = Network.read(rows, names, listed, plan, model)
+    attributes = (
+        ColumnSource.of("sections=, which was not given", {}, {}) if listed is None else ColumnSource.of_table(listed)
+    )
+    model, plan = traced(model.weighted_by(weight), ColumnSource.of_table(rows), attributes)
+    network = Dataset.read(rows, names, listed, plan, model)
     workload = Workload(model, network, settings)
     if model.form.log_joint_likelihood:
         workload = Workload.of(model, network, settings)

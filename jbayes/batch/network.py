@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Plan
+from jbayes.model.inspection import Layout
 from jbayes.tables import keys as keying
 from jbayes.tables.frames import Frame, Table
 from jbayes.tables.keys import Groups
@@ -131,19 +131,19 @@ def by_row(flags: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Network:
+class Dataset:
     keys: Frame
     rows: Ragged
     attributes: dict[str, np.ndarray]
     dropped: np.ndarray  # rows of each section that had no response, or a weight of zero
-    plan: Plan
+    plan: Layout
     given: int  # rows in all the tables that were read, from which an update counts on
 
     def __len__(self) -> int:
         return len(self.dropped)
 
     @classmethod
-    def read(cls, table: Table, by: Sequence[str], sections: Table | None, plan: Plan, model: Model) -> "Network":
+    def read(cls, table: Table, by: Sequence[str], sections: Table | None, plan: Layout, model: Model) -> "Dataset":
         groups = keying.group(table, by)
         rows = Ragged.read(table, groups, list(plan.columns))
         if model.response is not None:
@@ -162,7 +162,7 @@ class Network:
             longest = keying.describe(self.keys, int(self.rows.counts.argmax()))
             raise ValueError(f"There are {most:,} rows in {longest}; the limit is {MAX_ROWS:,}.")
 
-    def with_more(self, keys: Frame) -> "Network":
+    def with_more(self, keys: Frame) -> "Dataset":
         """With these sections last. They have no rows, and their attributes are missing."""
         room = 0, len(keys)
         starts, counts, dropped = (np.pad(x, room) for x in (self.rows.starts, self.rows.counts, self.dropped))
@@ -170,9 +170,9 @@ class Network:
             name: np.concatenate([x, np.full((len(keys), *x.shape[1:]), np.nan)]) for name, x in self.attributes.items()
         }
         rows = replace(self.rows, starts=starts, counts=counts)
-        return Network(keying.append(self.keys, keys), rows, attributes, dropped, self.plan, self.given)
+        return Dataset(keying.append(self.keys, keys), rows, attributes, dropped, self.plan, self.given)
 
-    def with_sections(self, sections: Table, by: Sequence[str]) -> "Network":
+    def with_sections(self, sections: Table, by: Sequence[str]) -> "Dataset":
         """With the attributes of the listed sections. Those that have no rows come last."""
         listed = keying.group(sections, by)
         if np.any(listed.counts != 1):
@@ -187,19 +187,19 @@ class Network:
             values[positions] = sections.numbers(name)[listed.starts]
         return network
 
-    def for_plan(self, plan: Plan) -> "Network":
+    def for_plan(self, plan: Layout) -> "Dataset":
         """For another model, which reads no other columns."""
         rows = replace(self.rows, columns={name: self.rows.columns[name] for name in plan.columns})
         return replace(self, rows=rows, attributes={name: self.attributes[name] for name in plan.attributes}, plan=plan)
 
-    def compact(self) -> "Network":
+    def compact(self) -> "Dataset":
         return replace(self, rows=self.rows.compact())
 
-    def take(self, sections: np.ndarray) -> "Network":
+    def take(self, sections: np.ndarray) -> "Dataset":
         rows = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
         attributes = {name: values[sections] for name, values in self.attributes.items()}
         keys = nw.maybe_reset_index(self.keys[sections]) if self.keys.columns else self.keys
-        return Network(keys, rows, attributes, self.dropped[sections], self.plan, self.given)
+        return Dataset(keys, rows, attributes, self.dropped[sections], self.plan, self.given)
 
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
         own = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])

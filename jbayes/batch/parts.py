@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jbayes.batch import scheduling, storage
-from jbayes.batch.climbing import Answers, Climb, climb
-from jbayes.batch.network import Network
-from jbayes.batch.workload import Settings, Workload
+from jbayes.batch.climbing import Answers, Solved, climb
+from jbayes.batch.network import Dataset
+from jbayes.batch.workload import FitSettings, Workload
 from jbayes.model.space import labels
 from jbayes.numerics.trees import assign
 from jbayes.tables import archive
@@ -26,7 +26,7 @@ _NODES_A_PART = 2**25
 _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
 
 
-def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Climb:
+def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Solved:
     plan, count = workload.plan, len(workload)
     size = max(16, min(_NODES_A_PART // workload.engines[0].work(plan.dimension), 2**18, max(count // 16, 256)))
     answers, pending = (
@@ -41,7 +41,7 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
 
     def keep(sections: slice, part: Workload, path: Path | None, found: Answers) -> None:
         if path is not None:
-            archive.write(path, _KIND, _VERSION, archive.Contents({}, storage.pack_answers(part, found), {}))
+            archive.write(path, _KIND, _VERSION, archive.Archive({}, storage.pack_answers(part, found), {}))
         assign(answers, sections, found)
         bar.update(len(part))
 
@@ -72,7 +72,7 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
     finally:
         for future in pending:
             future.cancel()
-    return Climb(workload, answers)
+    return Solved(workload, answers)
 
 
 def _digest(part: Workload) -> str:
@@ -108,14 +108,14 @@ def map_parts(
     return [future.result() for future in futures]
 
 
-def _shipped(workload: Workload) -> tuple[bytes, Settings]:
+def _shipped(workload: Workload) -> tuple[bytes, FitSettings]:
     import cloudpickle  # a likelihood is often a lambda
 
     return cloudpickle.dumps(workload.model), replace(workload.settings.quiet, devices=None)
 
 
 def _elsewhere(
-    function: Callable[..., Result], shipped: tuple[bytes, Settings], network: Network, *arguments: Any
+    function: Callable[..., Result], shipped: tuple[bytes, FitSettings], network: Dataset, *arguments: Any
 ) -> Result:
     import cloudpickle
 

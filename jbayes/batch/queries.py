@@ -111,7 +111,7 @@ class Derive:
             return {name: jnp.asarray(value, float) for name, value in named.items()}
 
         with settings.for_tables():
-            return cls(Traced.of(function, tracing.Parameters.of(shapes), finish=as_arrays))
+            return cls(Traced.of(function, tracing.ParameterTypes.of(shapes), finish=as_arrays))
 
     def __call__(self, density: Density, law: Law, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
         levels, arguments = shared

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jbayes.batch import checking, deriving, drawing, queries, storage, updating, weights
-from jbayes.batch.climbing import METHODS, Climb
+from jbayes.batch.climbing import METHODS, Solved
 from jbayes.batch.failures import report_failures
 from jbayes.batch.pooling import as_fitted
 from jbayes.engines.contract import LEVELS
@@ -28,7 +28,7 @@ RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method",
 class Posteriors:
     """The tables that both a fit and its shared parameters give."""
 
-    def __init__(self, climb: Climb) -> None:
+    def __init__(self, climb: Solved) -> None:
         self.climb = climb
         self._network = climb.workload.network
         self._keys = self._network.keys
@@ -191,7 +191,7 @@ class Fit(Posteriors):
     def select(self, sections: Any) -> "Fit":
         """The fit of some sections: those in a table with the `by` columns, or the one with this key."""
         chosen = keys.find(self._keys, sections)
-        return Fit(Climb(self.climb.workload.take(chosen), take(self.climb.answers, chosen)))
+        return Fit(Solved(self.climb.workload.take(chosen), take(self.climb.answers, chosen)))
 
     def update(self, more: Any, sections: Any = None) -> "Fit":
         """A new fit of all the rows, with the same settings. `sections` adds or replaces sections' attributes."""

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 from jbayes.batch import fingerprints
-from jbayes.batch.climbing import Answers, Climb
-from jbayes.batch.network import Network, Ragged
-from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.batch.climbing import Answers, Solved
+from jbayes.batch.network import Dataset, Ragged
+from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.conjugate import Conjugate
 from jbayes.engines.contract import Engine, Report
 from jbayes.engines.quadrature import Quadrature
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Source
+from jbayes.model.inspection import ColumnSource
 from jbayes.model.sharing import Known, SharedPoints
 from jbayes.model.space import labels
 from jbayes.numerics.trees import take
@@ -26,7 +26,7 @@ _KIND, _VERSION = "fit", 2
 _ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
 
 
-def save(climb: Climb, path: Any) -> None:
+def save(climb: Solved, path: Any) -> None:
     model, network, settings = climb.workload.model, climb.workload.network, climb.workload.settings
     method, (tables, key_forms) = settings.method, saved_keys.pack(network.keys)
     header = {
@@ -53,10 +53,10 @@ def save(climb: Climb, path: Any) -> None:
         **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
         **{f"attribute{k}": network.attributes[name] for k, name in enumerate(network.plan.attributes)},
     }
-    archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
+    archive.write(path, _KIND, _VERSION, archive.Archive(header, arrays, tables))
 
 
-def load(path: Any, model: Model) -> Climb:
+def load(path: Any, model: Model) -> Solved:
     header, arrays, tables = archive.read(path, _KIND, _VERSION)
     try:
         columns = {name: arrays[f"column{k}"] for k, name in enumerate(header["columns"])}
@@ -68,13 +68,13 @@ def load(path: Any, model: Model) -> Climb:
         )
         method, backend, saved = header["method"], header["backend"], (header["parameters"], header["response"])
         method = method if isinstance(method, str) else _engine(**method)
-        settings = Settings(method, header["tol"], header["seed"])
+        settings = FitSettings(method, header["tol"], header["seed"])
     except (KeyError, TypeError):
         raise archive.damaged(path) from None
 
-    def source(kinds: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> Source:
+    def source(kinds: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> ColumnSource:
         dtypes = {name: {"i": int, "b": bool}.get(kind, float) for name, kind in kinds.items()}
-        return Source.of(f"{path}, which was saved with a different model", dtypes, arrays)
+        return ColumnSource.of(f"{path}, which was saved with a different model", dtypes, arrays)
 
     model = model.weighted_by(header.get("weight"))
     model, plan = traced(
@@ -93,7 +93,7 @@ def load(path: Any, model: Model) -> Climb:
     keys = saved_keys.unpack(tables, header.get("key_forms", []), backend)
     # An older file has no positions, so its rows are counted as it holds them.
     given = header.get("given", int(np.max(rows.starts + rows.counts, initial=0)))
-    workload = Workload(model, Network(keys, rows, attributes, dropped, plan, given), settings)
+    workload = Workload(model, Dataset(keys, rows, attributes, dropped, plan, given), settings)
     if (
         (labels(plan.shapes), model.response) != saved
         or set(plan.columns) != set(columns)
@@ -105,7 +105,7 @@ def load(path: Any, model: Model) -> Climb:
         )
     if difference := mismatch(workload, arrays):
         raise ValueError(f"{path} was saved with a different model: its {difference} gives other numbers.")
-    return Climb(workload, answers)
+    return Solved(workload, answers)
 
 
 def _shared_labels(model: Model) -> list[str]:

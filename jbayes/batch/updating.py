@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.batch.climbing import Answers, Climb, climb
-from jbayes.batch.network import Network, by_row
+from jbayes.batch.climbing import Answers, Solved, climb
+from jbayes.batch.network import Dataset, by_row
 from jbayes.batch.pooling import pooled
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
@@ -14,10 +14,10 @@ from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
 
-def update(old: Climb, table: Any, sections: Any) -> Climb:
+def update(old: Solved, table: Any, sections: Any) -> Solved:
     before, by = old.workload.network, old.workload.network.keys.columns
     listed = None if sections is None else Table(sections, "sections=")
-    more = Network.read(Table(table, "the new table"), by, None, before.plan, old.workload.model)
+    more = Dataset.read(Table(table, "the new table"), by, None, before.plan, old.workload.model)
     positions = keys.match(before.keys, more.keys, "the new table")
     new = np.flatnonzero(positions < 0)
     positions[new] = len(before) + np.arange(len(new))
@@ -41,10 +41,10 @@ def update(old: Climb, table: Any, sections: Any) -> Climb:
     answers = Answers.empty(len(workload), old.report.mean.shape[1])
     assign(answers, ~changed, take(old.answers, order[~changed]))
     assign(answers, changed, climb(workload.take(np.flatnonzero(changed))).answers)
-    return Climb(workload, answers)
+    return Solved(workload, answers)
 
 
-def _as_fit_would(network: Network) -> np.ndarray:
+def _as_fit_would(network: Dataset) -> np.ndarray:
     """By key, with sections that are only listed last."""
     if not network.keys.columns:
         return np.zeros(1, int)

@@ -12,19 +12,19 @@ import numpy as np
 from jbayes._jax import host
 from jbayes._jax import settings as jax_settings
 from jbayes.batch import programs, scheduling
-from jbayes.batch.network import Network
+from jbayes.batch.network import Dataset
 from jbayes.engines import ladder
 from jbayes.engines.contract import Engine
 from jbayes.engines.pooled import pooled_rungs
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Plan, Source, inspect
+from jbayes.model.inspection import ColumnSource, Layout, inspect
 from jbayes.model.sharing import Known
 
 _VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitSettings:
     method: Any
     tol: float
     seed: int
@@ -32,11 +32,13 @@ class Settings:
     devices: tuple[Any, ...] | None = None
 
     @property
-    def quiet(self) -> "Settings":
+    def quiet(self) -> "FitSettings":
         return replace(self, progress=False)
 
 
-def traced(model: Model, rows: Source, attributes: Source, counts: np.ndarray | None = None) -> tuple[Model, Plan]:
+def traced(
+    model: Model, rows: ColumnSource, attributes: ColumnSource, counts: np.ndarray | None = None
+) -> tuple[Model, Layout]:
     """The model's trace and plan, for sections of these numbers of rows and for their first few rows."""
     longest = 0 if counts is None else int(counts.max(initial=0))
     if not model.family.is_unpadded:
@@ -56,14 +58,14 @@ def _capacities(model: Model, counts: np.ndarray, padding_is_free: bool) -> np.n
 @dataclass(frozen=True)
 class Workload:
     model: Model  # as it was traced
-    network: Network
-    settings: Settings
+    network: Dataset
+    settings: FitSettings
 
     @classmethod
-    def of(cls, model: Model, network: Network, settings: Settings) -> "Workload":
+    def of(cls, model: Model, network: Dataset, settings: FitSettings) -> "Workload":
         """With a model of the columns that the network has, traced for sections as long as its own."""
-        rows = Source.of("the fit", network.plan.columns, network.rows.columns)
-        attributes = Source.of("the fit's sections=", network.plan.attributes, network.attributes)
+        rows = ColumnSource.of("the fit", network.plan.columns, network.rows.columns)
+        attributes = ColumnSource.of("the fit's sections=", network.plan.attributes, network.attributes)
         model, plan = traced(model, rows, attributes, network.rows.counts)
         return cls(model, network.for_plan(plan), settings)
 
@@ -71,12 +73,12 @@ class Workload:
         return len(self.network)
 
     @cached_property
-    def _simplified(self) -> tuple[Model, Plan]:
+    def _simplified(self) -> tuple[Model, Layout]:
         with jax_settings.for_tables():
             return ladder.simplified(self.settings.method, self.model, self.network.plan)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> Layout:
         """Of the model as the engines see it."""
         return self._simplified[1]
 

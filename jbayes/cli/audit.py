@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbayes.files.records import DROPPED, Records
+from jbayes.files.records import DROPPED, FileRecords
 
 _PLACE = [("input_file", "ascending"), ("input_row", "ascending")]
 
 
-def of_files(inputs: Sequence[Records]) -> pa.Table:
+def of_files(inputs: Sequence[FileRecords]) -> pa.Table:
     problems = [problem for records in inputs for problem in records.problems]
     fields = {"input_file": "file", "input_row": "row", "action": "action", "reason": "reason", "input_cell": "cell"}
     return pa.table(
@@ -22,7 +22,7 @@ def of_files(inputs: Sequence[Records]) -> pa.Table:
     )
 
 
-def of_network(listed: pa.Table, inputs: Mapping[str, Records], earlier: Mapping[str, int]) -> pa.Table:
+def of_network(listed: pa.Table, inputs: Mapping[str, FileRecords], earlier: Mapping[str, int]) -> pa.Table:
     """The network's own audit, with each row's place in its file, and the rows that never reached the network.
 
     `earlier` counts the rows that the network held before these files, by input table.

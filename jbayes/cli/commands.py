@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jbayes.cli import options
-from jbayes.cli.parameters import FILE, YEARS, Moment, Number
+from jbayes.cli.parameters import FILE, YEARS, Moment, NumberOption
 
 MODELS = (
     *("linear", "normal", "lognormal", "weibull", "exponential", "gamma"),
@@ -101,7 +101,9 @@ def plan(**given: Any) -> None:
 @options.network
 @click.option("--cutoff", type=Moment(), help="The last year or date to learn from.  [default: holds back 30%]")
 @click.option("--years", type=YEARS, metavar="N", default=6, help="How far past it to score.  [default: 6]")
-@click.option("--threshold", type=Number(), multiple=True, help="Sets the forecast share past it against the true one.")
+@click.option(
+    "--threshold", type=NumberOption(), multiple=True, help="Sets the forecast share past it against the true one."
+)
 @options.out("backtest")
 @options.conventions
 def backtest(**given: Any) -> None:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from jbayes import FitWarning
 from jbayes.cli import cache
 from jbayes.files.folder import Folder
-from jbayes.files.records import Records
+from jbayes.files.records import FileRecords
 from jbayes.files.writing import file_names, write
 
 _LISTED_ROWS = 5
@@ -43,7 +43,7 @@ class Console:
                 self.warnings.append(line)
                 self.say(f"Warning: {line}", err=True)
 
-    def account(self, records: Records) -> None:
+    def account(self, records: FileRecords) -> None:
         """How files were understood, and the first of their rows that could not be."""
         for name, rows in records.files.items():
             self.say(f"Read {counted(rows, 'row')} from {name}.")

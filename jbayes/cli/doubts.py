@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from jbayes.cli.console import counted
 from jbayes.cli.inputs import Roles
 from jbayes.files.carried import years_of
-from jbayes.files.records import Records
+from jbayes.files.records import FileRecords
 from jbayes.pavement.data import continuity, positions, treatment_types
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.tables.years import is_year
@@ -119,7 +119,7 @@ def overlap(more: pa.Table, readings: pa.Table, roles: Roles) -> list[str]:
     )
 
 
-def unmatched(treatments: Records | None, sections: pa.Table, roles: Roles) -> list[str]:
+def unmatched(treatments: FileRecords | None, sections: pa.Table, roles: Roles) -> list[str]:
     """Most treatments are for sections that were not surveyed, as when the two files spell their ids differently."""
     if treatments is None:
         return []

@@ -13,7 +13,7 @@ import pyarrow as pa
 from jbayes.files import cells
 from jbayes.files.layout import Lacking
 from jbayes.files.reading import read
-from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records, is_for
+from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, FileRecords, Kind, RowProblem, is_for
 from jbayes.pavement.settings import Settings
 from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 
@@ -43,7 +43,7 @@ def _keys(roles: Roles) -> list[Column]:
     return [Column(name, Kind.DISTANCE if name in (roles.chainage or ()) else Kind.ID) for name in roles.section]
 
 
-def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Any] | None = None) -> Records:
+def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Any] | None = None) -> FileRecords:
     """Unless `dated`, a file may have the year in a name instead."""
     columns = _keys(roles)
     columns += [Column(roles.date, Kind.DATE)] * dated
@@ -76,7 +76,7 @@ def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[st
     return records
 
 
-def _numbers(records: Records, name: str) -> np.ndarray:
+def _numbers(records: FileRecords, name: str) -> np.ndarray:
     return records.table[name].to_numpy()
 
 
@@ -91,16 +91,18 @@ def _codes(values: np.ndarray, bounds: Sequence[float | None]) -> np.ndarray:
     return far & np.isin(values, suspects)
 
 
-def _blank(records: Records, name: str, chosen: np.ndarray, why: str, action: str) -> None:
+def _blank(records: FileRecords, name: str, chosen: np.ndarray, why: str, action: str) -> None:
     values = _numbers(records, name)
     for index in np.flatnonzero(chosen).tolist():
         cell = cells.text(float(values[index]))
-        records.problems.append(Problem(*records.origin(index), action, f"{name} {why}", name, cell))
+        records.problems.append(RowProblem(*records.origin(index), action, f"{name} {why}", name, cell))
     column = pa.array(values, mask=chosen | np.isnan(values))
     records.table = records.table.set_column(records.table.column_names.index(name), name, column)
 
 
-def treatments(given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], surveys: Records | None) -> Records:
+def treatments(
+    given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], surveys: FileRecords | None
+) -> FileRecords:
     columns = [*_keys(roles), Column(roles.treatment_date, Kind.DATE, early=True)]
     if roles.treatment_type:
         columns.append(Column(roles.treatment_type, Kind.LABEL, False))
@@ -109,7 +111,7 @@ def treatments(given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], s
     return read(given.treatments, columns, stated, known=known)
 
 
-def experts(given: SimpleNamespace, roles: Roles, surveys: Records) -> Records:
+def experts(given: SimpleNamespace, roles: Roles, surveys: FileRecords) -> FileRecords:
     """An encoding matrix. It need not have the expert, the family or the covariates."""
     needed = [Column("age", Kind.NUMBER), Column(roles.value, Kind.NUMBER)]
     optional = [Column(name, Kind.LABEL) for name in ("expert", roles.family) if name]

@@ -13,7 +13,7 @@ from jbayes.cli.parameters import (
     DateFormat,
     ForFiles,
     Moment,
-    Number,
+    NumberOption,
     encoding,
     expanded,
     pavements,
@@ -96,7 +96,9 @@ conventions = together(
     click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark in 1,234 or 1.234, if in doubt."),
     click.option("--sheet", metavar="NAME", multiple=True, help="A workbook's sheet to read. May be repeated."),
     click.option("--encoding", metavar="NAME", callback=encoding, help="Of text that is not Unicode or Western."),
-    click.option("--missing", type=Number(), multiple=True, help="A number that stands for none. May be repeated."),
+    click.option(
+        "--missing", type=NumberOption(), multiple=True, help="A number that stands for none. May be repeated."
+    ),
 )
 
 network = together(
@@ -135,8 +137,8 @@ network = together(
     ),
     click.option("--no-find-repairs", is_flag=True, help="Do not take a large, lasting improvement for a repair."),
     click.option("--no-find-errors", is_flag=True, help="Keep zeros among good readings, and readings off the scale."),
-    click.option("--lowest", type=Number(), help="The measure's lowest possible value."),
-    click.option("--highest", type=Number(), help="The measure's highest possible value."),
+    click.option("--lowest", type=NumberOption(), help="The measure's lowest possible value."),
+    click.option("--highest", type=NumberOption(), help="The measure's highest possible value."),
     click.option(
         "--curve",
         type=click.Choice(["linear", "exponential", "power", "sigmoid"], False),
@@ -153,7 +155,7 @@ network = together(
 )
 
 questions = together(
-    click.option("--threshold", type=Number(), multiple=True, help="The value at which a section's life ends."),
+    click.option("--threshold", type=NumberOption(), multiple=True, help="The value at which a section's life ends."),
     click.option(
         "--bands",
         metavar="LIMITS|NAME",
@@ -181,10 +183,10 @@ questions = together(
     click.option("--start", type=Moment(), help="Count from this year or date, not from each section's last survey."),
     click.option("--catalogue", type=FILE, help="A TOML file of treatments: their costs, rules and stated effects."),
     click.option(
-        "--budget", type=Number(), multiple=True, help="Plans works for so much a year. Or give it for each year."
+        "--budget", type=NumberOption(), multiple=True, help="Plans works for so much a year. Or give it for each year."
     ),
     click.option(
-        "--target", type=Number(), metavar="PERCENT", help="Finds the budget that holds the worst band to this."
+        "--target", type=NumberOption(), metavar="PERCENT", help="Finds the budget that holds the worst band to this."
     ),
     click.option("--target-year", type=YEARS, metavar="N", help="From so many years ahead.  [default: halfway]"),
     click.option("--no-backtest", is_flag=True, help="Leave out the backtest, which fits the network a second time."),

@@ -16,7 +16,7 @@ from jbayes.cli.console import Console, console
 from jbayes.files.cells import fault
 from jbayes.files.folder import Folder
 from jbayes.files.reading import read
-from jbayes.files.records import IGNORED, Column, Kind, Records
+from jbayes.files.records import IGNORED, Column, FileRecords, Kind
 from jbayes.files.writing import file_names, plain
 from jbayes.tables.id_order import id_order
 
@@ -24,18 +24,18 @@ _SHOWN_ROWS = 12
 _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)")  # as opposed to a column's name
 
 
-class _Range(NamedTuple):
+class _StatedRange(NamedTuple):
     low: float
     high: float
     constraint: Any
 
 
-_REAL = _Range(-math.inf, math.inf, constraints.real)
-_POSITIVE = _Range(0, math.inf, constraints.positive)
-_CHANCE = _Range(0, 1, constraints.unit_interval)
+_REAL = _StatedRange(-math.inf, math.inf, constraints.real)
+_POSITIVE = _StatedRange(0, math.inf, constraints.positive)
+_CHANCE = _StatedRange(0, 1, constraints.unit_interval)
 _CENSORING = ("failed", "after", "entry")
 _LIFETIME = (*_CENSORING, "covariate")
-_MODELS: dict[str, tuple[dict[str, _Range], tuple[str, ...]]] = {  # the parameters, and the options that apply
+_MODELS: dict[str, tuple[dict[str, _StatedRange], tuple[str, ...]]] = {  # the parameters, and the options that apply
     "linear": ({"intercept": _REAL, "sigma": _POSITIVE}, ("covariate", "no_intercept")),
     "normal": ({"mu": _REAL, "sigma": _POSITIVE}, ()),
     "lognormal": ({"mu": _REAL, "sigma": _POSITIVE}, _LIFETIME),
@@ -92,7 +92,7 @@ def fit(given: SimpleNamespace) -> None:
         shown.publish(folder, tables | {"audit": audit.of_files(sources)}, given.format)
 
 
-def _drop_unreadable(records: Records) -> None:
+def _drop_unreadable(records: FileRecords) -> None:
     """An empty cell means something here, such as a survivor, so one that cannot be read must not pass for empty."""
     ignored = [problem for problem in records.problems if problem.action == IGNORED]
     for file, row, _, reason, _, cell in ignored:

@@ -14,7 +14,7 @@ from jbayes.cli import audit, doubts, inputs
 from jbayes.cli.console import Console, counted
 from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
-from jbayes.files.records import DROPPED, Records
+from jbayes.files.records import DROPPED, FileRecords
 from jbayes.files.writing import file_names, plain
 from jbayes.pavement import Backtest, Network
 
@@ -35,7 +35,7 @@ def backtest_tables(scored: Backtest) -> dict[str, pa.Table]:
 
 def publish(
     network: Network,
-    read: Mapping[str, Records],
+    read: Mapping[str, FileRecords],
     held: Mapping[str, int],
     questions: Questions,
     given: SimpleNamespace,

@@ -12,7 +12,7 @@ from jbayes.cli import audit, beliefs, doubts, inputs, measures, results
 from jbayes.cli.console import Console, console
 from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
-from jbayes.files.records import Records
+from jbayes.files.records import FileRecords
 from jbayes.files.writing import file_names, plain
 from jbayes.pavement import Network
 from jbayes.tables.date_spellings import AGE
@@ -41,7 +41,7 @@ def _check_bands(each: list[SimpleNamespace], questions: list[Questions]) -> Non
 
 def _fit_each(
     given: SimpleNamespace, each: list[SimpleNamespace], catalogues: list[list[jb.pavement.Treatment]], backtest: bool
-) -> list[tuple[Network, dict[str, Records], list[str]]]:
+) -> list[tuple[Network, dict[str, FileRecords], list[str]]]:
     """Each measure's network, what was read for it, and the warnings. Every file is read before any is fitted."""
     read, found = [], []
     for own in each:
@@ -118,7 +118,7 @@ def _roles(given: SimpleNamespace) -> SimpleNamespace:
     )
 
 
-def _read(given: SimpleNamespace, shown: Console) -> dict[str, Records]:
+def _read(given: SimpleNamespace, shown: Console) -> dict[str, FileRecords]:
     """By the names of the arguments of `pavement.fit`."""
     roles = _roles(given)
     surveys = inputs.surveys(given, roles, dated=bool(given.date))

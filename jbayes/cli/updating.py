@@ -13,7 +13,7 @@ from jbayes.cli import doubts, inputs, measures, results
 from jbayes.cli.console import Console, console
 from jbayes.cli.questions import Questions
 from jbayes.files.folder import Folder
-from jbayes.files.records import Records
+from jbayes.files.records import FileRecords
 from jbayes.files.writing import plain
 from jbayes.pavement import Network
 
@@ -70,8 +70,8 @@ def _refit(
     return network, questions, write
 
 
-def _read_more(given: SimpleNamespace, network: Network, readings: pa.Table, shown: Console) -> dict[str, Records]:
-    before, sections, read = network.settings, plain(network.sections()), dict[str, Records]()
+def _read_more(given: SimpleNamespace, network: Network, readings: pa.Table, shown: Console) -> dict[str, FileRecords]:
+    before, sections, read = network.settings, plain(network.sections()), dict[str, FileRecords]()
     if not given.files and not given.treatments:
         return read
     renamed = {role: name for role in ("date", "value", "treatment_date") if (name := vars(given)[role])}

@@ -16,7 +16,7 @@ from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
-from jbayes.model.inspection import Plan
+from jbayes.model.inspection import Layout
 from jbayes.model.status import DEFAULT_TOL, Status
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
@@ -25,7 +25,7 @@ _FINE_AXIS = 96
 _MOST_FOUND_LINEAR = 128  # elements; with more, NUTS may be faster
 
 
-def simplified(method: str | Engine, model: Model, plan: Plan) -> tuple[Model, Plan]:
+def simplified(method: str | Engine, model: Model, plan: Layout) -> tuple[Model, Layout]:
     """With the parameters integrated out that are proven linear, where that is faster and no rule was asked for."""
     linear = plan.linear
     is_open = method in ("auto", "quadrature") or (type(method) is Quadrature and method == Quadrature(method.effort))
@@ -38,7 +38,7 @@ def simplified(method: str | Engine, model: Model, plan: Plan) -> tuple[Model, P
     return model.with_proven_linear(linear.names), replace(plan, dimension=linear.dimension)
 
 
-def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:
+def rungs(method: str | Engine, plan: Layout, tol: float) -> list[Engine]:
     """A section goes on to the next while its answer is inaccurate. An engine as the method is a ladder of one."""
     if isinstance(method, Engine):
         return [method]
@@ -52,7 +52,7 @@ def rungs(method: str | Engine, plan: Plan, tol: float) -> list[Engine]:
     return [*ladder, NUTS()] if method == "auto" else ladder
 
 
-def _quadrature(plan: Plan, tol: float) -> list[Engine]:
+def _quadrature(plan: Layout, tol: float) -> list[Engine]:
     thorough = Quadrature("thorough", rule="sobol")
     # In three dimensions Sobol points reach the usual tol several times as fast as a grid.
     if plan.dimension < MAX_GRID_DIMENSION or (plan.dimension == MAX_GRID_DIMENSION and tol < 0.03):
@@ -73,7 +73,7 @@ def wants_more(report: Report) -> Any:
     return report.status == Status.INACCURATE
 
 
-def can_afford(engine: Engine, plan: Plan, rows: np.ndarray) -> np.ndarray:
+def can_afford(engine: Engine, plan: Layout, rows: np.ndarray) -> np.ndarray:
     """So that a hopeless section of many rows cannot hold up a network."""
     return rows * float(engine.work(plan.dimension)) <= _MOST_ROW_EVALUATIONS
 
@@ -96,7 +96,7 @@ class Screened(Quadrature):
         return density.attempt(solve, self.work(density.space.dimension), 2)
 
 
-def single(method: str | Engine, plan: Plan) -> Engine:
+def single(method: str | Engine, plan: Layout) -> Engine:
     """For code inside JAX, whose shapes are fixed: one rule that is enough for most posteriors."""
     first = rungs(method, plan, DEFAULT_TOL)[0]
     if not isinstance(method, str) or not isinstance(first, Quadrature):

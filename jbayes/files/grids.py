@@ -17,9 +17,9 @@ from bs4.dammit import UnicodeDammit
 
 from jbayes.files.cells import Cell
 from jbayes.files.workbooks import excel, html, ods
-from jbayes.files.workbooks.sheets import Contents, Sheet
+from jbayes.files.workbooks.sheets import Sheet, SheetContents
 
-Rows = Iterator[tuple[int, Sequence[Cell]]]  # the row's number as its user sees it, and its cells
+CellRows = Iterator[tuple[int, Sequence[Cell]]]  # the row's number as its user sees it, and its cells
 
 HEAD_ROWS = 200  # in which a header is sought
 _MOST_BYTES = 2 * 2**30
@@ -31,11 +31,11 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # what it wou
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """One way to see a file: a sheet of a workbook, or text split at one separator."""
 
     path: Path
-    rows: Callable[[Collection[int]], Rows]  # given the columns that matter, or none for just the first rows
+    rows: Callable[[Collection[int]], CellRows]  # given the columns that matter, or none for just the first rows
     sheet: str | None = None
     hidden: bool = False
     separator: str | None = None
@@ -46,14 +46,14 @@ class Grid:
         return self.path.name if self.sheet is None else f"{self.path.name}, sheet {self.sheet}"
 
 
-def grids(path: Path, encoding: str | None = None) -> list[Grid]:
+def grids(path: Path, encoding: str | None = None) -> list[CellGrid]:
     """A file's first bytes tell its kind. Its name often does not: many an xls file is CSV or a web page."""
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path.name} is over 2 GiB. Export only the columns that you need, or split it by year.")
     with path.open("rb") as file:
         opening = file.read(4)
     if opening == b"PAR1":
-        return [Grid(path, partial(_parquet_rows, path))]
+        return [CellGrid(path, partial(_parquet_rows, path))]
     if opening in (_ZIP, _COMPOUND):
         with _damage_named(path):
             return _of_sheets(path, list(_workbook(path, opening)))
@@ -65,7 +65,9 @@ def grids(path: Path, encoding: str | None = None) -> list[Grid]:
             raise ValueError(f"{path.name} is in the XML format of Excel 2003. Open it, and save it as xlsx.")
         return _of_sheets(path, list(html.sheets(text)))
     data = text.encode()  # a StringIO would take four bytes a character
-    return [Grid(path, partial(_text_rows, path, data, each), separator=each, encoding=used) for each in _SEPARATORS]
+    return [
+        CellGrid(path, partial(_text_rows, path, data, each), separator=each, encoding=used) for each in _SEPARATORS
+    ]
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
@@ -78,7 +80,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, st
     return decoded.unicode_markup or "", used
 
 
-def _text_rows(path: Path, data: bytes, separator: str, columns: Collection[int]) -> Rows:
+def _text_rows(path: Path, data: bytes, separator: str, columns: Collection[int]) -> CellRows:
     csv.field_size_limit(2**31 - 1)  # a GIS export has each section's whole geometry in one cell
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     # Unless strict, a stray quote swallows the rows after it. The search for the header tries wrong separators too.
@@ -116,13 +118,13 @@ def _damage_named(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _of_sheets(path: Path, sheets: Sequence[Sheet]) -> list[Grid]:
+def _of_sheets(path: Path, sheets: Sequence[Sheet]) -> list[CellGrid]:
     if not sheets:
         raise ValueError(f"{path.name} has no table.")
-    return [Grid(path, partial(_sheet_rows, path, cache(each.load)), each.name, each.hidden) for each in sheets]
+    return [CellGrid(path, partial(_sheet_rows, path, cache(each.load)), each.name, each.hidden) for each in sheets]
 
 
-def _sheet_rows(path: Path, load: Callable[[], Contents], columns: Collection[int]) -> Rows:
+def _sheet_rows(path: Path, load: Callable[[], SheetContents], columns: Collection[int]) -> CellRows:
     with _damage_named(path):
         rows, merges = load()
     # An id merged down its section's rows is stored in the first of them only.
@@ -134,7 +136,7 @@ def _sheet_rows(path: Path, load: Callable[[], Contents], columns: Collection[in
     return ((row + 1, cells) for row, cells in rows.items())
 
 
-def _parquet_rows(path: Path, columns: Collection[int]) -> Rows:
+def _parquet_rows(path: Path, columns: Collection[int]) -> CellRows:
     from pyarrow import parquet
 
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jbayes.files.cells import Cell, folded, text
-from jbayes.files.grids import Grid
+from jbayes.files.grids import CellGrid
 
 _YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])")
 _LIKE_A_DATE = re.compile(r"date|datum|fecha|(?<![a-z])(dt|yr)(?![a-z])|year|jahr|inspected|surveyed|rated")
@@ -27,7 +27,7 @@ class Wanted(NamedTuple):
 
 
 class Header(NamedTuple):
-    grid: Grid
+    grid: CellGrid
     row: int
     cells: Sequence[Cell]
     positions: dict[str, int]
@@ -47,7 +47,7 @@ def year_in(name: str) -> int | None:
     return int(years.pop()) if len(years) == 1 else None
 
 
-def as_header(grid: Grid, row: int, cells: Sequence[Cell], wanted: Wanted) -> Header:
+def as_header(grid: CellGrid, row: int, cells: Sequence[Cell], wanted: Wanted) -> Header:
     positions: dict[str, int] = {}
     sought = [*wanted.columns, *filter(None, [wanted.year])]
     for spell in (text, folded, _squeezed):

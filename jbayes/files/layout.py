@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jbayes.files.cells import Cell, folded, text
-from jbayes.files.grids import HEAD_ROWS, Grid
+from jbayes.files.grids import HEAD_ROWS, CellGrid
 from jbayes.files.headers import Header, Wanted, as_header, year_in
 from jbayes.tables.naming import missing_column
 
@@ -24,13 +24,13 @@ class Lacking(ValueError):
         self.path, self.names = path, names
 
 
-class Body(NamedTuple):
+class TableBody(NamedTuple):
     rows: list[int]
     columns: dict[int, Sequence[Cell]]  # by position
     skipped: list[tuple[int, str]]  # a row and the reason
 
 
-def headers(grids: Sequence[Grid], wanted: Wanted, sheets: Sequence[str]) -> list[Header]:
+def headers(grids: Sequence[CellGrid], wanted: Wanted, sheets: Sequence[str]) -> list[Header]:
     """The header of each table to be read from one file."""
     name, is_workbook = grids[0].path.name, grids[0].sheet is not None
     if is_workbook and sheets:
@@ -78,7 +78,7 @@ def _likelihood(header: Header) -> tuple[bool, int, int]:
     return not header.missing, len(header.positions), words + years * (years > 1)
 
 
-def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
+def _best_header(grid: CellGrid, wanted: Wanted) -> Header | None:
     best = None
     for row, cells in islice(grid.rows(()), HEAD_ROWS):
         if any(map(text, cells)):
@@ -89,7 +89,7 @@ def _best_header(grid: Grid, wanted: Wanted) -> Header | None:
     return best
 
 
-def body(header: Header, measure: str | None) -> Body:
+def body(header: Header, measure: str | None) -> TableBody:
     """The cells of the wanted columns, from every row that holds data."""
     positions = header.columns
     names, width = [folded(header.cells[position]) for position in positions], len(header.cells)
@@ -118,7 +118,7 @@ def body(header: Header, measure: str | None) -> Body:
     if measure in header.positions:
         reasons |= _remarks(rows, columns[positions.index(header.positions[measure])])
     kept = [k for k in range(len(rows)) if k not in reasons]
-    return Body(
+    return TableBody(
         [rows[k] for k in kept],
         {p: [column[k] for k in kept] if reasons else column for p, column in zip(positions, columns, strict=True)},
         sorted(skipped + [(rows[k], reason) for k, reason in reasons.items()]),

@@ -8,7 +8,7 @@ from pathlib import Path
 from jbayes.files import grids, layout
 from jbayes.files.cells import Cell, Percent, folded, text
 from jbayes.files.headers import Header, Wanted, year_in
-from jbayes.files.records import DROPPED, Conventions, Problem, stated_for
+from jbayes.files.records import DROPPED, Conventions, RowProblem, stated_for
 
 Value = str | float | date | None
 
@@ -21,7 +21,7 @@ class Part:
     header: Header
     year: int | None  # as stated, or in its name
     rows: list[int]
-    problems: list[Problem]
+    problems: list[RowProblem]
     cells: dict[str, Sequence[Cell]] = field(default_factory=dict)
     other_dates: dict[str, Sequence[Cell]] = field(default_factory=dict)  # as in `Header`
     notes: list[str] = field(default_factory=list)
@@ -46,7 +46,7 @@ def parts(paths: Sequence[Path], wanted: Wanted, given: Conventions) -> Iterator
 def _part(name: str, header: Header, wanted: Wanted, stated_year: int | None) -> Part:
     rows, columns, skipped = layout.body(header, wanted.measure)
     year = stated_year or year_in(header.grid.sheet or "") or year_in(header.grid.path.stem)
-    part = Part(name, header, year, rows, [Problem(name, row, DROPPED, f"the row {why}") for row, why in skipped])
+    part = Part(name, header, year, rows, [RowProblem(name, row, DROPPED, f"the row {why}") for row, why in skipped])
     if header.grid.encoding not in (None, "utf-8", "utf-16le", "utf-16be"):
         part.notes.append(f"the text is read as {header.grid.encoding}; if names look wrong, give --encoding")
     for column, position in header.positions.items():
@@ -80,7 +80,7 @@ def _unfold(part: Part, columns: Mapping[int, Sequence[Cell]], measure: str, yea
         return [columns[positions[when]][k] if when in positions else "" for k, when in found]
 
     part.rows = [rows[k] for k, _ in found]
-    part.problems += [Problem(part.name, row, DROPPED, "the row has no reading") for row in {*rows} - {*part.rows}]
+    part.problems += [RowProblem(part.name, row, DROPPED, "the row has no reading") for row in {*rows} - {*part.rows}]
     part.cells = {column: [own[k] for k, _ in found] for column, own in part.cells.items()}
     part.cells |= {column: by_year(positions) for column, positions in yearly.items()}
     part.other_dates = {column: by_year(positions) for column, positions in part.header.other_dates.items()}

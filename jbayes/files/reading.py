@@ -13,7 +13,7 @@ from jbayes.files import cells, values
 from jbayes.files.carried import carried_forward
 from jbayes.files.headers import Wanted
 from jbayes.files.parts import Part, parts
-from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, Kind, Problem, Records
+from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, FileRecords, Kind, RowProblem
 from jbayes.files.spellings import Spellings
 
 _UNSTATED = Conventions()
@@ -28,7 +28,7 @@ def read(
     measure: str | None = None,
     year: str | None = None,
     known: Mapping[str, Iterable[str | None]] | None = None,
-) -> Records:
+) -> FileRecords:
     """The named columns of all the files, one below another.
 
     Args:
@@ -55,7 +55,7 @@ def read(
         if (lost := len(part.problems)) > max(_FEW_ROWS, len(part.rows) / 10):
             warnings.append(f"{part.name} has {lost:,} rows with an empty or unreadable cell. See the audit table.")
     origins = [np.column_stack([np.full(len(part.rows), k), np.array(part.rows, int)]) for k, part in enumerate(found)]
-    records = Records(
+    records = FileRecords(
         _joined(tables),
         {part.name: len(part.rows) for part in found},
         np.concatenate(origins)[np.concatenate(kept)],
@@ -85,7 +85,7 @@ def _table(part: Part, columns: list[Column]) -> tuple[pa.Table, np.ndarray]:
             if needed or is_stray:
                 what = cells.fault(own[k]) or (f"not {kind.value}" if is_stray else "empty")
                 action = DROPPED if needed else IGNORED
-                problem = Problem(part.name, part.rows[k], action, f"{name} is {what}", name, cells.text(own[k]))
+                problem = RowProblem(part.name, part.rows[k], action, f"{name} is {what}", name, cells.text(own[k]))
                 part.problems.append(problem)
         _check_most_are_read(part, name, kind, strays, int(keep.sum()) - len(gaps))
         keep[gaps] &= not needed
@@ -118,7 +118,7 @@ def _joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def _drop_carried(
-    records: Records, found: Sequence[Part], kept: np.ndarray, keys: list[str], time: str, measure: str
+    records: FileRecords, found: Sequence[Part], kept: np.ndarray, keys: list[str], time: str, measure: str
 ) -> None:
     """Where rows go by the year of their table, another column may show that a reading is an old one."""
     carried = np.zeros(len(records.table), bool)

@@ -54,7 +54,7 @@ def stated_for(path: Path, stated: Sequence[tuple[str, Value]]) -> list[Value]:
     return [value for pattern, value in found if pattern != "*"] or [value for _, value in found]
 
 
-class Problem(NamedTuple):
+class RowProblem(NamedTuple):
     file: str
     row: int
     action: str
@@ -64,11 +64,11 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class Records:
+class FileRecords:
     table: pa.Table
     files: dict[str, int]  # the rows found in each
     origins: np.ndarray  # for each row of the table, its file's index and its row in that
-    problems: list[Problem]
+    problems: list[RowProblem]
     notes: list[str]  # how the files were understood
     warnings: list[str]
     orders: set[str]  # of day and month, where a column showed one
@@ -78,10 +78,10 @@ class Records:
         return list(self.files)[file], row
 
     def drop(self, unwanted: np.ndarray, reason: str) -> None:
-        self.problems += [Problem(*self.origin(k), DROPPED, reason) for k in np.flatnonzero(unwanted).tolist()]
+        self.problems += [RowProblem(*self.origin(k), DROPPED, reason) for k in np.flatnonzero(unwanted).tolist()]
         self._keep(~unwanted)
 
-    def drop_rows_of(self, problems: Collection[Problem]) -> None:
+    def drop_rows_of(self, problems: Collection[RowProblem]) -> None:
         """Drop the whole row, where these only ignored a cell."""
         chosen, files = set(problems), list(self.files)
         self.problems = [x._replace(action=DROPPED) if x in chosen else x for x in self.problems]

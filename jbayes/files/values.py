@@ -10,7 +10,7 @@ from jbayes.files.cells import Cell, fault, folded, text
 from jbayes.files.numbers import COMMA, POINT, Numbers
 from jbayes.files.parts import Part, Value
 from jbayes.files.records import Column, Conventions, Kind, stated_for
-from jbayes.tables.date_columns import Advice, DateColumn, Stated, middle
+from jbayes.tables.date_columns import Advice, DateColumn, StatedFormat, middle
 from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from jbayes.tables.years import LAST_YEAR
 
@@ -50,7 +50,9 @@ def interpret(parts: Sequence[Part], columns: Sequence[Column], given: Conventio
 def _dates(part: Part, column: Column, given: Conventions) -> DateColumn[Cell]:
     formats = stated_for(part.header.grid.path, given.date_formats)
     year = None if column.early else part.year
-    return DateColumn(Counter(part.cells[column.name]), folded, Stated(given.order, formats, column.early, True, year))
+    return DateColumn(
+        Counter(part.cells[column.name]), folded, StatedFormat(given.order, formats, column.early, True, year)
+    )
 
 
 def _decimal_marks(part: Part, columns: Collection[Numbers]) -> set[str]:

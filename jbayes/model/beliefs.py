@@ -30,7 +30,7 @@ _DERIVED = "by_section", "names", "shared", "linear_is_proven", "weight"  # the 
 
 
 @dataclass(frozen=True)
-class _Form:
+class _ModelStructure:
     """All of a model but its prior's numbers: what decides the compiled program."""
 
     likelihood: Callable[..., Any] | None
@@ -95,7 +95,7 @@ class Model:
             family if f is not None and f is given_family else f
             for f in (likelihood, log_likelihood, log_joint_likelihood)
         ]
-        self.form = _Form(
+        self.form = _ModelStructure(
             functions[0], functions[1], functions[2], response, linear, family, by_section, names, tuple(shared or ())
         )
         if by_section is None and (names is not None or not family.is_ready):
@@ -253,11 +253,11 @@ class Model:
     def __repr__(self) -> str:
         return describe(self)
 
-    def tree_flatten(self) -> tuple[tuple[Any, Known | None], _Form]:
+    def tree_flatten(self) -> tuple[tuple[Any, Known | None], _ModelStructure]:
         return (self.numbers, self.known), self.form
 
     @classmethod
-    def tree_unflatten(cls, form: _Form, children: tuple[Any, Known | None]) -> "Model":
+    def tree_unflatten(cls, form: _ModelStructure, children: tuple[Any, Known | None]) -> "Model":
         model = object.__new__(cls)
         model.form, (model.numbers, model.known) = form, children
         return model

@@ -22,7 +22,7 @@ _HALF_LOG_2PI = float(np.log(2 * np.pi) / 2)
 _MOST_BY_ROW = 3  # linear elements; tracing second derivatives of more takes seconds
 
 
-class Conditional(NamedTuple):
+class LinearConditional(NamedTuple):
     """The linear parameters given the others: normal, with this mean."""
 
     mean: Sequence[Any]
@@ -44,7 +44,9 @@ class Conditional(NamedTuple):
         return [sum(r * r for r in row) for row in self.root]
 
 
-def collapse(model: Model, section: Section, space: Space, others: Parameters, prior_weight: Array) -> Conditional:
+def collapse(
+    model: Model, section: Section, space: Space, others: Parameters, prior_weight: Array
+) -> LinearConditional:
     origin = elements(space.typical, space.linear_shapes)
 
     def parameters(offset: Any) -> Parameters:
@@ -76,7 +78,7 @@ def is_by_row(model: Model, space: Space) -> bool:
 
 def _by_least_squares(
     model: Model, section: Section, space: Space, parameters: Callable[..., Any], log_prior: Callable[..., Array]
-) -> Conditional:
+) -> LinearConditional:
     """For a normal or lognormal likelihood. Where rows share their noise, they are summed once for all its values."""
     size = space.linear_size
     zeros, response = [jnp.zeros(())] * size, str(model.response)
@@ -111,7 +113,7 @@ def _by_least_squares(
     joint = prior.merge(data, 1.0 if common_weight is None else common_weight)
     peak = prior_peak - joint.residual / 2 - log_sds - count * _HALF_LOG_2PI
     log_volume = size * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
-    return Conditional(joint.solve(), joint.inverse_root(), peak, log_volume, joint.summary().singular)
+    return LinearConditional(joint.solve(), joint.inverse_root(), peak, log_volume, joint.summary().singular)
 
 
 def _expansion(quadratic: Callable[[list[Array]], Array], zeros: list[Array]) -> tuple[Array, list[list[Array]]]:
@@ -141,7 +143,7 @@ def _as_squares(peak: Array, rest: list[list[Array]]) -> tuple[Squares, Array]:
 
 def _by_rows_curvature(
     model: Model, section: Section, space: Space, parameters: Callable[..., Any], log_prior: Callable[..., Array]
-) -> Conditional:
+) -> LinearConditional:
     """As `_by_curvature`, in scalars. That is a third of the work for a few elements."""
     zeros = [jnp.zeros(())] * space.linear_size
 
@@ -162,12 +164,12 @@ def _by_rows_curvature(
     # The expansion's own peak would be a difference of large numbers, where the data lie far from the prior.
     peak = log_prior(mean) + model.log_likelihood(parameters(mean), section)
     log_volume = len(zeros) * _HALF_LOG_2PI - sum(map(jnp.log, joint.weight)) / 2
-    return Conditional(mean, joint.inverse_root(), peak, log_volume, False)
+    return LinearConditional(mean, joint.inverse_root(), peak, log_volume, False)
 
 
 def _by_curvature(
     model: Model, section: Section, space: Space, parameters: Callable[..., Any], log_prior: Callable[..., Array]
-) -> Conditional:
+) -> LinearConditional:
     """For any form of likelihood: one Newton step reaches the peak of a quadratic."""
 
     size = space.linear_size
@@ -188,4 +190,4 @@ def _by_curvature(
     mean = linalg.solve_transposed(lower, linalg.solve_lower(lower, slope))
     log_volume = size * _HALF_LOG_2PI - linalg.log_determinant(lower)
     peak = log_prior(mean) + log_likelihood(section, mean)
-    return Conditional(list(mean), lower, peak, log_volume, jnp.any(jnp.diagonal(lower) == 0))
+    return LinearConditional(list(mean), lower, peak, log_volume, jnp.any(jnp.diagonal(lower) == 0))

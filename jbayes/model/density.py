@@ -14,7 +14,7 @@ from jbayes._jax.fusion import flatten, stack
 from jbayes._jax.staging import Staged
 from jbayes.model import fisher
 from jbayes.model.beliefs import Model
-from jbayes.model.collapse import Conditional, collapse, is_by_row, is_unrolled
+from jbayes.model.collapse import LinearConditional, collapse, is_by_row, is_unrolled
 from jbayes.model.section import Section
 from jbayes.model.space import Parameters, Space, assemble, elements
 from jbayes.numerics import least_squares
@@ -28,7 +28,7 @@ class Point(NamedTuple):
     log_density: Array  # of the coordinates, with the linear parameters integrated out
     log_joint: Array  # of all the parameters on their own scales, with the linear ones at their mean
     parameters: Parameters
-    conditional: Conditional
+    conditional: LinearConditional
 
 
 class Nodes(NamedTuple):
@@ -115,7 +115,7 @@ class Density:
             parameters |= assemble(given.mean, space.linear_shapes)
         else:
             log_likelihood = self.model.log_likelihood(parameters, self.section, self.looped, space.proper is False)
-            given = Conditional([], [], log_likelihood, 0.0, False)
+            given = LinearConditional([], [], log_likelihood, 0.0, False)
         log_density = prior_weight * (log_prior + log_jacobian) + given.peak + given.log_volume
         return Point(_finite(log_density), _finite(log_prior + given.peak), parameters, given)
 

@@ -21,7 +21,7 @@ _PLANS_KEPT = 128
 
 
 @dataclass(frozen=True)
-class Source(Mapping[str, ShapeDtypeStruct]):
+class ColumnSource(Mapping[str, ShapeDtypeStruct]):
     """Columns on offer. All are given to the model as floats, unless it fails on that, as in `b[row["lane"]]`."""
 
     name: str  # for messages
@@ -30,13 +30,13 @@ class Source(Mapping[str, ShapeDtypeStruct]):
     floats: frozenset[str] | None = None  # the columns that are given as floats, or None for all
 
     @classmethod
-    def of(cls, name: str, dtypes: Mapping[str, type], arrays: Mapping[str, np.ndarray]) -> "Source":
+    def of(cls, name: str, dtypes: Mapping[str, type], arrays: Mapping[str, np.ndarray]) -> "ColumnSource":
         """Columns that a plan has already read."""
         shapes = {column: arrays[column].shape[1:] for column in dtypes}
         return cls(name, shapes, lambda column: None if dtypes[column] is float else dtypes[column])
 
     @classmethod
-    def of_table(cls, table: Table) -> "Source":
+    def of_table(cls, table: Table) -> "ColumnSource":
         return cls(table.name, {name: table.cell_shape(name) for name in table.frame.columns}, table.whole_dtype)
 
     def dtype(self, name: str) -> type:
@@ -56,7 +56,7 @@ class Source(Mapping[str, ShapeDtypeStruct]):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Layout:
     columns: dict[str, type]  # the dtype of each that is read, with the response
     predictors: tuple[str, ...] | None  # those that a prediction reads; None if the model cannot predict
     attributes: dict[str, type]
@@ -64,13 +64,13 @@ class Plan:
     dimension: int
     has_closed_form: bool
     needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
-    linear: linearity.Linear
+    linear: linearity.LinearPart
 
 
-def inspect(model: Model, rows: Source, attributes: Source, lengths: Sequence[int]) -> tuple[Model, Plan]:
+def inspect(model: Model, rows: ColumnSource, attributes: ColumnSource, lengths: Sequence[int]) -> tuple[Model, Layout]:
     """The traced model and its plan. `lengths` are the numbers of rows that a joint likelihood will be shown."""
 
-    def attempt(floats: frozenset[str] | None) -> tuple[Model, Plan]:
+    def attempt(floats: frozenset[str] | None) -> tuple[Model, Layout]:
         sources = replace(rows, floats=floats), replace(attributes, floats=floats)
         traced = tracing.trace(model, *sources, lengths)
         leaves, structure = jax.tree.flatten(traced)
@@ -100,8 +100,8 @@ class _Question:
 
     key: Hashable
     model: Model = field(compare=False)
-    rows: Source = field(compare=False)
-    attributes: Source = field(compare=False)
+    rows: ColumnSource = field(compare=False)
+    attributes: ColumnSource = field(compare=False)
     length: int = field(compare=False)
 
     def __hash__(self) -> int:
@@ -109,7 +109,7 @@ class _Question:
 
 
 class _Recorder(Mapping[str, Array]):
-    def __init__(self, source: Source, leading: tuple[int, ...] = ()) -> None:
+    def __init__(self, source: ColumnSource, leading: tuple[int, ...] = ()) -> None:
         self.source, self.leading = source, leading
         self.read: dict[str, type] = {}
 
@@ -125,7 +125,7 @@ class _Recorder(Mapping[str, Array]):
 
 
 @lru_cache(maxsize=_PLANS_KEPT)
-def _plan(question: _Question) -> Plan:
+def _plan(question: _Question) -> Layout:
     section, row, new_row = (_Recorder(source) for source in (question.attributes, question.rows, question.rows))
     plans, length = [], question.length
 
@@ -159,12 +159,12 @@ def _plan(question: _Question) -> Plan:
         closed, needs_care = model.has_closed_form(section), space.proper is False or bool(space.components)
         blank = {name: jnp.ones((length, *row.source.shapes[name]), dtype) for name, dtype in row.read.items()}
         linear = (
-            linearity.Linear()
+            linearity.LinearPart()
             if closed
             else linearity.find(model, Section.masked(blank, jnp.ones(length, bool)), space)
         )
         plans.append(
-            Plan(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care, linear)
+            Layout(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care, linear)
         )
 
     jax.eval_shape(run, question.model)

@@ -19,7 +19,7 @@ from jbayes.priors.dependent import parents, resolve
 from jbayes.priors.spread import is_real
 
 
-class Linear(NamedTuple):
+class LinearPart(NamedTuple):
     """Parameters in which the log posterior is proven to be quadratic. They include any that the model names."""
 
     names: tuple[str, ...] = ()
@@ -28,11 +28,11 @@ class Linear(NamedTuple):
     is_unrolled: bool = False  # see `collapse`
 
 
-def find(model: Model, section: Section, space: Space) -> Linear:
+def find(model: Model, section: Section, space: Space) -> LinearPart:
     """The larger of two greedy choices, since in a·b either factor rules out the other."""
     candidates = [name for name in space.order if _is_normal_or_flat(resolve(space.priors[name], space.typical))]
     if not candidates or not set(space.linear_shapes) <= set(candidates):
-        return Linear()
+        return LinearPart()
 
     def log_joint(values: list[Array]) -> Array:
         p: Parameters = dict(zip(space.order, values, strict=True))
@@ -60,7 +60,9 @@ def find(model: Model, section: Section, space: Space) -> Linear:
     chosen = max(grown(candidates), grown(reversed(candidates)), key=size_of)
     size = size_of(chosen)
     left = max(space.dimension + space.linear_size - size, 1) if space.free_shapes else 1
-    return Linear(tuple(n for n in space.priors if n in chosen), size, left, is_unrolled(model, section, space, size))
+    return LinearPart(
+        tuple(n for n in space.priors if n in chosen), size, left, is_unrolled(model, section, space, size)
+    )
 
 
 def _is_normal_or_flat(prior: dist.Distribution) -> bool:

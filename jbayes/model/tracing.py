@@ -27,11 +27,11 @@ Shapes = Mapping[str, tuple[int, ...]]
 _KNOWN_CODE = ("numpyro", "jbayes")
 
 
-class Parameters(dict[str, ShapeDtypeStruct]):
+class ParameterTypes(dict[str, ShapeDtypeStruct]):
     """The parameters, as they are offered to a user's function."""
 
     @classmethod
-    def of(cls, shapes: Shapes) -> "Parameters":
+    def of(cls, shapes: Shapes) -> "ParameterTypes":
         return cls({name: _floats(shape) for name, shape in shapes.items()})
 
     def __missing__(self, name: str) -> ShapeDtypeStruct:
@@ -75,14 +75,14 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
     shared = {name: shapes[name] for name in form.shared}
     if form.by_section is not None:
         finish = partial(_trace_priors, shapes=shapes, pin=_pin, shared=form.shared)
-        offer: Offer = ChainMap(Parameters.of(shared).copy(), attributes) if shared else attributes  # type: ignore[arg-type]
+        offer: Offer = ChainMap(ParameterTypes.of(shared).copy(), attributes) if shared else attributes  # type: ignore[arg-type]
         by_section = Traced.of(form.by_section, offer, finish=finish)
         if by_section is form.by_section:  # it was traced before, so only a replay shows the shapes
             Traced.of(by_section.__call__, offer, finish=finish)
         form = replace(form, by_section=by_section)
 
     family = form.family.traced(_trace_of_a_number, partial(Traced.of, finish=_pin_likelihood), row)
-    p = Parameters.of(shapes)
+    p = ParameterTypes.of(shapes)
     changes: dict[str, Any] = {}
     for name in "likelihood", "log_likelihood", "log_joint_likelihood":
         function = getattr(form, name)

@@ -19,7 +19,7 @@ from jbayes.model.beliefs import Model
 from jbayes.model.family import Origin
 from jbayes.model.section import Row
 from jbayes.model.sharing import Shared
-from jbayes.models.known import Known, check_known, known
+from jbayes.models.known import KnownValue, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.numerics.incomplete import stirling_remainder
 
@@ -48,7 +48,7 @@ def _log_binomial(successes: Array, failures: Array, p: Array) -> tuple[Array, A
 @dataclass(frozen=True)
 class _Counts(ExponentialFamily):
     response: str
-    size: Known  # the trials, the successes waited for, or the exposure
+    size: KnownValue  # the trials, the successes waited for, or the exposure
 
     def parameter(self, stated: Any) -> str:
         return "p"
@@ -182,7 +182,7 @@ def bernoulli(response: str, prior: Any, *, shared: Shared = None) -> Model:
     return binomial(response, 1, prior, shared=shared)
 
 
-def binomial(response: str, trials: Known, prior: Any, *, shared: Shared = None) -> Model:
+def binomial(response: str, trials: KnownValue, prior: Any, *, shared: Shared = None) -> Model:
     """response counts the successes, each of probability p, in `trials`: a column or a number. Beta is conjugate."""
     return _Binomial(response, check_known("trials", trials)).as_model(prior, shared)
 
@@ -192,12 +192,12 @@ def geometric(response: str, prior: Any, *, shared: Shared = None) -> Model:
     return negative_binomial(response, 1, prior, shared=shared)
 
 
-def negative_binomial(response: str, successes: Known, prior: Any, *, shared: Shared = None) -> Model:
+def negative_binomial(response: str, successes: KnownValue, prior: Any, *, shared: Shared = None) -> Model:
     """response counts the failures before so many `successes`, each of probability p. Beta is conjugate."""
     return _NegativeBinomial(response, check_known("successes", successes)).as_model(prior, shared)
 
 
-def poisson(response: str, exposure: Known = 1, *, prior: Any, shared: Shared = None) -> Model:
+def poisson(response: str, exposure: KnownValue = 1, *, prior: Any, shared: Shared = None) -> Model:
     """response ~ Poisson(rate·exposure). Gamma is conjugate.
 
     >>> poisson("cracks", exposure="km", prior={"rate": dist.Gamma(2, 1)})

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from jbayes.model.section import Row
 
-Known = str | float
+KnownValue = str | float
 
 
-def known(quantity: Known, row: Row) -> Any:
+def known(quantity: KnownValue, row: Row) -> Any:
     return row[quantity] if isinstance(quantity, str) else jnp.asarray(quantity, float)
 
 

@@ -19,7 +19,7 @@ from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
 from jbayes.model.sharing import Shared
 from jbayes.models.censoring import Lifetime, Parameters
-from jbayes.models.known import Known, check_known, known
+from jbayes.models.known import KnownValue, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.readings import NormalFamily, check_knowns
 from jbayes.numerics import incomplete, special
@@ -37,10 +37,10 @@ def _lower_bound(prior: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Shaped(Lifetime):
+class _ShapedLifetime(Lifetime):
     """A lifetime whose shape may be known."""
 
-    shape: Known | None
+    shape: KnownValue | None
 
     def _shape(self, p: Parameters, row: Row) -> Array:
         return p["shape"] if self.shape is None else known(self.shape, row)
@@ -53,7 +53,7 @@ class _Shaped(Lifetime):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Weibull(_Shaped):
+class _Weibull(_ShapedLifetime):
     reserved = "shape", "scale"
 
     @property
@@ -92,7 +92,7 @@ class _Weibull(_Shaped):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Gamma(_Shaped, ExponentialFamily):
+class _GammaLifetime(_ShapedLifetime, ExponentialFamily):
     reserved = "shape", "rate"
 
     @property
@@ -230,7 +230,7 @@ def weibull(
     *,
     prior: Any,
     shared: Shared = None,
-    shape: Known | None = None,
+    shape: KnownValue | None = None,
     after: str | None = None,
     entry: str | None = None,
     covariates: Sequence[str] | str = (),
@@ -274,7 +274,7 @@ def gamma(
     *,
     prior: Any,
     shared: Shared = None,
-    shape: Known | None = None,
+    shape: KnownValue | None = None,
     after: str | None = None,
     entry: str | None = None,
     covariates: Sequence[str] | str = (),
@@ -284,7 +284,7 @@ def gamma(
     With a known shape, and neither censoring nor covariates, gamma is conjugate.
     """
     shape, names = shape if shape is None else check_known("shape", shape), tuple(as_names(covariates))
-    return _Gamma(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(
+    return _GammaLifetime(time=time, failed=failed, after=after, entry=entry, covariates=names, shape=shape).as_model(
         prior, shared
     )
 
@@ -295,8 +295,8 @@ def lognormal(
     *,
     prior: Any,
     shared: Shared = None,
-    mu: Known | None = None,
-    sigma: Known | None = None,
+    mu: KnownValue | None = None,
+    sigma: KnownValue | None = None,
     after: str | None = None,
     entry: str | None = None,
     covariates: Sequence[str] | str = (),

@@ -189,14 +189,14 @@ def _coefficients(family: ExponentialFamily, name: str, kind: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Stated(ExponentialFamily):
+class _StatedFamily(ExponentialFamily):
     response: str
     exposure: str | None
     functions: tuple[Callable[[Array], Array], ...]
     distribution: Callable[[Array, Row], Any] | None
     shared: tuple[str, ...] = ()
 
-    def sharing(self, names: tuple[str, ...]) -> "_Stated":
+    def sharing(self, names: tuple[str, ...]) -> "_StatedFamily":
         return replace(self, shared=names)
 
     def _own(self, named: Mapping[str, Any]) -> dict[str, Any]:
@@ -216,7 +216,7 @@ class _Stated(ExponentialFamily):
     def origin(self) -> Origin:
         return "exponential_family", {**dict(zip("abcd", self.functions, strict=True)), "exposure": self.exposure}
 
-    def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "_Stated":
+    def traced(self, of_a_number: Callable[..., Any], of_a_row: Callable[..., Any], row: Row) -> "_StatedFamily":
         theta = jax.ShapeDtypeStruct((), jnp.result_type(float))
         distribution = self.distribution and of_a_row(self.distribution, theta, row)
         return replace(self, functions=tuple(map(of_a_number, self.functions)), distribution=distribution)
@@ -268,5 +268,5 @@ def exponential_family(
 
     >>> exponential_family("x", a=jnp.log, b=jnp.negative, d=jnp.log, prior={"index": dist.Gamma(2, 1)})  # Pareto
     """
-    family = _Stated(response, exposure, (a, b, c, d), distribution)
+    family = _StatedFamily(response, exposure, (a, b, c, d), distribution)
     return Model(log_likelihood=family, response=response, prior=prior, shared=shared, family=family)

@@ -17,7 +17,7 @@ from jbayes.model.beliefs import Model
 from jbayes.model.family import Origin
 from jbayes.model.section import Row, Section
 from jbayes.model.sharing import Shared
-from jbayes.models.known import Known, check_known, known
+from jbayes.models.known import KnownValue, check_known, known
 from jbayes.models.natural_form import ExponentialFamily
 from jbayes.models.regression import conjugate_regression, integrable, is_joint
 from jbayes.priors import NormalInverseGamma
@@ -31,8 +31,8 @@ class NormalFamily(ExponentialFamily):
     """With one unknown it is an exponential family, and with both a regression on a constant."""
 
     response: str
-    mu: Known | None
-    sigma: Known | None
+    mu: KnownValue | None
+    sigma: KnownValue | None
 
     def reading(self, row: Row) -> Array:
         return row[self.response]
@@ -106,7 +106,7 @@ class NormalFamily(ExponentialFamily):
 
 
 @dataclass(frozen=True)
-class _Normal(NormalFamily):
+class _NormalReadings(NormalFamily):
     def __call__(self, p: Mapping[str, Any], row: Row) -> dist.Normal:
         return dist.Normal(*self.mean_and_sd(p, row))
 
@@ -118,14 +118,14 @@ class _Normal(NormalFamily):
         return integrable(stated, ["mu"]) if len(self._unknowns(stated)) == 2 else ()
 
 
-def check_knowns(mu: Known | None, sigma: Known | None) -> tuple[Any, Any]:
+def check_knowns(mu: KnownValue | None, sigma: KnownValue | None) -> tuple[Any, Any]:
     if mu is not None and sigma is not None:
         raise ValueError("With both mu and sigma known there is nothing to learn.")
     return mu if mu is None else check_known("mu", mu, -np.inf), sigma if sigma is None else check_known("sigma", sigma)
 
 
 def normal(
-    response: str, *, prior: Any, shared: Shared = None, mu: Known | None = None, sigma: Known | None = None
+    response: str, *, prior: Any, shared: Shared = None, mu: KnownValue | None = None, sigma: KnownValue | None = None
 ) -> Model:
     """response ~ Normal(mu, sigma). Either may be known, as a column or a number.
 
@@ -134,5 +134,5 @@ def normal(
 
     >>> normal("thickness", sigma=5, prior={"mu": dist.Normal(150, 20)})
     """
-    family = _Normal(response, *check_knowns(mu, sigma))
+    family = _NormalReadings(response, *check_knowns(mu, sigma))
     return Model(likelihood=family, response=response, prior=prior, shared=shared, family=family)

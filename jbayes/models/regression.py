@@ -41,7 +41,7 @@ def integrable(stated: Any, names: Sequence[str]) -> Sequence[str]:
 
 
 @dataclass(frozen=True)
-class _Design:
+class _Regressors:
     covariates: tuple[str, ...]
     intercept: bool
 
@@ -54,9 +54,9 @@ class _Design:
 
 
 @dataclass(frozen=True)
-class _Linear(Family):
+class _Regression(Family):
     response: str
-    design: _Design
+    design: _Regressors
 
     def __call__(self, p: Mapping[str, Any], row: Row) -> dist.Normal:
         return dist.Normal(
@@ -100,13 +100,13 @@ def linear(
 
     >>> linear("iri", ["age"], prior=NormalInverseGamma([1, 0.04], [0.1, 10], sum_squares=0.04, df=4))
     """
-    design = _Design((covariates,) if isinstance(covariates, str) else tuple(covariates), bool(intercept))
+    design = _Regressors((covariates,) if isinstance(covariates, str) else tuple(covariates), bool(intercept))
     names = (*design.names, "sigma")
     if len(set(names)) < len(names) or not design.names:
         raise ValueError(
             f"A regression needs at least one coefficient and a different name for each, not {list(names)}."
         )
-    family = _Linear(response, design)
+    family = _Regression(response, design)
     prior = NormalInverseGamma.diffuse() if prior is None else prior
     if is_joint(prior):
         prior = prior.for_coefficients(design.names)

@@ -39,7 +39,7 @@ class Ascent(NamedTuple):
     steps: Array
 
 
-class _State(NamedTuple):
+class _NewtonState(NamedTuple):
     ascent: Ascent
     direction: Array  # the whole Newton step from the end
     promised_gain: Array  # of that step
@@ -66,7 +66,7 @@ def climb(
     eps, exact = jnp.finfo(start.dtype).eps, precision is None
     tolerance = 30 * eps**0.5 if precision is None else precision
 
-    def step(state: _State) -> _State:
+    def step(state: _NewtonState) -> _NewtonState:
         end, heaviest, _, steps = state.ascent
         trial = end.position + state.length * state.direction
         noise = eps * jnp.where(jnp.isfinite(end.log_density), 1 + jnp.abs(end.log_density), 1)
@@ -98,7 +98,7 @@ def climb(
         end = choose(accept, reached, end)
         heaviest = choose(end.log_mass > heaviest.log_mass, end, heaviest)
         in_funnel = (end.log_mass < heaviest.log_mass - _FUNNEL_DROP) & (not exact)
-        return _State(
+        return _NewtonState(
             Ascent(end, heaviest, at_mode | at_cliff, steps + 1),
             jnp.where(accept, direction, state.direction),
             jnp.where(accept, distance**2 / 2, state.promised_gain),
@@ -106,12 +106,12 @@ def climb(
             at_mode | at_cliff | in_funnel | ~jnp.isfinite(end.log_density),
         )
 
-    def unfinished(state: _State) -> Array:
+    def unfinished(state: _NewtonState) -> Array:
         return ~state.stopped & (state.ascent.steps < max_steps)
 
     no, zero = jnp.asarray(False), jnp.zeros((), start.dtype)
     nowhere = Laplace(start, cholesky, zero - jnp.inf, zero - jnp.inf)
-    first = _State(Ascent(nowhere, nowhere, no, jnp.zeros((), int)), jnp.zeros_like(start), zero, zero, no)
+    first = _NewtonState(Ascent(nowhere, nowhere, no, jnp.zeros((), int)), jnp.zeros_like(start), zero, zero, no)
     return loops.while_loop(unfinished, step, first).ascent
 
 

@@ -11,7 +11,7 @@ from jbayes._jax import loops
 _MAX_STEPS = 60
 
 
-class _State(NamedTuple):
+class _SecantState(NamedTuple):
     x: Array
     step: Array  # the one that led to x; zero once done
     value: Array  # before that step
@@ -29,7 +29,7 @@ def increasing_root(function: Callable[[Array], Array], start: Array, slope: Any
     reach = 4 / slope
 
     def improve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        old, count = _State(*carry[0]), carry[1]
+        old, count = _SecantState(*carry[0]), carry[1]
         value = lax.stop_gradient(function(old.x))
         low, high = jnp.where(value < 0, old.x, old.low), jnp.where(value < 0, old.high, old.x)
         first, done = count == 0, (old.step == 0) & (count > 0)

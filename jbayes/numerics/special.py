@@ -67,7 +67,7 @@ def _logit_beta_cumulants(shapes: Array) -> Array:
     return of_a + of_b * jnp.array([-1, 1, -1, 1])
 
 
-class _Shaped(NamedTuple):
+class _TailDistribution(NamedTuple):
     """A distribution on the real line, by its two log tails and, for large shapes, its cumulants."""
 
     tails: Callable[[Array, Array], tuple[Array, Array]]
@@ -102,7 +102,7 @@ class _Shaped(NamedTuple):
         return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, root))
 
 
-class _Student(NamedTuple):
+class _StudentDistribution(NamedTuple):
     def log_odds(self, shapes: Array, t: Array) -> Array:
         return special.logit(student_cdf(shapes[0], t))
 
@@ -111,9 +111,9 @@ class _Student(NamedTuple):
         return jnp.sign(level - 0.5) * jnp.sqrt(shapes[0]) * jnp.exp(-logit / 2)
 
 
-_GAMMA = _Shaped(lambda shapes, u: gamma_tails(shapes[0], u), lambda shapes: _log_gamma_cumulants(shapes[0]))
-_BETA = _Shaped(lambda shapes, u: beta_tails(shapes[0], shapes[1], u), _logit_beta_cumulants)
-_STUDENT = _Student()
+_GAMMA = _TailDistribution(lambda shapes, u: gamma_tails(shapes[0], u), lambda shapes: _log_gamma_cumulants(shapes[0]))
+_BETA = _TailDistribution(lambda shapes, u: beta_tails(shapes[0], shapes[1], u), _logit_beta_cumulants)
+_STUDENT = _StudentDistribution()
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -31,7 +31,7 @@ from jbayes.pavement.outputs import (
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.planning import candidates, plans
 from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 from jbayes.tables import frames, keys
 
 BANDS = (0.05, 0.5, 0.95)
@@ -66,7 +66,7 @@ def beside_do_nothing(owner: Owner, table: Callable[[Owner], Any], *columns: str
 class Network:
     """One measure of a road network. Every table comes back as the kind that went in, in the order of its keys."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: NetworkState) -> None:
         self._state = state
 
     @property

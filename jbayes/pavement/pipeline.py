@@ -10,13 +10,13 @@ from jbayes.pavement.data.histories import Histories, assemble
 from jbayes.pavement.data.records import Records
 from jbayes.pavement.model import learning, named_curves
 from jbayes.pavement.settings import Settings
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 from jbayes.tables.frames import Frame
 
 
 def learn(
     records: Records, settings: Settings, progress: bool | None, segments: Frame | None = None, is_trial: bool = False
-) -> State:
+) -> NetworkState:
     """With chainage, `segments` takes the place of those of the latest surveys. A trial has only the early rows."""
     with progress_bar(3, "Reading the surveys", progress) as bar:
         bar.bar_format = "{desc}{bar} {elapsed}"
@@ -33,7 +33,7 @@ def learn(
         settings = replace(settings, statements=[x for x in settings.statements if x not in named])
         if not (settings.chainage or settings.distinct_sections or records.kind == "ages"):
             _check_ids(histories)
-        state = State(settings, records, histories, *learning.learn(histories, settings, announce), {})
+        state = NetworkState(settings, records, histories, *learning.learn(histories, settings, announce), {})
     return state if settings.curve is None else named_curves.fit(state, progress)
 
 

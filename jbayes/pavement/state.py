@@ -43,7 +43,7 @@ class Tested(NamedTuple):
 _UNTESTED = Verdict(False, "There was no backtest: it was turned off.")
 
 
-class State(NamedTuple):
+class NetworkState(NamedTuple):
     settings: Settings
     records: Records
     histories: Histories

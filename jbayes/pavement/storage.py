@@ -12,7 +12,7 @@ import numpy as np
 from jbayes.pavement import pipeline
 from jbayes.pavement.data.histories import Verdicts, assemble
 from jbayes.pavement.data.measure import Measure
-from jbayes.pavement.data.records import Records, Rows
+from jbayes.pavement.data.records import InputRows, Records
 from jbayes.pavement.model.forecaster import Curves, Fitted, Forecaster, Paces
 from jbayes.pavement.model.learning import Account
 from jbayes.pavement.model.origins import Origins, References
@@ -21,7 +21,7 @@ from jbayes.pavement.model.rows import Design
 from jbayes.pavement.model.rule import Rule
 from jbayes.pavement.outputs import backtesting
 from jbayes.pavement.settings import Settings
-from jbayes.pavement.state import State, Verdict
+from jbayes.pavement.state import NetworkState, Verdict
 from jbayes.tables import archive
 
 _KIND, _VERSION = "road network", 4
@@ -43,7 +43,7 @@ _PARTS = (
 )
 
 
-def save(state: State, path: str | os.PathLike[str]) -> None:
+def save(state: NetworkState, path: str | os.PathLike[str]) -> None:
     records, histories, arrays = state.records, state.histories, dict[str, np.ndarray]()
     learned = {name: getattr(state, name) for name in ("forecaster", "account", "coefficients", "verdict")}
     header = {
@@ -55,18 +55,18 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     }
     tables = dict(zip(_TABLES, (*records.surveys, *records.treatments), strict=True))
     tables["sections"] = histories.keys.to_native()
-    archive.write(path, _KIND, _VERSION, archive.Contents(header, arrays, tables))
+    archive.write(path, _KIND, _VERSION, archive.Archive(header, arrays, tables))
 
 
-def load(path: str | os.PathLike[str]) -> State:
+def load(path: str | os.PathLike[str]) -> NetworkState:
     """A network of an earlier format holds another model's numbers, so it is fitted again from its rows."""
     header, arrays, tables = archive.read(path, _KIND, _VERSION)
     try:
         settings, parts = Settings.from_saved(header["settings"]), [tables[name] for name in _TABLES]
         backend = header["backend"] if header["backend"] in ("pandas", "polars") else "pyarrow"
         records = Records(
-            Rows(*parts[:2]),
-            Rows(*parts[2:]),
+            InputRows(*parts[:2]),
+            InputRows(*parts[2:]),
             header["time"],
             header["day_first"],
             backend if find_spec(backend) else "pyarrow",
@@ -74,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> State:
         if header["version"] == _VERSION:
             learned, keys = _unpacked(header["learned"], arrays), nw.from_native(tables["sections"], eager_only=True)
             histories = assemble(records, settings, keys, learned.pop("verdicts"))
-            return State(settings, records, histories._replace(measure=learned["forecaster"].measure), **learned)
+            return NetworkState(settings, records, histories._replace(measure=learned["forecaster"].measure), **learned)
     except (KeyError, TypeError, ValueError):
         raise archive.damaged(path) from None
     refitted = pipeline.learn(records, replace(settings, distinct_sections=True), None)  # it had no check of its ids

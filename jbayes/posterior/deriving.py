@@ -11,7 +11,7 @@ from jbayes.model.density import Density
 from jbayes.model.space import Parameters, as_vector
 from jbayes.posterior import functionals
 from jbayes.posterior.lattice import Lattice
-from jbayes.posterior.summaries import Summaries, Tails, Way
+from jbayes.posterior.summaries import FarPoints, Summaries, Way
 
 Vector = Callable[[Parameters], Array]
 Transform = Callable[[Array], Array]
@@ -44,7 +44,7 @@ def derive(
     if not moments:
         return found._replace(errors=found.errors.at[:, :2].set(0))
     if (far := functionals.far_points(density, law, is_wide=way.value > 0)) is not None:
-        return Tails(far[1], host.vmap(quantity, out_axes=1)(far[0])).checked(found)
+        return FarPoints(far[1], host.vmap(quantity, out_axes=1)(far[0])).checked(found)
     return found
 
 

@@ -17,7 +17,7 @@ from jbayes.engines import ladder
 from jbayes.engines.contract import Engine, Law, Report, conclude
 from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
-from jbayes.model.inspection import Source, inspect
+from jbayes.model.inspection import ColumnSource, inspect
 from jbayes.model.section import Section
 from jbayes.model.space import Space
 from jbayes.model.status import DEFAULT_TOL, Status
@@ -104,8 +104,8 @@ def _as_arrays(columns: Any) -> dict[str, Any]:
     return {name: as_array(column) for name, column in columns.items()}
 
 
-def _source(name: str, columns: Mapping[str, Any], leading: int) -> Source:
-    return Source(
+def _source(name: str, columns: Mapping[str, Any], leading: int) -> ColumnSource:
+    return ColumnSource(
         name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: bool if columns[n].dtype == bool else int
     )
 

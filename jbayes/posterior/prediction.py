@@ -17,7 +17,7 @@ from jbayes.model.section import Row
 from jbayes.model.space import Parameters
 from jbayes.posterior import functionals, responses
 from jbayes.posterior.lattice import Lattice
-from jbayes.posterior.summaries import Summaries, Tails, Way
+from jbayes.posterior.summaries import FarPoints, Summaries, Way
 from jbayes.priors.spread import moments_of
 from jbayes.priors.validity import has_valid_arguments
 
@@ -107,6 +107,8 @@ def _with_tails(density: Density, law: Law, predict: Predictor, is_wide: bool = 
         found = predict(row)
         if far is None or moments_of(density.model.observation(density.space.typical, row)) is None:
             return found
-        return Tails(far[1], *host.vmap(lambda p: moments_of(density.model.observation(p, row)))(far[0])).checked(found)
+        return FarPoints(far[1], *host.vmap(lambda p: moments_of(density.model.observation(p, row)))(far[0])).checked(
+            found
+        )
 
     return checked

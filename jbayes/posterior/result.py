@@ -27,7 +27,7 @@ from jbayes.model.status import Status
 from jbayes.numerics.gradients import first_order, tangent_of, with_gradient_of, with_unknown_slope
 from jbayes.posterior import deriving, export, functionals, prediction
 from jbayes.posterior.lattice import Lattice
-from jbayes.posterior.summaries import Summaries, Tails, Way, are_far, first_good
+from jbayes.posterior.summaries import FarPoints, Summaries, Way, are_far, first_good
 
 
 @jax.tree_util.register_dataclass
@@ -244,7 +244,7 @@ def _as_vector(post: Posterior, function: Callable[[Parameters], Any]) -> tuple[
         unravels.append(unravel)
         return vector
 
-    return Traced.of(function, tracing.Parameters.of(dict(post.shapes)), finish=ravel), unravels[0]
+    return Traced.of(function, tracing.ParameterTypes.of(dict(post.shapes)), finish=ravel), unravels[0]
 
 
 @bounded_jit
@@ -258,7 +258,7 @@ def _expect(post: Posterior, function: Static[Traced]) -> Array:
     values = each(parameters)
     found = lax.stop_gradient(jax.vmap(points.moments)(values))
     if (far := functionals.far_points(density, law, points.is_wide)) is not None:
-        found = Tails(far[1], each(far[0])).checked(found)
+        found = FarPoints(far[1], each(far[0])).checked(found)
     mean = jnp.sum(points.weight * values, axis=1)
     if moving_jumps(graph, range(len(graph.inputs))):
         # Points move with a prior's bounds, and differentiation would not see them cross the jump.

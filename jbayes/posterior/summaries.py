@@ -53,7 +53,7 @@ class Summaries(NamedTuple):
         return xp.where(is_ok & ~(self.errors <= _WITHHELD * tol), xp.nan, self.values)
 
 
-class Tails(NamedTuple):
+class FarPoints(NamedTuple):
     """A quantity at a few points far out, each with a rough share of the mass."""
 
     shares: Array

@@ -26,7 +26,7 @@ _REACH = 9.0  # e-folds from its start, within which a positive number is sought
 _REGRESSION = {"mean": "real", "relative_precision": "definite", "sum_squares": "positive", "df": "positive"}
 
 
-class Number(NamedTuple):
+class Hyperparameter(NamedTuple):
     """One leaf of a packed prior."""
 
     label: str
@@ -47,7 +47,7 @@ class Number(NamedTuple):
         return places % self.free_shape[-1] >= self.free_shape[-1] - self.shape[-1]
 
 
-def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Number]:
+def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Hyperparameter]:
     """In the order of its leaves. Numbers that bound the prior's range are never learned."""
     found = []
     nodes = jax.tree.leaves(packed, is_leaf=lambda x: isinstance(x, Named | NormalInverseGamma | RegressionMixture))
@@ -61,7 +61,7 @@ def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Number]:
             ranges = dict(_REGRESSION) if isinstance(node, NormalInverseGamma) else {"": None}
         start = prefix + f"{place}." * (len(nodes) > 1)
         found += [
-            Number(start + name, kind if learned else None, np.shape(leaf), _spread_power(name, list(ranges)))
+            Hyperparameter(start + name, kind if learned else None, np.shape(leaf), _spread_power(name, list(ranges)))
             for (name, kind), leaf in zip(ranges.items(), jax.tree.leaves(node), strict=False)
         ]
     return found
@@ -82,7 +82,7 @@ class Vague(Unnormalised):
     pytree_data_fields = ("start",)
     pytree_aux_fields = ("number",)
 
-    def __init__(self, start: Any, number: Number) -> None:
+    def __init__(self, start: Any, number: Hyperparameter) -> None:
         self.start, self.number = start, number
         split = len(number.shape) - self.support.event_dim
         super().__init__(number.shape[:split], number.shape[split:])
@@ -127,17 +127,17 @@ def _range(kind: Any, name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    numbers: tuple[Number, ...]
+    numbers: tuple[Hyperparameter, ...]
 
     @property
-    def learned(self) -> list[Number]:
+    def learned(self) -> list[Hyperparameter]:
         return [number for number in self.numbers if number.range]
 
     @property
     def is_logarithm(self) -> np.ndarray:
         """For each entry of the vector, whether it has no units."""
 
-        def of_number(number: Number) -> np.ndarray:
+        def of_number(number: Hyperparameter) -> np.ndarray:
             places = np.arange(math.prod(number.free_shape))
             return (
                 number.is_pivot(places) if number.range == "definite" else np.full(len(places), number.range != "real")

@@ -17,7 +17,7 @@ _INF = math.inf
 
 
 @dataclass(frozen=True)
-class Form:
+class PriorFamily:
     """A family of distributions, with its arguments on unconstrained scales: a `loc` as it is, the others as logs."""
 
     kind: Callable[..., Any]
@@ -63,8 +63,8 @@ def _lognormal_moments(mean: float, sd: float) -> tuple[float, float]:
     return math.log(mean) - variance / 2, math.sqrt(variance)
 
 
-def _located(kind: type, standard: Callable[[np.ndarray], np.ndarray]) -> Form:
-    return Form(kind, ("loc", "scale"), lambda q, loc, scale: loc + scale * standard(q), lambda m, s: (m, s))
+def _located(kind: type, standard: Callable[[np.ndarray], np.ndarray]) -> PriorFamily:
+    return PriorFamily(kind, ("loc", "scale"), lambda q, loc, scale: loc + scale * standard(q), lambda m, s: (m, s))
 
 
 _SHAPE_RATE = ("concentration", "rate")
@@ -76,44 +76,44 @@ FORMS = {
         _located(dist.Cauchy, lambda q: np.tan(np.pi * (q - 0.5))),
         _located(dist.Gumbel, lambda q: -np.log(-np.log(q))),
         _located(dist.Laplace, lambda q: np.sign(0.5 - q) * np.log(1 - 2 * np.abs(q - 0.5))),
-        Form(
+        PriorFamily(
             dist.StudentT,
             ("df", "loc", "scale"),
             lambda q, df, loc, s: loc + s * special.stdtrit(df, q),
             lambda m, s: (6, m, s),
         ),
-        Form(
+        PriorFamily(
             dist.LogNormal,
             ("loc", "scale"),
             lambda q, loc, s: np.exp(loc + s * special.ndtri(q)),
             _lognormal_moments,
             0,
         ),
-        Form(
+        PriorFamily(
             dist.Gamma,
             _SHAPE_RATE,
             lambda q, a, r: special.gammaincinv(a, q) / r,
             lambda m, s: ((m / s) ** 2, m / s**2),
             0,
         ),
-        Form(
+        PriorFamily(
             dist.InverseGamma,
             _SHAPE_RATE,
             lambda q, a, r: r / special.gammainccinv(a, q),
             lambda m, s: (2 + (m / s) ** 2, m * (1 + (m / s) ** 2)),
             0,
         ),
-        Form(
+        PriorFamily(
             dist.Weibull,
             ("scale", "concentration"),
             lambda q, s, k: s * (-np.log1p(-q)) ** (1 / k),
             lambda m, s: (m, m / s),
             0,
         ),
-        Form(dist.Exponential, ("rate",), lambda q, rate: -np.log1p(-q) / rate, lambda m, s: (1 / m,), 0),
-        Form(dist.HalfNormal, ("scale",), lambda q, s: s * special.ndtri((1 + q) / 2), lambda m, s: (m,), 0),
-        Form(dist.HalfCauchy, ("scale",), lambda q, s: s * np.tan(np.pi * q / 2), lambda m, s: (m,), 0),
-        Form(
+        PriorFamily(dist.Exponential, ("rate",), lambda q, rate: -np.log1p(-q) / rate, lambda m, s: (1 / m,), 0),
+        PriorFamily(dist.HalfNormal, ("scale",), lambda q, s: s * special.ndtri((1 + q) / 2), lambda m, s: (m,), 0),
+        PriorFamily(dist.HalfCauchy, ("scale",), lambda q, s: s * np.tan(np.pi * q / 2), lambda m, s: (m,), 0),
+        PriorFamily(
             dist.Beta,
             ("concentration1", "concentration0"),
             lambda q, a, b: special.betaincinv(a, b, q),
@@ -125,7 +125,7 @@ FORMS = {
 }
 
 
-def form_on(low: float, high: float) -> Form:
+def form_on(low: float, high: float) -> PriorFamily:
     """Percy's rule: a normal on the whole line, a gamma on a half-line and a beta on an interval."""
     if not low < high:
         raise ValueError(f"A range must have low < high, not {low} and {high}.")
@@ -150,7 +150,7 @@ def form_on(low: float, high: float) -> Form:
     )
 
 
-def form_of(family: Any) -> Form:
+def form_of(family: Any) -> PriorFamily:
     """Of a NumPyro class, or of a distribution."""
     if isinstance(family, GammaAbove | GammaBelow | BetaBetween):
         return form_on(float(getattr(family, "low", -_INF)), float(getattr(family, "high", _INF)))
@@ -183,7 +183,7 @@ def spread_of(levels: np.ndarray, values: np.ndarray) -> float:
     return float(np.ptp(values) / np.ptp(special.ndtri(levels))) if len(levels) > 1 else abs(values[0]) / 4 or 1.0
 
 
-def match_quantiles(form: Form, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+def match_quantiles(form: PriorFamily, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Least squares on the unbounded scale."""
     if len(levels) < len(form.names):
         raise ValueError(f"This family has {len(form.names)} numbers to settle, so it needs as many quantiles.")

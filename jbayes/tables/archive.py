@@ -19,7 +19,7 @@ DRAFT = re.compile(
 )  # as `replacing` names those of results
 
 
-class Contents(NamedTuple):
+class Archive(NamedTuple):
     header: dict[str, Any]
     arrays: Mapping[str, np.ndarray]
     tables: Mapping[str, Any]  # of Arrow
@@ -43,7 +43,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write(path: str | os.PathLike[str], kind: str, version: int, contents: Contents) -> None:
+def write(path: str | os.PathLike[str], kind: str, version: int, contents: Archive) -> None:
     from pyarrow import parquet  # slow to import
 
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
@@ -56,7 +56,7 @@ def write(path: str | os.PathLike[str], kind: str, version: int, contents: Conte
                 parquet.write_table(table, member)
 
 
-def read(path: str | os.PathLike[str], kind: str, version: int) -> Contents:
+def read(path: str | os.PathLike[str], kind: str, version: int) -> Archive:
     """What `write` wrote as this kind, in this format version or an earlier one."""
     from pyarrow import parquet
 
@@ -78,7 +78,7 @@ def read(path: str | os.PathLike[str], kind: str, version: int) -> Contents:
         raise ValueError(f"{path} holds a {found}, not a {kind}.")
     if found_version > version:
         raise ValueError(f"{path} has format {found_version}, and this jbayes reads up to {version}. Upgrade jbayes.")
-    return Contents(header, arrays, tables)
+    return Archive(header, arrays, tables)
 
 
 def damaged(path: str | os.PathLike[str]) -> ValueError:

@@ -31,7 +31,7 @@ _PROOFS_A_SLIP = 30
 _LONGEST_RECORD = 40  # years
 
 
-class Stated(NamedTuple):
+class StatedFormat(NamedTuple):
     """What the user said of a column."""
 
     order: str | None = None
@@ -61,7 +61,7 @@ def serial_day(number: float) -> date:
 class DateColumn(Generic[Cell]):
     """Takes the count of rows that hold each distinct cell. The caller turns `others` into numbers, for `read`."""
 
-    def __init__(self, cells: Mapping[Cell, int], spell: Callable[[Cell], str], stated: Stated) -> None:
+    def __init__(self, cells: Mapping[Cell, int], spell: Callable[[Cell], str], stated: StatedFormat) -> None:
         self.counts, self.stated = cells, stated
         self.known: dict[Cell, date] = {}
         self.impossible: set[Cell] = set()  # such as 1900-01-01
@@ -258,7 +258,7 @@ class DateColumn(Generic[Cell]):
 
 
 def years_or_ages(
-    numbers: np.ndarray, stated: Stated, where: Callable[[int], str], advice: Advice, rows: np.ndarray | int = 1
+    numbers: np.ndarray, stated: StatedFormat, where: Callable[[int], str], advice: Advice, rows: np.ndarray | int = 1
 ) -> tuple[str, np.ndarray]:
     """As `years.classify`, but years of two digits do not pass for ages."""
     kind, valid = years.classify(numbers, stated.early, rows)

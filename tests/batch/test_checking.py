@@ -241,7 +241,7 @@ def test_rows_are_positions_in_the_table(tmp_path):
     fit.save(tmp_path / "fit")
     header, arrays, tables = archive.read(tmp_path / "fit", "fit", 2)
     del header["given"], arrays["origins"]
-    archive.write(tmp_path / "old", "fit", 2, archive.Contents(header, arrays, tables))
+    archive.write(tmp_path / "old", "fit", 2, archive.Archive(header, arrays, tables))
     old = jb.load(tmp_path / "old", LEVEL).check()
     assert list(old.row) == list(range(6))
     np.testing.assert_allclose(old.pit, found.pit)

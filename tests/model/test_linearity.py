@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import jbayes as jb
 from jbayes.batch.fitting import read
-from jbayes.batch.workload import Settings
+from jbayes.batch.workload import FitSettings
 from tests import truth
 
 ROWS = pd.DataFrame({"x": [1.0, 2, 4, 7], "k": [0, 1, 1, 0], "y": [1.2, 1.9, 2.4, 4.1]})
@@ -59,12 +59,14 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_which_parameters_are_proven_linear(name):
     model, names = CASES[name]
-    assert read(model, ROWS, None, None, Settings("auto", 0.05, 0)).plan.linear.names == tuple(names)
+    assert read(model, ROWS, None, None, FitSettings("auto", 0.05, 0)).plan.linear.names == tuple(names)
 
 
 def test_a_rule_that_is_asked_for_keeps_its_dimensions():
     methods = {"auto": 1, jb.Quadrature(): 1, "nuts": 3, jb.NUTS(): 3, jb.Quadrature(nodes=20): 3}
-    assert {m: read(with_mean(line), ROWS, None, None, Settings(m, 0.05, 0)).plan.dimension for m in methods} == methods
+    assert {
+        m: read(with_mean(line), ROWS, None, None, FitSettings(m, 0.05, 0)).plan.dimension for m in methods
+    } == methods
 
 
 @pytest.mark.parametrize("name", ["lognormal", "a log likelihood"])

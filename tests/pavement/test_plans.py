@@ -139,7 +139,7 @@ def random_problem(sections, years, seed):
     cost = rng.lognormal(0, 0.5, sections)[section]
     usage = sparse.csc_array((cost, (year, np.arange(len(cost)))))
     value = cost * rng.lognormal(0, 0.5, sections)[section] * rng.uniform(0.7, 1, len(cost)) * 0.9**year
-    return choosing.Problem(
+    return choosing.IntegerProgramme(
         section, value, usage, np.full(years, 0.6 * sections / years), np.zeros(0), np.zeros((years, 0))
     )
 

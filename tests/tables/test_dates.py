@@ -10,7 +10,7 @@ import pytest
 from jbayes.files.reading import read
 from jbayes.files.records import Column, Conventions, Kind
 from jbayes.pavement.data import dates
-from jbayes.tables.date_columns import Stated
+from jbayes.tables.date_columns import StatedFormat
 from jbayes.tables.date_spellings import strptime_format
 from jbayes.tables.frames import Table
 
@@ -25,7 +25,7 @@ def meaning(request, tmp_path):
         )
 
     def of_frame(cells, form=None, early=False):
-        stated = Stated(formats=[strptime_format(form)] if form else [], early=early)
+        stated = StatedFormat(formats=[strptime_format(form)] if form else [], early=early)
         times = dates.read(Table(pa.table({"x": cells}), "the table"), "x", stated)
         if times.kind == "dates":
             return dates.write(times.years, "dates").astype("M8[D]").tolist()

@@ -9,7 +9,7 @@ from jbayes._jax.host.rules import MANY, Shape, empty, lanes_of, select
 
 Run = TypeVar("Run")
 Arrays = list[np.ndarray]
-Body = Callable[[Run, Arrays], Arrays]
+Callee = Callable[[Run, Arrays], Arrays]
 
 _WORTH_GATHERING = 0.85  # the share of sections still in a loop, below which the others are set aside
 
@@ -43,7 +43,7 @@ def in_slices(function: Callable[[Arrays], Arrays], operands: Arrays, width: int
 
 
 def mapped(
-    body: Body[Run], shared: int, ranks: list[int], result_ranks: list[int], run: Run, operands: Arrays
+    body: Callee[Run], shared: int, ranks: list[int], result_ranks: list[int], run: Run, operands: Arrays
 ) -> Arrays:
     """The mapped axis becomes the first lane."""
     inner = [
@@ -53,7 +53,7 @@ def mapped(
     return [_move(x, rank - 1, 0) for x, rank in zip(body(run, inner), result_ranks, strict=True)]
 
 
-def mapped_as_sections(body: Body[Run], shared: int, count: int, run: Run, operands: Arrays) -> Arrays:
+def mapped_as_sections(body: Callee[Run], shared: int, count: int, run: Run, operands: Arrays) -> Arrays:
     """Each index of the mapped axis becomes a section of its own, so that it can leave a loop by itself."""
     sections = max(x.shape[-1] for x in operands)
 
@@ -77,7 +77,7 @@ def _move(x: np.ndarray, source: int, target: int) -> np.ndarray:
     return x.transpose(order)
 
 
-def loop(test: Body[Run], step: Body[Run], tested: int, stepped: int, run: Run, operands: Arrays) -> Arrays:
+def loop(test: Callee[Run], step: Callee[Run], tested: int, stepped: int, run: Run, operands: Arrays) -> Arrays:
     """The operands are the test's constants up to `tested`, the step's up to `stepped`, and then the state."""
     constants, state = operands[:stepped], operands[stepped:]
     finished: list[tuple[np.ndarray | slice, Arrays]] = []
@@ -103,7 +103,7 @@ def loop(test: Body[Run], step: Body[Run], tested: int, stepped: int, run: Run, 
             state = [np.where(going, new, old) for new, old in zip(stepped_state, state, strict=True)]
 
 
-def branch(branches: list[Body[Run]], run: Run, operands: Arrays) -> Arrays:
+def branch(branches: list[Callee[Run]], run: Run, operands: Arrays) -> Arrays:
     index, *operands = operands
     taken = [place for place in range(len(branches)) if np.any(index == place)]
     if len(taken) == 1:
@@ -115,7 +115,7 @@ def branch(branches: list[Body[Run]], run: Run, operands: Arrays) -> Arrays:
 
 
 def scan(
-    body: Body[Run], constant: int, carried: int, order: range, shapes: list[Shape], run: Run, operands: Arrays
+    body: Callee[Run], constant: int, carried: int, order: range, shapes: list[Shape], run: Run, operands: Arrays
 ) -> Arrays:
     """`shapes` are those of the stacked results."""
     constants, state, sequences = operands[:constant], operands[constant:][:carried], operands[constant + carried :]
@@ -134,7 +134,7 @@ def scan(
     return state + stacked
 
 
-def distinct(body: Body[Run], run: Run, operands: Arrays) -> Arrays:
+def distinct(body: Callee[Run], run: Run, operands: Arrays) -> Arrays:
     """The body for one section of each kind."""
     rows = [x.reshape(-1, x.shape[-1]).astype(float) for x in operands if x.shape[-1] > 1]
     if not rows:

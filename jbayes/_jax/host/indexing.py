@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jbayes._jax.host.rules import Function, Shape, Site, along, filled, full, lanes_of, rule
+from jbayes._jax.host.rules import CallSite, Function, Shape, along, filled, full, lanes_of, rule
 
 
 def _positions(
@@ -59,7 +59,7 @@ def _read(x: np.ndarray, own: Shape, flat: np.ndarray, depth: int) -> np.ndarray
     return full(x, own).reshape(-1).take(_with_lanes(flat, lanes))
 
 
-def _write(x: np.ndarray, site: Site, flat: np.ndarray, fits: Any, update: np.ndarray, combine: Any) -> np.ndarray:
+def _write(x: np.ndarray, site: CallSite, flat: np.ndarray, fits: Any, update: np.ndarray, combine: Any) -> np.ndarray:
     """`update` has its own axes at their whole length."""
     lanes = lanes_of([x, flat, update], site.depth)
     size = math.prod(site.shape + lanes)
@@ -77,7 +77,7 @@ def _write(x: np.ndarray, site: Site, flat: np.ndarray, fits: Any, update: np.nd
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(site: Site) -> Function:
+def _dynamic_slice(site: CallSite) -> Function:
     own, ndim = site.shapes[0], len(site.shape) + site.depth
 
     def read(x: np.ndarray, *starts: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ def _dynamic_slice(site: Site) -> Function:
 
 
 @rule("dynamic_update_slice")
-def _dynamic_update_slice(site: Site) -> Function:
+def _dynamic_update_slice(site: CallSite) -> Function:
     window, ndim = site.shapes[1], len(site.shape) + site.depth
 
     def write(x: np.ndarray, update: np.ndarray, *starts: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ def _window_axes(rank: int, window_axes: Sequence[int], without: Sequence[int]) 
 
 
 @rule("gather")
-def _gather(site: Site) -> Function:
+def _gather(site: CallSite) -> Function:
     numbers, own, ndim = site.params["dimension_numbers"], site.shapes[0], len(site.shape) + site.depth
     paired = numbers.operand_batching_dims
     layout = numbers.offset_dims, numbers.start_index_map, paired, numbers.start_indices_batching_dims
@@ -127,7 +127,7 @@ def _gather(site: Site) -> Function:
 
 
 def _scatter_by(combine: Any) -> Any:
-    def make(site: Site) -> Function:
+    def make(site: CallSite) -> Function:
         numbers, ndim = site.params["dimension_numbers"], len(site.shapes[2]) + site.depth
         paired, window = numbers.operand_batching_dims, numbers.update_window_dims
         layout = window, numbers.scatter_dims_to_operand_dims, paired, numbers.scatter_indices_batching_dims

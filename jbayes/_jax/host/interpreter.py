@@ -45,12 +45,12 @@ class Unsupported(Exception):
 class _Repaid(Exception):
     """A kernel has cost so much that it had better be compiled."""
 
-    def __init__(self, account: "_Account") -> None:
+    def __init__(self, account: "_Budget") -> None:
         self.account = account
 
 
 @dataclass
-class _Account:
+class _Budget:
     allowed: float
     spent: float = 0.0
 
@@ -74,10 +74,10 @@ class _Run:
     chunks: float  # how many such chunks the job has
     stop: Event
     bought: frozenset[kernels.Compiled]  # by earlier steps of the job
-    accounts: dict[kernels.Compiled, _Account] = field(default_factory=dict)
-    open_accounts: list[_Account] = field(default_factory=list)
+    accounts: dict[kernels.Compiled, _Budget] = field(default_factory=dict)
+    open_accounts: list[_Budget] = field(default_factory=list)
 
-    fixed: dict["_Body", list[Any]] = field(default_factory=dict)
+    fixed: dict["_Routine", list[Any]] = field(default_factory=dict)
     has_turn: bool = True
 
     @contextmanager
@@ -109,7 +109,7 @@ class _Step(NamedTuple):
     is_control: bool  # such a function takes the run first
 
 
-class _Body:
+class _Routine:
     """A graph, for given lanes. `varying` has a bit for each lane that a value may vary along; the sections' is 1."""
 
     def __init__(self, graph: Graph, lanes: Shape, varying: Sequence[int], turns: int = 1) -> None:
@@ -120,7 +120,7 @@ class _Body:
         self.known: dict[int, np.ndarray] = {}
         self._pending: list[tuple[Operation, tuple[int, ...], tuple[int, ...]]] = []
         self._seen: dict[Any, tuple[int, ...]] = {}
-        self._inner: dict[tuple[int, ...], _Body] = {}
+        self._inner: dict[tuple[int, ...], _Routine] = {}
         self.inputs = tuple(self._new(graph.types[s], bits) for s, bits in zip(graph.inputs, varying, strict=True))
         self.outputs = self._inline(graph, self.inputs)
         self.operations, self.largest = 0, 1
@@ -250,7 +250,7 @@ class _Body:
     def _lengths(self, bits: int) -> Shape:
         return tuple(n if bits >> (self.depth - 1 - k) & 1 else 1 for k, n in enumerate(self.lanes))
 
-    def _map_body(self, operation: Operation, inputs: tuple[int, ...]) -> "_Body":
+    def _map_body(self, operation: Operation, inputs: tuple[int, ...]) -> "_Routine":
         shared = operation.params["shared"]
         sizes = [self.types[slot].size for slot in inputs[:shared] if self.varying[slot] & 1]
         has_loop = any(
@@ -258,9 +258,11 @@ class _Body:
             for inner in operation.params["body"].operations
         )
         if has_loop and self.depth == 1 and max(sizes, default=0) <= _MOST_COPIED:
-            return _Body(operation.params["body"], (), [self.varying[s] | (k >= shared) for k, s in enumerate(inputs)])
+            return _Routine(
+                operation.params["body"], (), [self.varying[s] | (k >= shared) for k, s in enumerate(inputs)]
+            )
         varying = [self.varying[slot] | (place >= shared) << self.depth for place, slot in enumerate(inputs)]
-        return _Body(operation.params["body"], (self.types[inputs[-1]].shape[0], *self.lanes), varying, self.turns)
+        return _Routine(operation.params["body"], (self.types[inputs[-1]].shape[0], *self.lanes), varying, self.turns)
 
     def _schedule(self) -> list[tuple[_Step, list[int]]]:
         """The steps that the outputs need, each with the values that it is the last to read."""
@@ -284,16 +286,16 @@ class _Body:
         if operation.name in rules.ELEMENTWISE:
             return rules.ELEMENTWISE[operation.name]
         shapes = [self.types[slot].shape for slot in inputs]
-        site = rules.Site(operation.params, shapes, types[0].shape, types[0].dtype, self.depth)
+        site = rules.CallSite(operation.params, shapes, types[0].shape, types[0].dtype, self.depth)
         try:
             return rules.RULES[operation.name](site) if operation.name in rules.RULES else None
         except NotImplementedError:
             return None
 
-    def _nested(self, jaxpr: Any, varying: Sequence[int], turns: int = 1) -> "_Body":
-        return self._adopt(_Body(Graph.read(jaxpr), self.lanes, varying, self.turns * max(turns, 1)), turns)
+    def _nested(self, jaxpr: Any, varying: Sequence[int], turns: int = 1) -> "_Routine":
+        return self._adopt(_Routine(Graph.read(jaxpr), self.lanes, varying, self.turns * max(turns, 1)), turns)
 
-    def _adopt(self, body: "_Body", turns: int = 1) -> "_Body":
+    def _adopt(self, body: "_Routine", turns: int = 1) -> "_Routine":
         self.least_cost_a_section += turns * body.least_cost_a_section
         self.operations, self.largest = self.operations + body.operations, max(self.largest, body.largest)
         return body
@@ -366,7 +368,7 @@ class _Body:
             if body is not None and compiled not in run.bought:
                 price = _A_COMPILATION + _AN_OPERATION_COMPILED * body.operations
                 account = run.accounts.setdefault(
-                    compiled, _Account(price * (_SWEEPS_SHARE if mark == marks.SWEEP else _KERNELS_SHARE))
+                    compiled, _Budget(price * (_SWEEPS_SHARE if mark == marks.SWEEP else _KERNELS_SHARE))
                 )
                 if account.spent + body.least_cost_a_section * sections * run.chunks * self.turns > account.allowed:
                     account.spent = math.inf
@@ -415,7 +417,7 @@ class HostProgram:
         with marks.tracing(), _without_collection():
             graph, self._structure = Graph.trace(function, shared, own)
             counts = [len(jax.tree.leaves(part)) for part in (shared, own)]
-            self._body = _Body(graph, (), [0] * counts[0] + [1] * counts[1])
+            self._body = _Routine(graph, (), [0] * counts[0] + [1] * counts[1])
         self._types = [graph.types[slot] for slot in graph.inputs], [graph.types[slot] for slot in graph.outputs]
 
     def __call__(self, shared: Any, own: Any, sections: int, chunks: float, purchases: Purchases, stop: Event) -> Any:

@@ -19,7 +19,7 @@ Function = Callable[..., Any]  # from NumPy arrays to one, or to a list of them 
 MANY = 128  # numbers a section
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """What is known of an operation before it runs."""
 
     params: dict[str, Any]
@@ -105,11 +105,11 @@ ELEMENTWISE: dict[str, Function] = {
     "sqrt": np.sqrt, "square": np.square, "sub": np.subtract, "tan": np.tan, "tanh": np.tanh, "xor": np.bitwise_xor,
 }  # fmt: skip
 IDENTITIES = frozenset({"copy", "copy_p", "name", "optimization_barrier", "stop_gradient"})
-RULES: dict[str, Callable[[Site], Function]] = {}
+RULES: dict[str, Callable[[CallSite], Function]] = {}
 
 
-def rule(*names: str) -> Callable[[Callable[[Site], Function]], Callable[[Site], Function]]:
-    def register(function: Callable[[Site], Function]) -> Callable[[Site], Function]:
+def rule(*names: str) -> Callable[[Callable[[CallSite], Function]], Callable[[CallSite], Function]]:
+    def register(function: Callable[[CallSite], Function]) -> Callable[[CallSite], Function]:
         RULES.update(dict.fromkeys(names, function))
         return function
 
@@ -117,7 +117,7 @@ def rule(*names: str) -> Callable[[Callable[[Site], Function]], Callable[[Site],
 
 
 @rule("integer_pow")
-def _integer_power(site: Site) -> Function:
+def _integer_power(site: CallSite) -> Function:
     def positive(x: np.ndarray, power: int) -> np.ndarray:
         if power < 2:
             return x if power else np.ones_like(x)
@@ -129,13 +129,13 @@ def _integer_power(site: Site) -> Function:
 
 
 @rule("round")
-def _round(site: Site) -> Function:
+def _round(site: CallSite) -> Function:
     to_even = site.params["rounding_method"] == 1
     return np.rint if to_even else lambda x: np.where(np.abs(x - np.trunc(x)) == 0.5, x + np.sign(x) / 2, np.rint(x))
 
 
 @rule("convert_element_type")
-def _convert(site: Site) -> Function:
+def _convert(site: CallSite) -> Function:
     def convert(x: np.ndarray) -> np.ndarray:
         if x.dtype.kind == "c" and site.dtype.kind != "c":
             x = x.real
@@ -149,14 +149,14 @@ def _convert(site: Site) -> Function:
 
 
 @rule("bitcast_convert_type")
-def _bitcast(site: Site) -> Function:
+def _bitcast(site: CallSite) -> Function:
     if site.shape != site.shapes[0]:
         raise NotImplementedError
     return lambda x: x.view(site.dtype)
 
 
 @rule("iota")
-def _iota(site: Site) -> Function:
+def _iota(site: CallSite) -> Function:
     axis = site.params["dimension"]
     return lambda: along(np.arange(site.shape[axis], dtype=site.dtype), axis, len(site.shape) + site.depth)
 
@@ -166,7 +166,7 @@ def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
 
 
 @rule("broadcast_in_dim")
-def _broadcast(site: Site) -> Function:
+def _broadcast(site: CallSite) -> Function:
     kept = site.params["broadcast_dimensions"]
     if list(kept) != sorted(kept):
         raise NotImplementedError
@@ -175,49 +175,49 @@ def _broadcast(site: Site) -> Function:
 
 
 @rule("reshape")
-def _reshape(site: Site) -> Function:
+def _reshape(site: CallSite) -> Function:
     if site.params["dimensions"] is not None:
         raise NotImplementedError
     return lambda x: full(x, site.shapes[0]).reshape(site.shape + x.shape[-site.depth :])
 
 
 @rule("squeeze")
-def _squeeze(site: Site) -> Function:
+def _squeeze(site: CallSite) -> Function:
     index = tuple(0 if axis in site.params["dimensions"] else slice(None) for axis in range(len(site.shapes[0])))
     return lambda x: x[index]
 
 
 @rule("transpose")
-def _transpose(site: Site) -> Function:
+def _transpose(site: CallSite) -> Function:
     order = (*site.params["permutation"], *range(len(site.shape), len(site.shape) + site.depth))
     return lambda x: x.transpose(order)
 
 
 @rule("rev")
-def _reverse(site: Site) -> Function:
+def _reverse(site: CallSite) -> Function:
     return lambda x: np.flip(x, site.params["dimensions"])
 
 
 @rule("slice")
-def _slice(site: Site) -> Function:
+def _slice(site: CallSite) -> Function:
     params = site.params
     index = tuple(map(slice, params["start_indices"], params["limit_indices"], params["strides"] or [1] * 32))
     return lambda x: full(x, site.shapes[0])[index]
 
 
 @rule("split")
-def _split(site: Site) -> Function:
+def _split(site: CallSite) -> Function:
     ends, before = np.cumsum([0, *site.params["sizes"]]).tolist(), (slice(None),) * site.params["axis"]
     return lambda x: [full(x, site.shapes[0])[(*before, part)] for part in map(slice, ends, ends[1:])]
 
 
 @rule("unstack")
-def _unstack(site: Site) -> Function:
+def _unstack(site: CallSite) -> Function:
     axis = site.params["axis"]
     return lambda x: [full(x, site.shapes[0])[(*(slice(None),) * axis, k)] for k in range(site.shapes[0][axis])]
 
 
-def _joined(site: Site, places: list[Any]) -> Function:
+def _joined(site: CallSite, places: list[Any]) -> Function:
     def join(*parts: np.ndarray) -> np.ndarray:
         whole = empty(site.shape + lanes_of(parts, site.depth), site.dtype)
         for place, part in zip(places, parts, strict=True):
@@ -228,24 +228,24 @@ def _joined(site: Site, places: list[Any]) -> Function:
 
 
 @rule("concatenate")
-def _concatenate(site: Site) -> Function:
+def _concatenate(site: CallSite) -> Function:
     axis = site.params["dimension"]
     ends = np.cumsum([0, *(shape[axis] for shape in site.shapes)]).tolist()
     return _joined(site, [(*(slice(None),) * axis, part) for part in map(slice, ends, ends[1:])])
 
 
 @rule("stack")
-def _stack(site: Site) -> Function:
+def _stack(site: CallSite) -> Function:
     return _joined(site, [(*(slice(None),) * site.params["axis"], k) for k in range(len(site.shapes))])
 
 
 @rule("tile")
-def _tile(site: Site) -> Function:
+def _tile(site: CallSite) -> Function:
     return lambda x: np.tile(full(x, site.shapes[0]), (*site.params["reps"], *(1,) * site.depth))
 
 
 @rule("pad")
-def _pad(site: Site) -> Function:
+def _pad(site: CallSite) -> Function:
     padding = site.params["padding_config"]
     if any(low < 0 or high < 0 for low, high, _ in padding):
         raise NotImplementedError
@@ -254,14 +254,14 @@ def _pad(site: Site) -> Function:
     return lambda x, value: join(value, x)
 
 
-def _reduction(function: Function, site: Site) -> Function:
+def _reduction(function: Function, site: CallSite) -> Function:
     axes, own = tuple(site.params["axes"]), site.shapes[0]
     if function in (np.maximum, np.minimum) and 0 in own:
         raise NotImplementedError
     return lambda x: function.reduce(full(x, own), axes, site.dtype)  # type: ignore[attr-defined]
 
 
-def _accumulation(function: Function, site: Site) -> Function:
+def _accumulation(function: Function, site: CallSite) -> Function:
     axis = site.params["axis"]
     turn = partial(np.flip, axis=axis) if site.params["reverse"] else lambda x: x
     return lambda x: turn(function.accumulate(turn(full(x, site.shape)), axis, site.dtype))  # type: ignore[attr-defined]
@@ -275,7 +275,7 @@ RULES["argmin"] = lambda site: lambda x: x.argmin(site.params["axes"][0]).astype
 
 
 @rule("jbayes_fold")
-def _fold(site: Site) -> Function:
+def _fold(site: CallSite) -> Function:
     axis, length = len(site.shape), site.shapes[0][-1]
 
     def fold(*factors: np.ndarray) -> np.ndarray:
@@ -290,7 +290,7 @@ def _fold(site: Site) -> Function:
 
 
 @rule("reduce_window_max")
-def _window_maximum(site: Site) -> Function:
+def _window_maximum(site: CallSite) -> Function:
     params = site.params
     if {*params["window_strides"], *params["base_dilation"], *params["window_dilation"]} != {1}:
         raise NotImplementedError
@@ -307,7 +307,7 @@ def _window_maximum(site: Site) -> Function:
 
 
 @rule("sort")
-def _sort(site: Site) -> Function:
+def _sort(site: CallSite) -> Function:
     def sort(*arrays: np.ndarray) -> list[np.ndarray]:
         whole = [filled(x, site.shape + lanes_of(arrays, site.depth)) for x in arrays]
         order = np.lexsort(whole[: site.params["num_keys"]][::-1], site.params["dimension"])
@@ -325,7 +325,7 @@ def _in_total_order(x: np.ndarray) -> np.ndarray:
 
 
 @rule("top_k")
-def _top(site: Site) -> Function:
+def _top(site: CallSite) -> Function:
     def top(x: np.ndarray) -> list[np.ndarray]:
         x, axis = full(x, site.shapes[0]), site.params["axis"]
         order = np.argsort(~_in_total_order(x), axis, kind="stable").take(range(site.params["k"]), axis)
@@ -335,7 +335,7 @@ def _top(site: Site) -> Function:
 
 
 @rule("fft")
-def _fourier(site: Site) -> Function:
+def _fourier(site: CallSite) -> Function:
     lengths = site.params["fft_lengths"]
     transform = (np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn)[site.params["fft_type"]]
     axes = range(len(site.shape) - len(lengths), len(site.shape))
@@ -343,7 +343,7 @@ def _fourier(site: Site) -> Function:
 
 
 @rule("dot_general")
-def _dot(site: Site) -> Function:
+def _dot(site: CallSite) -> Function:
     (summed_left, summed_right), (paired_left, paired_right) = site.params["dimension_numbers"]
     lanes = list(range(-site.depth, 0))
 

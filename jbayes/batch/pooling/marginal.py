@@ -18,7 +18,7 @@ from numpyro.distributions import biject_to
 
 from jbayes._jax.traces import Traced
 from jbayes.batch import programs, scheduling
-from jbayes.batch.network import Chunk, Network
+from jbayes.batch.network import Chunk, Dataset
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Section
 from jbayes.model.space import Space, as_vector, assemble
@@ -132,7 +132,7 @@ class Blocks:
     count: int
 
     @classmethod
-    def of(cls, network: Network, nodes: int) -> "Blocks":
+    def of(cls, network: Dataset, nodes: int) -> "Blocks":
         counts = network.rows.counts
         # A gradient keeps the nodes of every row.
         demand = scheduling.Demand(nodes * _SHORTEST, False, suits_accelerator=False, in_lockstep=True, compiled_from=0)

@@ -13,10 +13,10 @@ from jax import Array
 from jbayes._jax import host
 from jbayes._jax.backend import default_device
 from jbayes._jax.host.callbacks import OfPoints
-from jbayes.batch.climbing import Climb, climb
-from jbayes.batch.network import Network, Ragged
+from jbayes.batch.climbing import Solved, climb
+from jbayes.batch.network import Dataset, Ragged
 from jbayes.batch.pooling.evidence import unflatten
-from jbayes.batch.workload import Settings, Workload, traced
+from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.contract import Engine, Law
 from jbayes.engines.pooled.tabulated import TABLE_POINTS, Tabulated
 from jbayes.engines.quadrature import Quadrature
@@ -24,7 +24,7 @@ from jbayes.engines.search.findings import glance
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
 from jbayes.model.family import OwnModel
-from jbayes.model.inspection import Source
+from jbayes.model.inspection import ColumnSource
 from jbayes.model.section import Section
 from jbayes.model.sharing import Known, SharedPoints
 from jbayes.model.space import as_vector
@@ -59,13 +59,13 @@ class Outer:
     workload: Workload
 
     @classmethod
-    def of(cls, sections: Workload, settings: Settings) -> "Outer":
+    def of(cls, sections: Workload, settings: FitSettings) -> "Outer":
         family = _SharedFamily(sections.model.form.shared)
         model = Model(
             log_joint_likelihood=lambda *arguments: family(*arguments), prior=sections.model.shared, family=family
         )
         rows = Ragged({_HANDLE: np.zeros(1)}, np.zeros(1, int), np.ones(1, int))
-        sources = Source.of("shared=", {_HANDLE: float}, rows.columns), Source.of("shared=", {}, {})
+        sources = ColumnSource.of("shared=", {_HANDLE: float}, rows.columns), ColumnSource.of("shared=", {}, {})
         model, plan = traced(model, *sources, rows.counts)
         if plan.dimension > MOST_SHARED:
             raise ValueError(
@@ -73,7 +73,7 @@ class Outer:
                 "Fit groups of sections apart, or make the groups the sections."
             )
         return cls(
-            Workload(model, Network(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings)
+            Workload(model, Dataset(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings)
         )
 
     @property
@@ -126,7 +126,7 @@ class Outer:
             task, Quadrature("quick"), np.zeros(count, int), lambda members: take(inputs, members), shared
         )
 
-    def tabulate(self, solved: Climb) -> SharedPoints:
+    def tabulate(self, solved: Solved) -> SharedPoints:
         """The likelihood that it was solved under must still be registered."""
         values, positions, log_weight = take(solved.ask(_wide_points, TABLE_POINTS), 0)
         is_live = np.isfinite(positions).all(axis=1) & (log_weight > -np.inf)
@@ -154,7 +154,7 @@ class Outer:
         return unflatten(points, self.workload.plan.shapes)
 
 
-def as_fitted(sections: Workload) -> Climb:
+def as_fitted(sections: Workload) -> Solved:
     """The shared parameters of a pooled workload, as a fit of one section."""
     known, outer = sections.model.known, Outer.of(sections, replace(sections.settings.quiet, method=Tabulated()))
     assert known is not None

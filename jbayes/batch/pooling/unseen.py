@@ -5,12 +5,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jbayes.batch.climbing import Climb, climb
+from jbayes.batch.climbing import Solved, climb
 from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
 
-def with_unseen(fitted: Climb, table: Table) -> Climb:
+def with_unseen(fitted: Solved, table: Table) -> Solved:
     """With those that the table names. What their prior reads is taken from their first rows there."""
     network = fitted.workload.network
     groups = keys.group(table, network.keys.columns)
@@ -27,6 +27,6 @@ def with_unseen(fitted: Climb, table: Table) -> Climb:
     more = climb(workload.take(len(network) + np.arange(len(new))))
     answers = jax.tree.map(lambda *both: np.concatenate(both), fitted.answers, more.answers)
     if fitted.rungs is None or more.rungs is None:
-        return Climb(workload, answers)
+        return Solved(workload, answers)
     rungs = fitted.rungs + [rung._replace(sections=len(network) + rung.sections) for rung in more.rungs]
-    return Climb(workload, answers, rungs, np.append(fitted.answered_by, len(fitted.rungs) + more.answered_by))
+    return Solved(workload, answers, rungs, np.append(fitted.answered_by, len(fitted.rungs) + more.answered_by))

@@ -57,7 +57,7 @@ class CloudLaw(SmoothLaw):
         return Kernels.at_least(_POINTS_WIDTH * width * deviation[:, None], self.weight, centre, variance)
 
 
-class Conditional(NamedTuple):
+class GivenShared(NamedTuple):
     law: GridLaw | CloudLaw
     moments: Moments
     log_evidence: Array
@@ -92,7 +92,7 @@ class Conditioned(Engine):
         assert model.known is not None
         return _search(engine, Static(host.is_tracing()), model.given(model.known.values), density.section)
 
-    def solve(self, density: Density, anchor: Placement) -> Conditional:
+    def solve(self, density: Density, anchor: Placement) -> GivenShared:
         if isinstance(anchor.rule, Mixture):
             found = _on_points(density, anchor.rule, _POINTS[self.effort])
         else:
@@ -122,19 +122,19 @@ def _search(engine: Quadrature, is_for_host: Static[bool], model: Model, section
     return engine.place(Density(model, section), None, Hint())
 
 
-def _on_grid(density: Density, grid: Grid, is_placed: Array) -> Conditional:
-    def integrate() -> Conditional:
+def _on_grid(density: Density, grid: Grid, is_placed: Array) -> GivenShared:
+    def integrate() -> GivenShared:
         found = grid.evaluate(density)
         law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)
         moments = grid_error.moments(grid, found, jnp.full(density.space.size, 2), False)
         error = grid_error.of_mass(grid, found.weight) + grid_error.rounding(found.log_evidence, grid)
         error = jnp.where(is_placed, error, jnp.inf)
-        return Conditional(law, moments, found.log_evidence, error)
+        return GivenShared(law, moments, found.log_evidence, error)
 
     return host.sweep(integrate)
 
 
-def _on_points(density: Density, mixture: Mixture, count: int) -> Conditional:
+def _on_points(density: Density, mixture: Mixture, count: int) -> GivenShared:
     dimension = density.space.dimension
     u = mixture.carry(Noise(count, dimension).student(dimension, DF))
     nodes = density.nodes(u)
@@ -153,4 +153,4 @@ def _on_points(density: Density, mixture: Mixture, count: int) -> Conditional:
     scatter = linalg.row_norms(weight)
     moments = Moments(mean, sd, of_mean, of_sd, 0.22 * scatter, jnp.asarray(False))  # at the 5% point
     # The same points serve all shared values, so their noise mostly cancels. What tells is a weight that rests on few.
-    return Conditional(CloudLaw(mixture, weight, marginal, variance), moments, log_mass - jnp.log(count), scatter**2)
+    return GivenShared(CloudLaw(mixture, weight, marginal, variance), moments, log_mass - jnp.log(count), scatter**2)

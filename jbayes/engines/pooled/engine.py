@@ -9,7 +9,7 @@ from jax import Array
 
 from jbayes._jax import host
 from jbayes.engines.contract import LEVELS, Engine, Hint, Report, Solution, existing_moments, worst_error
-from jbayes.engines.pooled.conditional import EFFORTS, Conditional, Conditioned
+from jbayes.engines.pooled.conditional import EFFORTS, Conditioned, GivenShared
 from jbayes.engines.pooled.law import (
     PooledLaw,
     given,
@@ -22,7 +22,7 @@ from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.engines.quadrature.mixture_law import unseen
 from jbayes.model.density import Density
-from jbayes.model.inspection import Plan
+from jbayes.model.inspection import Layout
 from jbayes.model.status import Status
 
 _MOST_NODES = 2**23  # of all a section's components, which take about 200 bytes each
@@ -67,7 +67,7 @@ class Pooled(Engine):
             values, weight = table.sigma_points, sigma_weights(2 * self.shared_dimension + 1)
         else:
             values, weight = stratified_sample(table, self.count)
-        parts: Conditional = host.vmap(lambda values: self.rule.solve(given(density, values), anchor))(values)
+        parts: GivenShared = host.vmap(lambda values: self.rule.solve(given(density, values), anchor))(values)
         # One that has failed is left out, and its weight counts as error.
         is_sound = jnp.isfinite(parts.log_evidence + parts.evidence_error + parts.moments.sd.sum(axis=1))
         lost = jnp.sum(jnp.where(is_sound, 0, weight))
@@ -115,7 +115,7 @@ class Pooled(Engine):
         return unseen(density, rule, findings, report, jnp.asarray(self.rule.work(density.space.dimension)))
 
 
-def pooled_rungs(plan: Plan, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
+def pooled_rungs(plan: Layout, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
     near, wide, searched = map(Conditioned, EFFORTS)
     steps: list[tuple[Conditioned, int | None]] = [(near, 2**11), (wide, 2**11), (near, 2**14)]
     if is_near_normal:

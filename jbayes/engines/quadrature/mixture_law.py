@@ -51,7 +51,7 @@ class MixtureLaw(Law):
         return parameters, log_density - mixture.prepared().log_pdf(u)
 
 
-class _Sums(NamedTuple):
+class _HistogramSums(NamedTuple):
     """For each element: Σw·zᵏ to k = 2, Σw²·zᵏ to k = 4, and histograms of w and w²."""
 
     first: Array
@@ -72,20 +72,20 @@ def solve(
     )
     ruler = Ruler.of(*lax.stop_gradient(jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1), first)))
 
-    def add(batch: Array, sums: _Sums) -> _Sums:
+    def add(batch: Array, sums: _HistogramSums) -> _HistogramSums:
         return jax.tree.map(jnp.add, sums, _sum(ruler, *batches.weigh(density, batch)))
 
     @jax.jit  # so that it is traced once
-    def summarise(count: Array, sums: _Sums) -> tuple[Tally, Report]:
+    def summarise(count: Array, sums: _HistogramSums) -> tuple[Tally, Report]:
         tally, report = _summarise(density, findings, ruler, sums, count * BATCH, margin)
         error = report.error + unseen(density, mixture, findings, report, count * BATCH)
         return tally, report._replace(error=lax.stop_gradient(findings.error(error)))
 
-    def advance(progress: Progress, goal: Array) -> tuple[tuple[Array, _Sums], Array]:
+    def advance(progress: Progress, goal: Array) -> tuple[tuple[Array, _HistogramSums], Array]:
         sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[1]), serial=True)
         return (goal, sums), summarise(goal, sums)[1].error
 
-    sums = _Sums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
+    sums = _HistogramSums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
     if density.section.differentiable:
         count, sums = jnp.asarray(batches.most), loops.fori_loop(0, batches.most, add, sums)
     else:
@@ -106,14 +106,14 @@ def unseen(density: Density, mixture: Mixture, findings: Findings, report: Repor
     return missed + findings.beyond(points.astype(float), report.sd, report.quantiles)
 
 
-def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
+def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _HistogramSums:
     weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
     z = (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None]
     z = lax.optimization_barrier(jnp.where((jnp.abs(z) < jnp.inf) | (weight > 0), z, 0))
     once, twice = weight * z, weight * z * z
     total, square = (jnp.full(len(z), x.sum()) for x in (weight, weight**2))
     products = (weight, once), (once, once), (once, twice), (twice, twice)
-    return _Sums(
+    return _HistogramSums(
         jnp.stack([total, once.sum(axis=1), twice.sum(axis=1)]),
         lax.stop_gradient(jnp.stack([square, *(jnp.sum(a * b, axis=1) for a, b in products)])),
         lax.map(lambda pair: pair[0].fill(pair[1], weight, weight**2), (ruler.bins, marginal)),
@@ -121,7 +121,7 @@ def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Su
 
 
 def _summarise(
-    density: Density, findings: Findings, ruler: Ruler, sums: _Sums, count: Array, margin: float
+    density: Density, findings: Findings, ruler: Ruler, sums: _HistogramSums, count: Array, margin: float
 ) -> tuple[Tally, Report]:
     total = sums.first[0, 0]
     _, m, square = sums.first / total

@@ -48,7 +48,7 @@ _LEAST_MARGIN = 1.0
 _LEVER_OF_ROUNDING = 10  # weights that are all off by some share beyond a 5% point move it by so many times as many sds
 
 
-class _Sums(NamedTuple):
+class _SeriesSums(NamedTuple):
     """By slot, where there are slots, and then by element."""
 
     weight: Array
@@ -115,25 +115,25 @@ def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol
     exact, rough = (jnp.exp(x - ruler.log_scale) for x in (batches.weigh(density, 0, _RULER_POINTS)[0], first[0]))
     rounding = _LEVER_OF_ROUNDING * jnp.abs(rough - exact).sum() / exact.sum()
 
-    def add(batch: Array, sums: _Sums) -> _Sums:
+    def add(batch: Array, sums: _SeriesSums) -> _SeriesSums:
         new, slot = in_single(lambda: _sum(ruler, *batches.weigh(density, batch))), batch % _SLOTS
         return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, linalg.at(x, slot) + y, slot, 0), sums, new)
 
-    def advance(progress: Progress, goal: Array) -> tuple[tuple[_Sums, Marginals, Report], Array]:
+    def advance(progress: Progress, goal: Array) -> tuple[tuple[_SeriesSums, Marginals, Report], Array]:
         sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[0]), serial=True)
         marginals, report = summarise(goal, sums)
         return (sums, marginals, report), report.error
 
     @jax.jit  # so that it is traced once
-    def summarise(count: Array, sums: _Sums) -> tuple[Marginals, Report]:
+    def summarise(count: Array, sums: _SeriesSums) -> tuple[Marginals, Report]:
         marginals, report = _summarise(density, findings, ruler, sums, count)
         error = report.error + rounding + unseen(density, mixture, findings, report, count * BATCH)
         return marginals, report._replace(error=findings.error(jnp.where(count < _FEWEST_BATCHES, jnp.inf, error)))
 
     shapes = (), (size, 2), (size, 2 * harmonics.ORDER), (), (size,)
-    blank = _Sums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
+    blank = _SeriesSums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
     unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
-    start: tuple[_Sums, Marginals, Report] = blank, unknown[0], unknown[1]
+    start: tuple[_SeriesSums, Marginals, Report] = blank, unknown[0], unknown[1]
     _, marginals, report = until_enough(density, findings, batches, advance, start, tol, growth=1.5)
     return Solution(SeriesLaw(mixture, marginals), report, Outline(*mixture.outline))
 
@@ -142,7 +142,7 @@ def _root_sum_square(by_slot: Array) -> Array:
     return jnp.sqrt(jnp.sum(by_slot**2, axis=0))
 
 
-def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Sums:
+def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _SeriesSums:
     weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
     z = jnp.where(weight > 0, (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None], 0)
     once = lax.optimization_barrier(weight * z)
@@ -155,7 +155,7 @@ def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Su
         .add(jnp.tile(weight, len(z)), mode="promise_in_bounds", wrap_negative_indices=False)
     )
     moments = jnp.stack([total(once), total(twice)], axis=1)
-    return _Sums(
+    return _SeriesSums(
         total(weight),
         moments,
         harmonics.coefficients(counts.reshape(len(z), -1)),
@@ -165,7 +165,7 @@ def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Su
 
 
 def _summarise(
-    density: Density, findings: Findings, ruler: Ruler, sums: _Sums, count: Array
+    density: Density, findings: Findings, ruler: Ruler, sums: _SeriesSums, count: Array
 ) -> tuple[Marginals, Report]:
     mass, slots = sums.weight.sum(), jnp.minimum(count, _SLOTS)
 

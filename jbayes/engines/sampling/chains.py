@@ -19,7 +19,7 @@ class Chain(NamedTuple):
     divergences: Array
 
 
-class Settings(NamedTuple):
+class ChainSettings(NamedTuple):
     warmup: int
     length: int  # the most draws that a chain can hold
     forward_mode: bool
@@ -31,7 +31,7 @@ def run(
     log_density: Callable[[Array], Array],
     starts: Array,
     key: Array,
-    settings: Settings,
+    settings: ChainSettings,
     first: int,
     budget: Any,
     wanted: Callable[[Chain, Array], Array],

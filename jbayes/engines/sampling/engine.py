@@ -55,7 +55,7 @@ class _Foothold(NamedTuple):
     log_mass: Array  # Laplace's estimate from those, less a constant
 
 
-class Placement(NamedTuple):
+class ChainStarts(NamedTuple):
     starts: Array
     outline: Outline
     findings: Findings
@@ -106,7 +106,7 @@ class NUTS(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section.without_gradient())
 
-    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
+    def place(self, density: Density, key: Array | None, hint: Hint) -> ChainStarts:
         assert key is not None
         space, key = density.space, raw_key(key)
         if space.dimension > _SEARCH_LIMIT:
@@ -129,9 +129,9 @@ class NUTS(Engine):
         modes, steps = findings.modes.position[source], _normal(key, 1, (self.chains, space.dimension))
         starts = modes + host.vmap(linalg.product)(findings.modes.cholesky[source], steps)
         starts = jnp.where(jnp.isfinite(host.vmap(density)(starts))[:, None], starts, modes)
-        return lax.stop_gradient(Placement(starts, outline, findings, key))
+        return lax.stop_gradient(ChainStarts(starts, outline, findings, key))
 
-    def _place_without_search(self, density: Density, key: Array) -> Placement:
+    def _place_without_search(self, density: Density, key: Array) -> ChainStarts:
         """Each chain climbs from a probe of its own, so that chains in different basins still disagree."""
         probes = choose_starts(density, self.chains)[0]
         ends = host.vmap(lambda probe: _climb(density, _drawn_in(density, probe)))(probes)
@@ -144,9 +144,9 @@ class NUTS(Engine):
             status=jnp.where(jnp.isfinite(density(best.position)), findings.status, Status.INVALID_DATA),
             evaluations=findings.evaluations + self.chains * _CLIMB_STEPS * (2 * len(best.scale) + len(_SHARES)),
         )
-        return lax.stop_gradient(Placement(starts, outline, findings, key))
+        return lax.stop_gradient(ChainStarts(starts, outline, findings, key))
 
-    def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
+    def build(self, density: Density, placement: ChainStarts, tol: Array | float) -> Solution:
         starts, (centre, cholesky), findings, key = placement
         space, searched = density.space, density.space.dimension <= _SEARCH_LIMIT
         length = self.draws or max(_MOST_DRAWS // self.chains, 2048)
@@ -165,7 +165,7 @@ class NUTS(Engine):
             done = (error <= tol) | ((count >= 4000) & ~(needed < 30 * length))
             return jnp.where(done, count, jnp.fmin(needed, 4 * count).astype(int))
 
-        settings = chains.Settings(
+        settings = chains.ChainSettings(
             warmup=self.warmup or (200 if searched else 1000),
             length=length,
             forward_mode=bool(space.linear_shapes),  # its loop over rows has no fixed length

@@ -39,7 +39,7 @@ class Tails(NamedTuple):
     evaluations: Array
 
 
-class _Walk(NamedTuple):
+class _TailPath(NamedTuple):
     step: Array
     last: Laplace
     heading: Array  # how the ridge moves with the pushed coordinate
@@ -100,7 +100,7 @@ def _reach(space: Space, mode: Laplace, axis: Array, side: Array) -> tuple[Array
     return linalg.at(sd, axis), linalg.at(near, axis), linalg.at(far, axis)
 
 
-def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Array) -> _Walk:
+def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Array) -> _TailPath:
     space = density.space
     pushed, warped = np.arange(space.dimension) == axis, linalg.at(jnp.asarray(space.warped), axis)
     sd, near, far = _reach(space, mode, axis, side)
@@ -109,7 +109,7 @@ def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Arr
     def offset(step: Array) -> Array:
         return jnp.where(step < 0, 0, near * (far / near) ** (step / (_STEPS - 1)))
 
-    def advance(walk: _Walk) -> _Walk:
+    def advance(walk: _TailPath) -> _TailPath:
         here, before, last = offset(walk.step), offset(walk.step - 1), walk.last
         held = linalg.at(mode.position, axis) + side * here
 
@@ -143,7 +143,7 @@ def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Arr
         )
         prior_rate = (log_prior - walk.log_prior) / span
         evaluations = walk.evaluations + ascent.steps * newton.stencil_size(space.dimension)
-        return _Walk(
+        return _TailPath(
             walk.step + 1, top, heading, levels, rates, log_prior, prior_rate, gone, ridge, log_squares, evaluations
         )
 
@@ -152,5 +152,5 @@ def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Arr
     levels, zero, count = jnp.zeros((3, len(values))), jnp.zeros(()), jnp.zeros((), int)
     ridge = jax.tree.map(lambda x: jnp.broadcast_to(x, (_STEPS, *x.shape)), mode._replace(log_mass=zero - jnp.inf))
     log_squares = jnp.full((_STEPS, len(values)), zero - jnp.inf)
-    start = _Walk(count, first, heading, levels, levels, zero, zero, jnp.asarray(False), ridge, log_squares, count)
+    start = _TailPath(count, first, heading, levels, levels, zero, zero, jnp.asarray(False), ridge, log_squares, count)
     return loops.while_loop(lambda walk: ~walk.gone & (walk.step < _STEPS), advance, start)

@@ -12,7 +12,7 @@ from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVis
 from jbayes.files.cells import NO_RESULT, Cell
 from jbayes.files.workbooks import xlsb, xlsx
 from jbayes.files.workbooks.office_xml import Marks
-from jbayes.files.workbooks.sheets import Contents, Sheet, shown
+from jbayes.files.workbooks.sheets import Sheet, SheetContents, shown
 
 # Calamine holds the whole rectangle round the filled cells, at 40 bytes a cell.
 _SMALL_RECTANGLE, _CELLS_A_FILLED_ONE = 5_000_000, 4
@@ -29,7 +29,7 @@ def sheets(path: Path, is_binary: bool) -> list[Sheet]:
     ]
 
 
-def _load(path: Path, book: CalamineWorkbook, name: str, is_binary: bool) -> Contents:
+def _load(path: Path, book: CalamineWorkbook, name: str, is_binary: bool) -> SheetContents:
     with ZipFile(path) as archive:
         marks = (xlsb if is_binary else xlsx).marks(archive, name)
     rectangle = marks.height * marks.width
@@ -41,7 +41,7 @@ def _load(path: Path, book: CalamineWorkbook, name: str, is_binary: bool) -> Con
         )
     rows = _filled_rows(path, name) if is_sparse and not is_binary else _rectangle(book, name)
     _correct(rows, marks)
-    return Contents(dict(sorted(rows.items())), marks.merges)
+    return SheetContents(dict(sorted(rows.items())), marks.merges)
 
 
 class MostlyEmpty(ValueError):

@@ -6,7 +6,7 @@ from functools import partial
 from bs4 import BeautifulSoup, Tag
 
 from jbayes.files.cells import Cell
-from jbayes.files.workbooks.sheets import Contents, Sheet
+from jbayes.files.workbooks.sheets import Sheet, SheetContents
 
 _WIDEST_SPAN = 1000  # as in a browser
 
@@ -17,7 +17,7 @@ def sheets(page: str) -> Iterator[Sheet]:
         yield Sheet(f"Table {number}", False, partial(_load, table))
 
 
-def _load(table: Tag) -> Contents:
+def _load(table: Tag) -> SheetContents:
     rows: dict[int, list[Cell]] = {}
     spanning: dict[int, tuple[int, str]] = {}  # by column, the last row that a cell above reaches, and its text
     for row, line in enumerate(table.find_all("tr")):
@@ -28,7 +28,7 @@ def _load(table: Tag) -> Contents:
             for words in [cell.get_text(" ", strip=True)] + [""] * (_span(cell, "colspan") - 1) if cell else []:
                 spanning[len(cells)] = row + _span(cell, "rowspan") - 1, words
                 cells.append(words)
-    return Contents(rows)
+    return SheetContents(rows)
 
 
 def _span(cell: Tag | None, direction: str) -> int:

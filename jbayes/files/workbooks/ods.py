@@ -9,23 +9,23 @@ from xml.parsers import expat
 from zipfile import ZipFile
 
 from jbayes.files.cells import NO_RESULT, Cell
-from jbayes.files.workbooks.sheets import Contents, Merge, Sheet, percent
+from jbayes.files.workbooks.sheets import Merge, Sheet, SheetContents, percent
 
 _CELLS = ("table:table-cell", "table:covered-table-cell")
 _MOST_ROWS, _MOST_COLUMNS = 2**24, 2**14  # LibreOffice's own
 
 
 def sheets(path: Path) -> Iterator[Sheet]:
-    reader, parser = _Reader(), expat.ParserCreate()
+    reader, parser = _OdsReader(), expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
     parser.CharacterDataHandler = reader.characters
     with ZipFile(path) as archive, archive.open("content.xml") as file:
         parser.ParseFile(file)
     for name, hidden, rows, merges in reader.tables:
-        yield Sheet(name, hidden, partial(Contents, rows, merges))
+        yield Sheet(name, hidden, partial(SheetContents, rows, merges))
 
 
-class _Reader:
+class _OdsReader:
     """Empty cells and rows come in runs that reach the edge of the sheet, so they are only counted."""
 
     def __init__(self) -> None:

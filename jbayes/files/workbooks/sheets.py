@@ -20,7 +20,7 @@ class Merge(NamedTuple):
     right: int
 
 
-class Contents(NamedTuple):
+class SheetContents(NamedTuple):
     rows: dict[int, list[Cell]]  # counted from 0, in order. An empty row may be absent, and any row short.
     merges: Sequence[Merge] = ()
 
@@ -28,7 +28,7 @@ class Contents(NamedTuple):
 class Sheet(NamedTuple):
     name: str
     hidden: bool
-    load: Callable[[], Contents]
+    load: Callable[[], SheetContents]
 
 
 @cache

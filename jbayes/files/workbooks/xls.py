@@ -8,7 +8,7 @@ from pathlib import Path
 import xlrd
 
 from jbayes.files.cells import Cell
-from jbayes.files.workbooks.sheets import Contents, Merge, Sheet, shown
+from jbayes.files.workbooks.sheets import Merge, Sheet, SheetContents, shown
 
 
 def sheets(path: Path) -> list[Sheet]:
@@ -18,9 +18,11 @@ def sheets(path: Path) -> list[Sheet]:
     return [Sheet(sheet.name, bool(sheet.visibility), partial(_load, sheet)) for sheet in book.sheets()]
 
 
-def _load(sheet: xlrd.sheet.Sheet) -> Contents:
+def _load(sheet: xlrd.sheet.Sheet) -> SheetContents:
     rows = {row: [_cell(cell, sheet.book) for cell in sheet.row(row)] for row in range(sheet.nrows)}
-    return Contents(rows, [Merge(top, left, bottom - 1, right - 1) for top, bottom, left, right in sheet.merged_cells])
+    return SheetContents(
+        rows, [Merge(top, left, bottom - 1, right - 1) for top, bottom, left, right in sheet.merged_cells]
+    )
 
 
 def _cell(cell: xlrd.sheet.Cell, book: xlrd.Book) -> Cell:

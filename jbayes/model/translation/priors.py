@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 from numpyro.distributions.distribution import validation_enabled
 
-from jbayes.model.translation.program import Program, Refusal, Site, Values, explained
+from jbayes.model.translation.program import Program, Refusal, SampleSite, Values, explained
 from jbayes.model.translation.survey import Trace
 from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Flat
@@ -75,7 +75,7 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
     return program, {name: prior(name) for name in parents}
 
 
-def _sites_until(program: Program, name: str, p: Values) -> dict[str, Site]:
+def _sites_until(program: Program, name: str, p: Values) -> dict[str, SampleSite]:
     """The trace has shown that no prior which is kept reads the blank rows. Other sites may be invalid on them."""
     with validation_enabled(False):
         return program.sites(p, program.blank_rows(), until=name)
@@ -86,7 +86,7 @@ def _given(program: Program, name: str, parents: tuple[str, ...], *values: Array
     return _prior(program, name, sites[name])
 
 
-def _prior(program: Program, name: str, site: Site) -> Distribution:
+def _prior(program: Program, name: str, site: SampleSite) -> Distribution:
     if name in program.stand_ins:
         return StandIn(site.distribution.support, (program.shapes or {})[name])
     return site.distribution

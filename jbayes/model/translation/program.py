@@ -52,7 +52,7 @@ def explained(rows: int) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Site:
+class SampleSite:
     distribution: Any  # NumPyro's annotations give too little of the subclasses
     value: Array
     scale: ArrayLike | None
@@ -137,7 +137,7 @@ class Program:
             for name, kind in self.columns.items()
         }
 
-    def sites(self, p: Values, rows: Values, until: str | None = None, phase: ArrayLike = 0.0) -> dict[str, Site]:
+    def sites(self, p: Values, rows: Values, until: str | None = None, phase: ArrayLike = 0.0) -> dict[str, SampleSite]:
         """The sample sites, up to one of them. Latent ones that are not in `p` get some value in their support."""
 
         def some_value(site: dict[str, Any]) -> Array | None:
@@ -160,7 +160,7 @@ class Program:
                 trace[until] = reached.args[0]
         return {name: _site(message) for name, message in trace.items() if message["type"] == "sample"}
 
-    def likelihood_sites(self, p: Values, rows: Values) -> dict[str, Site]:
+    def likelihood_sites(self, p: Values, rows: Values) -> dict[str, SampleSite]:
         """The sites whose densities make up the likelihood."""
         sites = self.sites({name: p[name] for name in self.shapes or {}}, rows)
         check_latent_sites(self.shapes or {}, latent_shapes(sites))
@@ -174,14 +174,14 @@ class Program:
         return jnp.stack(list(sums.values()))
 
 
-def _site(message: dict[str, Any]) -> Site:
+def _site(message: dict[str, Any]) -> SampleSite:
     distribution = message["fn"]
     if not message["is_observed"] and message["kwargs"].get("sample_shape"):
         distribution = distribution.expand_by(message["kwargs"]["sample_shape"])
-    return Site(distribution, message["value"], message["scale"], message["is_observed"])
+    return SampleSite(distribution, message["value"], message["scale"], message["is_observed"])
 
 
-def latent_shapes(sites: Mapping[str, Site]) -> dict[str, tuple[int, ...]]:
+def latent_shapes(sites: Mapping[str, SampleSite]) -> dict[str, tuple[int, ...]]:
     return {name: jnp.shape(site.value) for name, site in sites.items() if not site.is_observed}
 
 

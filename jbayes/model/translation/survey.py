@@ -14,12 +14,12 @@ from numpyro.distributions.distribution import validation_enabled
 
 from jbayes._jax import dependence
 from jbayes._jax.graph import Graph
-from jbayes.model.translation.program import Program, Refusal, Site, check_latent_sites, explained, latent_shapes
+from jbayes.model.translation.program import Program, Refusal, SampleSite, check_latent_sites, explained, latent_shapes
 
 _LENGTHS = 24, 36  # longer than most lags, and whole numbers of most seasons
 
 
-class Slots(NamedTuple):
+class SiteSlots(NamedTuple):
     """Where a site's parts are in the graph."""
 
     value: int
@@ -44,7 +44,7 @@ class Trace:
             p = [ShapeDtypeStruct(shape, float) for shape in self.shapes.values()]
             self.graph, structure = Graph.trace(self._run, p, list(columns.values()), without_rules=True)
         self.program = replace(self.program, shapes=self.shapes)
-        self.sites: dict[str, Slots] = dict(
+        self.sites: dict[str, SiteSlots] = dict(
             zip(self.names, jax.tree.unflatten(structure, self.graph.outputs), strict=True)
         )
         self.parameters = dict(zip(self.shapes, self.graph.inputs, strict=False))
@@ -78,7 +78,7 @@ class Trace:
     def part(self, slots: list[int]) -> Graph:
         return dependence.part(self.graph, slots)
 
-    def likelihood_sites(self, stand_ins: Collection[str]) -> dict[str, Slots]:
+    def likelihood_sites(self, stand_ins: Collection[str]) -> dict[str, SiteSlots]:
         return {name: slots for name, slots in self.sites.items() if name not in self.shapes or name in stand_ins}
 
 
@@ -90,7 +90,7 @@ def optional_columns(program: Program) -> tuple[str, ...]:
     return tuple(name for name, slot in trace.columns.items() if dependence.expects_nan(graph, slot))
 
 
-def _parts(site: Site, with_distribution: bool) -> tuple[object, ...]:
+def _parts(site: SampleSite, with_distribution: bool) -> tuple[object, ...]:
     def arrays(tree: object) -> list[object]:
         return [x for x in jax.tree.leaves(tree) if isinstance(x, Array | np.ndarray | np.number | float | int)]
 
@@ -98,7 +98,7 @@ def _parts(site: Site, with_distribution: bool) -> tuple[object, ...]:
     if with_distribution:  # one of the user's own class may hold numbers that are not among its leaves
         distribution = [*arrays(site.distribution), replace(site, value=jnp.ones(value.shape, value.dtype)).log_prob()]
     support = [] if site.is_observed else arrays(site.distribution.support)
-    return Slots(value, site.log_prob(), site.checks(), distribution, support)  # type: ignore[arg-type]
+    return SiteSlots(value, site.log_prob(), site.checks(), distribution, support)  # type: ignore[arg-type]
 
 
 def trace_program(function: Callable[..., object], shapes: Mapping[str, tuple[int, ...]]) -> list[Trace]:

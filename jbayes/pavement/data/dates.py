@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jbayes.tables.date_columns import Advice, DateColumn, Stated, years_or_ages
+from jbayes.tables.date_columns import Advice, DateColumn, StatedFormat, years_or_ages
 from jbayes.tables.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from jbayes.tables.frames import Table
 from jbayes.tables.years import are_days, classify
@@ -32,7 +32,7 @@ class Times(NamedTuple):
     day_first: bool | None = None  # where text showed it
 
 
-def read(table: Table, name: str, stated: Stated, usual: bool | None = None) -> Times:
+def read(table: Table, name: str, stated: StatedFormat, usual: bool | None = None) -> Times:
     """A column of dates, of text that holds dates, or of numbers in years. The time of day is dropped.
 
     The order of day and month is the stated one, or else what the column shows, or else the usual one.
@@ -63,7 +63,7 @@ def _are_large(numbers: np.ndarray) -> bool:
     return bool(2 * np.sum(numbers > _LARGEST_YEAR) > np.sum(np.isfinite(numbers)))
 
 
-def _spelled(cells: list[str], name: str, stated: Stated, usual: bool | None) -> Times:
+def _spelled(cells: list[str], name: str, stated: StatedFormat, usual: bool | None) -> Times:
     def where(cell: str) -> str:
         return f"{cell!r} in column {name}, row {cells.index(cell)},"
 

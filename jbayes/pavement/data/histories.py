@@ -11,8 +11,8 @@ from jbayes.pavement.data.flaws import Flaw
 from jbayes.pavement.data.measure import Measure
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.reasons import Reason
-from jbayes.pavement.data.records import Records, Rows
-from jbayes.pavement.data.segments import Pieces
+from jbayes.pavement.data.records import InputRows, Records
+from jbayes.pavement.data.segments import Overlaps
 from jbayes.pavement.data.works import Works
 from jbayes.pavement.settings import Settings
 from jbayes.tables.frames import Frame
@@ -169,24 +169,24 @@ def assemble(
     )
 
 
-def _place(rows: Rows, settings: Settings, keys: Frame | None, time: np.ndarray) -> tuple[Frame, Pieces]:
+def _place(rows: InputRows, settings: Settings, keys: Frame | None, time: np.ndarray) -> tuple[Frame, Overlaps]:
     """The sections, each of which has a row, and the pieces of them that the rows cover."""
     if keys is None and not settings.chainage:
         keys, section = positions.number(rows.keys)
-        return keys, Pieces.whole(section)
+        return keys, Overlaps.whole(section)
     keys = segments.common(rows.keys, time) if keys is None else keys
     pieces = _pieces(keys, rows, settings, "the surveys")
     reached, section = np.unique(pieces.section, return_inverse=True)
     return keys[reached], pieces._replace(section=section)
 
 
-def _pieces(keys: Frame, rows: Rows, settings: Settings, where: str) -> Pieces:
+def _pieces(keys: Frame, rows: InputRows, settings: Settings, where: str) -> Overlaps:
     if settings.chainage:
         return segments.overlaps(keys, rows.keys, where)
-    return Pieces.whole(positions.locate(keys, rows.keys, where))
+    return Overlaps.whole(positions.locate(keys, rows.keys, where))
 
 
-def _misreadings(usable: Pieces, time: np.ndarray, value: np.ndarray, settings: Settings) -> np.ndarray:
+def _misreadings(usable: Overlaps, time: np.ndarray, value: np.ndarray, settings: Settings) -> np.ndarray:
     """Each row is judged in its main section, before it is averaged with any other."""
     flaws = np.zeros(len(time), np.int8)
     if settings.find_errors:
@@ -205,7 +205,7 @@ class _Traits(NamedTuple):
         return _Traits(*(column[rows] for column in self))
 
 
-def _traits(rows: Rows, settings: Settings, pieces: Pieces, order: np.ndarray) -> tuple[list[str], _Traits]:
+def _traits(rows: InputRows, settings: Settings, pieces: Overlaps, order: np.ndarray) -> tuple[list[str], _Traits]:
     """The families, and each piece's traits with their gaps filled from the section's others.
 
     With chainage, a length is that of a unit of distance, as two lanes make 2.
@@ -225,14 +225,14 @@ def _traits(rows: Rows, settings: Settings, pieces: Pieces, order: np.ndarray) -
     return families, _Traits(filled[:, 0].astype(int), filled[:, 1], filled[:, 2], filled[:, 3:])
 
 
-def _latest(column: pa.ChunkedArray, by_age: Pieces, sections: int) -> pa.ChunkedArray:
+def _latest(column: pa.ChunkedArray, by_age: Overlaps, sections: int) -> pa.ChunkedArray:
     """Each section's last value that is not empty."""
     filled, last = by_age.take(column.is_valid().to_numpy()[by_age.row]), np.full(sections, -1)
     np.maximum.at(last, filled.section, np.arange(len(filled.row)))
     return column.take(pa.array(np.append(filled.row, 0)[last], mask=last < 0))
 
 
-def _number_families(rows: Rows, settings: Settings) -> tuple[list[str], np.ndarray]:
+def _number_families(rows: InputRows, settings: Settings) -> tuple[list[str], np.ndarray]:
     if settings.family is None:
         return [ONE_FAMILY], np.zeros(len(rows.keys))
     labels = rows.cells["family"]

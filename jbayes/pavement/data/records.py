@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 
 from jbayes.pavement.data import dates
 from jbayes.pavement.settings import Settings
-from jbayes.tables.date_columns import Stated
+from jbayes.tables.date_columns import StatedFormat
 from jbayes.tables.date_spellings import AGE
 from jbayes.tables.frames import Table
 
 _STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
 
 
-class Rows(NamedTuple):
+class InputRows(NamedTuple):
     """Every row of a table, in its order: the section's columns, and the others under fixed names."""
 
     keys: pa.Table
@@ -27,10 +27,10 @@ class Rows(NamedTuple):
     def numbers(self, name: str) -> np.ndarray:
         return np.asarray(self.cells[name].to_numpy(), float)
 
-    def where(self, chosen: np.ndarray) -> "Rows":
-        return Rows(self.keys.filter(chosen), self.cells.filter(chosen))
+    def where(self, chosen: np.ndarray) -> "InputRows":
+        return InputRows(self.keys.filter(chosen), self.cells.filter(chosen))
 
-    def followed_by(self, more: "Rows") -> "Rows":
+    def followed_by(self, more: "InputRows") -> "InputRows":
         if not len(self.keys) or not len(more.keys):
             return self if len(self.keys) else more
         earlier, later = self.like(more.keys), more.like(self.keys)
@@ -38,15 +38,15 @@ class Rows(NamedTuple):
             if pa.types.is_string(ours.type) != pa.types.is_string(theirs.type):
                 raise TypeError(f"Column {ours.name!r} held {ours.type} before, but {theirs.type} in the new rows.")
         pairs = zip(earlier, later, strict=True)
-        return Rows(*(pa.concat_tables(pair, promote_options="permissive") for pair in pairs))
+        return InputRows(*(pa.concat_tables(pair, promote_options="permissive") for pair in pairs))
 
-    def like(self, keys: pa.Table) -> "Rows":
+    def like(self, keys: pa.Table) -> "InputRows":
         return self._replace(keys=keys_like(self.keys, keys))
 
 
 class Records(NamedTuple):
-    surveys: Rows
-    treatments: Rows
+    surveys: InputRows
+    treatments: InputRows
     kind: str  # of time, as in `dates.Times`
     day_first: bool | None
     backend: str  # the kind of table to give back
@@ -55,9 +55,9 @@ class Records(NamedTuple):
     def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
         table = Table(surveys, "the surveys")
         keys, times = read_keys(table, settings), dates.read(table, settings.date, _stated(settings))
-        none = Rows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
+        none = InputRows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
         empty = cls(none, none, times.kind, times.day_first, table.frame.implementation.value)
-        found = empty._replace(surveys=Rows(keys, empty._cells(table, times.years, settings)))
+        found = empty._replace(surveys=InputRows(keys, empty._cells(table, times.years, settings)))
         return found.followed_by(None, treatments, settings)
 
     def followed_by(self, surveys: Any, treatments: Any, settings: Settings) -> "Records":
@@ -66,12 +66,12 @@ class Records(NamedTuple):
         if surveys is not None:
             table = Table(surveys, "the new surveys")
             cells = self._cells(table, self.times(table, settings.date, settings, bare_year=0.5), settings)
-            readings = readings.followed_by(Rows(read_keys(table, settings), cells))
+            readings = readings.followed_by(InputRows(read_keys(table, settings), cells))
         if treatments is not None:
             table = Table(treatments, "the treatments")
             time = self.times(table, settings.treatment_date, settings, early=True)
             types = text(table, settings.treatment_type)
-            more = Rows(read_keys(table, settings), pa.table({"time": time, "type": types}))
+            more = InputRows(read_keys(table, settings), pa.table({"time": time, "type": types}))
             works = works.like(readings.keys).followed_by(more.like(readings.keys))
         return self._replace(surveys=readings, treatments=works.like(readings.keys))
 
@@ -123,9 +123,9 @@ class Records(NamedTuple):
         return pa.table(cells)
 
 
-def _stated(settings: Settings, early: bool = False, are_ages: bool = False) -> Stated:
+def _stated(settings: Settings, early: bool = False, are_ages: bool = False) -> StatedFormat:
     formats = [*filter(None, [settings.date_format]), *[AGE] * are_ages]
-    return Stated(dates.ORDERS[settings.day_first], formats, early)
+    return StatedFormat(dates.ORDERS[settings.day_first], formats, early)
 
 
 def read_keys(table: Table, settings: Settings) -> pa.Table:

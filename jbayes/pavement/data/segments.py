@@ -17,7 +17,7 @@ ENOUGH_COVER = 0.5 - 1e-9  # of a segment, for a survey or a treatment to count 
 _MOST_PIECES = 50_000_000
 
 
-class Pieces(NamedTuple):
+class Overlaps(NamedTuple):
     """Where rows and sections meet. Without chainage, a row is one piece and covers its whole section."""
 
     row: np.ndarray
@@ -25,12 +25,12 @@ class Pieces(NamedTuple):
     cover: np.ndarray  # the share of the section
 
     @classmethod
-    def whole(cls, section: np.ndarray) -> "Pieces":
+    def whole(cls, section: np.ndarray) -> "Overlaps":
         row = np.flatnonzero(section >= 0)
         return cls(row, section[row], np.ones(len(row)))
 
-    def take(self, chosen: np.ndarray) -> "Pieces":
-        return Pieces(*(column[chosen] for column in self))
+    def take(self, chosen: np.ndarray) -> "Overlaps":
+        return Overlaps(*(column[chosen] for column in self))
 
     def main_sections(self, rows: int) -> np.ndarray:
         """For each row, the section that it covers most fully, or -1."""
@@ -77,7 +77,7 @@ def common(keys: pa.Table, time: np.ndarray) -> Frame:
     return nw.from_native(table, eager_only=True)
 
 
-def overlaps(segments: Frame, keys: pa.Table, where: str) -> Pieces:
+def overlaps(segments: Frame, keys: pa.Table, where: str) -> Overlaps:
     (low, high), (routes, route) = limits(segments.to_native()), positions.number(_routes(segments.to_native()))
     (start, end), own_route = limits(keys), positions.locate(routes, _routes(keys), where)
     rows = np.flatnonzero((own_route >= 0) & (end > start))
@@ -85,7 +85,7 @@ def overlaps(segments: Frame, keys: pa.Table, where: str) -> Pieces:
     index, segment = _spread(first, positions.search(route, low, own_route[rows], end[rows], right=False))
     row = rows[index]
     shared = np.minimum(end[row], high[segment]) - np.maximum(start[row], low[segment])
-    return Pieces(row, segment, np.round(shared / (high - low)[segment], 9))
+    return Overlaps(row, segment, np.round(shared / (high - low)[segment], 9))
 
 
 def counterparts(wanted: Frame, known: Frame, by_chainage: bool) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes.pavement.data.positions import changes
-from jbayes.pavement.data.segments import ENOUGH_COVER, Pieces
+from jbayes.pavement.data.segments import ENOUGH_COVER, Overlaps
 
 _ONE_SURVEY = 0.25  # years, within which a van may come back for the rest of a segment
 _WHOLE = 1.05  # a cover above this has some stretch twice
@@ -22,7 +22,7 @@ class Grouped(NamedTuple):
     repeated: np.ndarray  # those that share a stretch of it with others
 
 
-def group(pieces: Pieces, order: np.ndarray, time: np.ndarray, value: np.ndarray) -> Grouped:
+def group(pieces: Overlaps, order: np.ndarray, time: np.ndarray, value: np.ndarray) -> Grouped:
     """`order` has the usable pieces by section, time and value. The times and values are by row."""
     own = pieces.take(order)
     days = np.flatnonzero(changes(own.section) | changes(time[own.row]))

@@ -8,8 +8,8 @@ from jbayes.pavement.data import positions
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.reasons import Reason
-from jbayes.pavement.data.records import Rows
-from jbayes.pavement.data.segments import ENOUGH_COVER, Pieces
+from jbayes.pavement.data.records import InputRows
+from jbayes.pavement.data.segments import ENOUGH_COVER, Overlaps
 
 
 class Works(NamedTuple):
@@ -24,7 +24,7 @@ class Works(NamedTuple):
     flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
 
     @classmethod
-    def choose(cls, rows: Rows, kinds: np.ndarray, pieces: Pieces) -> "Works":
+    def choose(cls, rows: InputRows, kinds: np.ndarray, pieces: Overlaps) -> "Works":
         """Without their visits, which `place` finds."""
         time = rows.numbers("time")
         faults = {

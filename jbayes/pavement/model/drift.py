@@ -50,7 +50,7 @@ _PRIORS = {
 }
 
 
-class _State(NamedTuple):
+class _FilterState(NamedTuple):
     """Of the filter. ww, we and ee are the covariance of wear and excess."""
 
     wear: Array
@@ -129,7 +129,7 @@ class Drift(Process):
         proneness = jnp.exp(p["onset_pace"] * p["pace"]) if self.has_onset else 0.0
         zero = 0 * pace
 
-        def step(state: _State, visit: _Visit) -> tuple[_State, tuple[Array, _State]]:
+        def step(state: _FilterState, visit: _Visit) -> tuple[_FilterState, tuple[Array, _FilterState]]:
             noise, stationary = visit.noise * noisiness * state.loudness, excess * visit.rate**2
             ahead = _advance(state, visit, pace, walk * noise, stationary, memory)
             leap_scale = leap_size * jnp.sqrt(visit.noise * noisiness)
@@ -143,14 +143,14 @@ class Drift(Process):
                 waits = visit.is_new & (visit.is_waiting | visit.is_fresh)
                 is_reset, start = is_reset | waits, jnp.where(waits, onset.wear, start)
                 variance = jnp.where(waits, onset.ww, variance)
-            reset = _State(start, zero, variance, zero, stationary, state.loudness)
+            reset = _FilterState(start, zero, variance, zero, stationary, state.loudness)
             after = _choose(is_reset, reset, after)
             return after, (density, after)
 
         # Just after an onset.
         size = jnp.exp(p["onset_size"]) * pace if self.has_onset else zero
         threshold = extent.wear(jnp, rows["tolerance"], p["bend"], p["stall"])[0][0]
-        onset = _State(threshold + size, zero, size**2, zero, excess * rate[0] ** 2, 1 + zero)
+        onset = _FilterState(threshold + size, zero, size**2, zero, excess * rate[0] ** 2, 1 + zero)
         density, states = lax.scan(step, onset, visits)[1]
         terms = jnp.log(density) + jnp.where(is_new, 0, jnp.log(slope))
         noise = visits.noise * noisiness
@@ -264,11 +264,13 @@ class Onset(Drift):
         return found
 
 
-def _choose(condition: Array, first: _State, second: _State) -> _State:
-    return _State(*(jnp.where(condition, a, b) for a, b in zip(first, second, strict=True)))
+def _choose(condition: Array, first: _FilterState, second: _FilterState) -> _FilterState:
+    return _FilterState(*(jnp.where(condition, a, b) for a, b in zip(first, second, strict=True)))
 
 
-def _advance(state: _State, visit: _Visit, pace: Array, walk: Array, stationary: Array, memory: Array) -> _State:
+def _advance(
+    state: _FilterState, visit: _Visit, pace: Array, walk: Array, stationary: Array, memory: Array
+) -> _FilterState:
     """`stationary` is the variance of the excess."""
     reach, kept = memory * visit.lost, 1 - visit.lost
     wander = walk * visit.gap + stationary * memory * (2 * (visit.gap - reach) - reach * visit.lost)
@@ -282,8 +284,8 @@ def _advance(state: _State, visit: _Visit, pace: Array, walk: Array, stationary:
 
 
 def _observe(
-    state: _State, visit: _Visit, noise: Array, leap: tuple[Array, Array], wrong: Array, has_onset: bool
-) -> tuple[Array, _State]:
+    state: _FilterState, visit: _Visit, noise: Array, leap: tuple[Array, Array], wrong: Array, has_onset: bool
+) -> tuple[Array, _FilterState]:
     """The reading's density, and a normal state with the moments of the mixture over what the reading may be."""
     miss, variance = visit.wear - state.wear, state.ww + noise
     precision, (leap_mean, leap_variance) = 1 / variance, leap
@@ -310,7 +312,7 @@ def _observe(
     move, turn = ordinary * gain * miss + leapt * moved, ordinary * excess_gain * miss
     left = 1 - ordinary * shown * gain - leapt
     surprise = ordinary * miss**2 * precision + (1 - ordinary) * _LOUD
-    return density, _State(
+    return density, _FilterState(
         wear=state.wear + move,
         excess=state.excess + turn,
         ww=state.ww * left + leapt * (noise + moved**2) + ordinary * (gain * miss) ** 2 - move**2,

@@ -11,8 +11,8 @@ from jbayes.pavement.data.histories import Visits
 from jbayes.pavement.data.measure import Measure
 from jbayes.pavement.data.positions import changes, spaced
 from jbayes.pavement.model import shifts
-from jbayes.pavement.model.process import Process, Slots
-from jbayes.pavement.model.rows import PIECE, Design, Pieces, Rows
+from jbayes.pavement.model.process import EffectCounts, Process
+from jbayes.pavement.model.rows import PIECE, Design, Pieces, VisitRows
 from jbayes.pavement.settings import normal_between
 
 _MOST_PIECES, _MOST_VISITS = 2**12, 2**14  # to learn from. More would hardly move so few numbers.
@@ -31,7 +31,9 @@ class Learned(NamedTuple):
         """The mode and covariance of the rate and of the effects on it, in the order of `Design.matrix`."""
         mode = self.estimate.mode  # every shared parameter is its own coordinate
         places = np.repeat(list(mode), [value.size for value in mode.values()])
-        chosen = np.concatenate([np.flatnonzero(places == x) for x in ("rate", *(f"{k}_pace" for k in Slots._fields))])
+        chosen = np.concatenate(
+            [np.flatnonzero(places == x) for x in ("rate", *(f"{k}_pace" for k in EffectCounts._fields))]
+        )
         return self.estimate.position[chosen], self.estimate.cholesky[chosen] @ self.estimate.cholesky[chosen].T
 
 
@@ -40,7 +42,7 @@ def fit(
 ) -> Learned:
     """`sigma` has an expert's 5% and 95% points for the scatter of a reading."""
     visits, seen = Visits(*map(np.concatenate, zip(read, references, strict=True))), len(read.time)
-    rows, variances = Rows.of(visits, measure, design, process.extent(measure)), np.zeros((2, 1))
+    rows, variances = VisitRows.of(visits, measure, design, process.extent(measure)), np.zeros((2, 1))
     if process.shares_survey_shifts:
         passing, variances = shifts.estimate(read, measure)
         rows.columns["reading"][:seen] -= passing / measure.step

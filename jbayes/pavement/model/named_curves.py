@@ -14,12 +14,12 @@ from jbayes import FitWarning, Status
 from jbayes.models.curves import CURVES
 from jbayes.pavement.model.forecaster import Curves
 from jbayes.pavement.settings import normal_between
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _TOL = 0.2  # posterior sds, which is far less than a forecast's spread
 
 
-def fit(state: State, progress: bool | None) -> State:
+def fit(state: NetworkState, progress: bool | None) -> NetworkState:
     """The state with the curve's forecasts, for each section whose fit is ok. The others keep the default model's."""
     visits, last, settings = state.histories.visits, state.histories.last, state.settings
     last = last[last >= 0]
@@ -62,7 +62,7 @@ def _model(name: str, worsens: str) -> Any:
     return jb.models.curve(name, "value", "age", prior=prior, worsens=worsens)
 
 
-def _priors(state: State, last: np.ndarray) -> dict[str, np.ndarray]:
+def _priors(state: NetworkState, last: np.ndarray) -> dict[str, np.ndarray]:
     """The mean and sd of `initial`, and of the log of each other parameter."""
     visits, measure, name = state.histories.visits, state.histories.measure, str(state.settings.curve)
     forecaster, own = state.forecaster, visits.take(last)

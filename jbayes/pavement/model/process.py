@@ -27,7 +27,7 @@ _PACED = ("rate", "excess", "hazard")
 _YOUNGEST, _REFERENCE_AGE = 2.0, 10.0  # years
 
 
-class Slots(NamedTuple):
+class EffectCounts(NamedTuple):
     """How many effects of each kind a model has room for."""
 
     family: int
@@ -80,7 +80,7 @@ class Process(ABC):
         return jnp.sum(self.follow(p, rows, mask)[0], where=mask)
 
     @cache  # noqa: B019  (there are three processes, and they last as long as the program)
-    def model(self, slots: Slots) -> jb.Model:
+    def model(self, slots: EffectCounts) -> jb.Model:
         shared = {name: dist.Normal(*numbers) for name, numbers in self.priors.items()}
         for kind, size in slots._asdict().items():
             shared[f"{kind}_pace"] = dist.Normal(0.0, EFFECT_SDS[kind]).expand([size])

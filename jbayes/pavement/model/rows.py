@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jbayes.pavement.data.histories import Visits
 from jbayes.pavement.data.measure import Measure
-from jbayes.pavement.model.process import LEVELS, Slots
+from jbayes.pavement.model.process import LEVELS, EffectCounts
 from jbayes.pavement.model.wear import Range
 
 PIECE = 16  # visits that a section of the model has at most. Older ones say little of today's pace.
@@ -44,11 +44,11 @@ class Design(NamedTuple):
         )
 
     @property
-    def slots(self) -> Slots:
+    def slots(self) -> EffectCounts:
         """In a few sizes, so that one program serves most networks."""
         needed = self.family_slot.max() + 1, self.treatment_slot.max() + 1
         family, treatment = (next(size for size in (16, 128, _MOST_EFFECTS) if size >= count) for count in needed)
-        return Slots(family, treatment, max(len(self.centre), 1))
+        return EffectCounts(family, treatment, max(len(self.centre), 1))
 
     def matrix(self, family: np.ndarray, treatment: np.ndarray, covariates: np.ndarray) -> sparse.csr_array:
         """What picks each road's log pace out of the network's rate, then the effects of each kind, end to end."""
@@ -88,14 +88,14 @@ class Pieces(NamedTuple):
         return Pieces(*(column[chosen] for column in self))
 
 
-class Rows(NamedTuple):
+class VisitRows(NamedTuple):
     """A row a visit."""
 
     columns: dict[str, np.ndarray]
     constants: dict[str, float]
 
     @classmethod
-    def of(cls, visits: Visits, measure: Measure, design: Design, extent: Range[np.ndarray]) -> "Rows":
+    def of(cls, visits: Visits, measure: Measure, design: Design, extent: Range[np.ndarray]) -> "VisitRows":
         reading = np.clip((visits.value - measure.best) / measure.step, -_FARTHEST, _FARTHEST)
         is_aged, gap = ~np.isnan(visits.start), np.where(visits.first, 0, np.diff(visits.time, prepend=0))
         age = visits.age + _ASSUMED_AGE * ~is_aged

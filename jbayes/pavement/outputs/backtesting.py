@@ -16,7 +16,7 @@ from jbayes.pavement.data.histories import Visits
 from jbayes.pavement.data.positions import locate
 from jbayes.pavement.model.pairs import Pairs
 from jbayes.pavement.settings import QUANTILES, levels
-from jbayes.pavement.state import State, Tested, Verdict
+from jbayes.pavement.state import NetworkState, Tested, Verdict
 
 HORIZON = 6  # years
 _TRAINING_SHARE = 0.7
@@ -30,7 +30,7 @@ _UNFAIR = (
 )
 _FEWEST_ERRORS, _MOST_PAIRS = 30, 2**16
 
-Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from visits and the years since, to values
+SimpleRule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from visits and the years since, to values
 
 
 class Backtest(NamedTuple):
@@ -46,7 +46,7 @@ class NoBacktest(ValueError):
     """The surveys leave nothing to forecast."""
 
 
-def checked(state: State, progress: bool | None) -> State:
+def checked(state: NetworkState, progress: bool | None) -> NetworkState:
     """With the default backtest and its verdict, unless that is turned off."""
     if not state.settings.backtest:
         return state
@@ -57,7 +57,9 @@ def checked(state: State, progress: bool | None) -> State:
     return state._replace(verdict=verdict, tested=tested)
 
 
-def run(state: State, cutoff: Moment | None, horizon: int, threshold: float | None, progress: bool | None) -> Backtest:
+def run(
+    state: NetworkState, cutoff: Moment | None, horizon: int, threshold: float | None, progress: bool | None
+) -> Backtest:
     is_default = cutoff is None and horizon == HORIZON and state.tested is not None
     tested, verdict = (state.tested, state.verdict) if is_default else held_back(state, cutoff, horizon, progress)
     assert tested is not None
@@ -76,7 +78,7 @@ def run(state: State, cutoff: Moment | None, horizon: int, threshold: float | No
 
 
 def held_back(
-    state: State, cutoff: Moment | None, horizon: int, progress: bool | None, with_works: bool = False
+    state: NetworkState, cutoff: Moment | None, horizon: int, progress: bool | None, with_works: bool = False
 ) -> tuple[Tested, Verdict]:
     """`with_works` takes later treatments for a programme, and tests the visits after them too."""
     visits = state.histories.visits
@@ -129,7 +131,7 @@ def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, trifle: fl
     return Verdict(has_failed, text + " The forecast fails this test." * has_failed)
 
 
-def _passing(state: State, tested: Tested, threshold: float, ahead: np.ndarray) -> Any:
+def _passing(state: NetworkState, tested: Tested, threshold: float, ahead: np.ndarray) -> Any:
     """Of the visits to sections that were within the threshold at the cutoff: the forecast and true shares past it."""
     visits, forecaster, limit = state.histories.visits, tested.forecaster, state.settings.sign * threshold
     edge = forecaster.measure.edge(np.array([limit]), inclusive=False)
@@ -151,7 +153,7 @@ def usual_cutoff(visits: Visits) -> float:
     return float(visits.time[visits.time < first_held].max())
 
 
-def _rules(past: Visits) -> dict[str, Rule]:
+def _rules(past: Visits) -> dict[str, SimpleRule]:
     following = np.flatnonzero(~past.first)
     rates = (past.value[following] - past.value[following - 1]) / (past.time[following] - past.time[following - 1])
     usual = np.median(rates) if len(rates) else 0.0
@@ -173,7 +175,7 @@ def _rules(past: Visits) -> dict[str, Rule]:
     }
 
 
-def _past_errors(rule: Rule, past: Visits, years: np.ndarray) -> np.ndarray:
+def _past_errors(rule: SimpleRule, past: Visits, years: np.ndarray) -> np.ndarray:
     """The quantiles of a rule's errors before the cutoff, over the most similar spans of time."""
     earlier, later = Pairs.of(past, _MOST_PAIRS)
     found = np.zeros((len(QUANTILES), len(years)))

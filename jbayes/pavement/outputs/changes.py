@@ -7,7 +7,7 @@ import numpy as np
 
 from jbayes.pavement.data import dates, records
 from jbayes.pavement.data.segments import counterparts
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _CAUSES = (
     "the network's rates were learned again",
@@ -22,7 +22,7 @@ _CAUSES = (
 _NOTABLE = 0.1  # of the earlier 90% range: a smaller move with no cause of the section's own is not listed
 
 
-def table(state: State, earlier: State, years: int) -> Any:
+def table(state: NetworkState, earlier: NetworkState, years: int) -> Any:
     """Both forecasts are for so many years after the latest survey. The largest moves for the worse come first."""
     dates.check_alike(earlier.records.kind, state.records.kind, "The earlier network")
     ours, theirs = state.histories, earlier.histories
@@ -33,7 +33,7 @@ def table(state: State, earlier: State, years: int) -> Any:
     )
     time = state.together(None, state.present(), years)[1][:, -1]
 
-    def forecast(of: State, sections: np.ndarray, when: np.ndarray) -> np.ndarray:
+    def forecast(of: NetworkState, sections: np.ndarray, when: np.ndarray) -> np.ndarray:
         return of.forecaster.quantiles(of.forecaster.origin(sections, when), when, np.array([0.05, 0.5, 0.95]))
 
     def grew(count: np.ndarray, before: np.ndarray) -> np.ndarray:

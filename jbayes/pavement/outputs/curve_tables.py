@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from jbayes.models.curves import CURVES
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _EXPONENTS = (0.5, 3.0)
 
 
-def table(state: State, years: int | None) -> Any:
+def table(state: NetworkState, years: int | None) -> Any:
     """Each section's deterministic curve: its coefficients, or its values over these years."""
     forecaster, visits, sign, name = state.forecaster, state.histories.visits, state.settings.sign, state.settings.curve
     origins, measure = forecaster.origins.take(state.current), state.histories.measure

@@ -8,7 +8,7 @@ import pyarrow as pa
 from jbayes import Status
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.pavement.data.reasons import Reason
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _ENOUGH_CHANGES = 20
 _STATUSES = [
@@ -22,7 +22,7 @@ _STATUSES = [
 ]
 
 
-def readings(state: State) -> Any:
+def readings(state: NetworkState) -> Any:
     visits, settings = state.histories.visits, state.settings
     opening = visits.history[np.searchsorted(visits.section, visits.section)]
     columns = {
@@ -36,7 +36,7 @@ def readings(state: State) -> Any:
     return state.table(visits.section, columns)
 
 
-def repairs(state: State) -> Any:
+def repairs(state: NetworkState) -> Any:
     visits, works, found = state.histories.visits, state.histories.works, np.flatnonzero(state.histories.found)
     section, time = np.r_[works.section, visits.section[found]], np.r_[works.time, visits.start[found]]
     order = np.lexsort((time, section))
@@ -53,7 +53,7 @@ def repairs(state: State) -> Any:
     return state.table(section, columns)
 
 
-def audit(state: State) -> Any:
+def audit(state: NetworkState) -> Any:
     histories, records = state.histories, state.records
     visits, surveyed = histories.visits, len(histories.reasons)
     split = np.flatnonzero(visits.first & (np.diff(visits.section, prepend=-1) == 0))
@@ -83,7 +83,7 @@ def audit(state: State) -> Any:
     return state.native(columns)
 
 
-def last_visits(state: State) -> dict[str, np.ndarray]:
+def last_visits(state: NetworkState) -> dict[str, np.ndarray]:
     visits, last = state.histories.visits, state.histories.last
     return {
         "last_date": state.dates(np.append(visits.time, np.nan)[last]),
@@ -91,7 +91,7 @@ def last_visits(state: State) -> dict[str, np.ndarray]:
     }
 
 
-def statuses(state: State) -> tuple[list[str], np.ndarray]:
+def statuses(state: NetworkState) -> tuple[list[str], np.ndarray]:
     """The labels, and the index of each section's: the last that applies."""
     forecaster, read = state.forecaster, state.histories.counts > 0
     failed, processes = np.zeros(len(read), bool), state.account.processes
@@ -108,7 +108,7 @@ def statuses(state: State) -> tuple[list[str], np.ndarray]:
     return _STATUSES, np.max([k * (cause | np.zeros(len(read), bool)) for k, cause in enumerate(causes)], axis=0)
 
 
-def sections(state: State) -> Any:
+def sections(state: NetworkState) -> Any:
     histories = state.histories
     columns = {
         "family": (histories.families, histories.family),

@@ -11,12 +11,12 @@ import pyarrow as pa
 from jbayes import FitWarning
 from jbayes.pavement.data import records
 from jbayes.pavement.data.positions import locate
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
 
-def geojson(state: State, table: Any) -> dict[str, Any]:
+def geojson(state: NetworkState, table: Any) -> dict[str, Any]:
     """A feature for each row, with its section's geometry and its columns as properties."""
     import shapely  # slow to import
 

@@ -11,14 +11,14 @@ from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.outputs.bands import StatedBands
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _COMMON = np.linspace(-3.5, 3.5, 11)  # the normal scores of the shift that all sections share
 _DRAWS = 2000
 _FEW_SECTIONS = 200  # under this, a share moves in steps and is far from normal
 
 
-def band_edges(state: State, bands: StatedBands) -> tuple[tuple[str, ...], np.ndarray]:
+def band_edges(state: NetworkState, bands: StatedBands) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and by section and limit, where a continuous forecast is cut. It is NaN where there are no bands."""
     histories = state.histories
     present, family = np.unique(histories.family, return_inverse=True)
@@ -27,7 +27,7 @@ def band_edges(state: State, bands: StatedBands) -> tuple[tuple[str, ...], np.nd
 
 
 def band_scores(
-    state: State, bands: StatedBands, origin: np.ndarray, time: np.ndarray
+    state: NetworkState, bands: StatedBands, origin: np.ndarray, time: np.ndarray
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The names, and by limit, section and year from 0, the normal score of the chance of being on its better side."""
     names, edges = band_edges(state, bands)
@@ -43,7 +43,9 @@ def never_better(scores: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return scores
 
 
-def table(state: State, bands: StatedBands, years: int, levels: Mapping[str, float], start: Moment | None) -> Any:
+def table(
+    state: NetworkState, bands: StatedBands, years: int, levels: Mapping[str, float], start: Moment | None
+) -> Any:
     names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
     rated = ~np.isnan(scores[0, :, 0])
     scores, length = scores[:, rated], state.weights[rated]
@@ -60,7 +62,7 @@ def given_common(scores: np.ndarray, rho: np.ndarray) -> np.ndarray:
 
 
 def shares(
-    state: State,
+    state: NetworkState,
     names: Sequence[str],
     under: Callable[[int], np.ndarray],
     overall: np.ndarray | None,

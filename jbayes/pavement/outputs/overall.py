@@ -22,7 +22,7 @@ from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.outputs import backtesting, outlook, remaining_life
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.outputs.bands import StatedBands
-from jbayes.pavement.state import State, weights
+from jbayes.pavement.state import NetworkState, weights
 
 _SECTION, _SECTION_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _MOST_ERRORS = 2**16  # of each measure, from which their correlation is found
@@ -33,7 +33,7 @@ _MOST_CORRELATION = 0.9
 class Measures:
     """The sections are those of any of the networks."""
 
-    def __init__(self, measures: Sequence[tuple[State, StatedBands]]) -> None:
+    def __init__(self, measures: Sequence[tuple[NetworkState, StatedBands]]) -> None:
         self.measures, self.first = list(measures), measures[0][0]
         tables = [state.histories.keys.to_native() for state, _ in measures]
         for (state, bands), own in zip(measures, tables, strict=True):

@@ -9,10 +9,10 @@ import numpy as np
 
 import jbayes as jb
 from jbayes import Status
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 
-def table(state: State, levels: Mapping[str, float], prior: Any) -> Any:
+def table(state: NetworkState, levels: Mapping[str, float], prior: Any) -> Any:
     visits = state.histories.visits
     design, value = (
         np.column_stack([np.ones(len(visits.time)), visits.age, visits.covariates]),

@@ -8,12 +8,14 @@ from scipy.special import ndtr, ndtri
 
 from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.outputs import listings
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _FARTHEST_SCORE = 9.0
 
 
-def table(state: State, threshold: float, horizon: int, levels: Mapping[str, float], start: Moment | None) -> Any:
+def table(
+    state: NetworkState, threshold: float, horizon: int, levels: Mapping[str, float], start: Moment | None
+) -> Any:
     """The chance that a life is over by a time is the greatest chance, up to then, of a reading past the threshold."""
     time, section = state.start(start), np.arange(len(state.histories.keys))
     origin = state.forecaster.origin(section, time)
@@ -52,7 +54,7 @@ def lives(scores: np.ndarray, years: np.ndarray, levels: Mapping[str, float]) ->
     return found
 
 
-def chances(state: State, threshold: float, years: int, start: Moment | None) -> Any:
+def chances(state: NetworkState, threshold: float, years: int, start: Moment | None) -> Any:
     """In the outlook's years, however old a section's last survey is.
 
     Each falls on an anniversary of the section's own start, so it is the forecast's figure wherever both have the year.

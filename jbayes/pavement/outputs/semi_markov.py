@@ -14,7 +14,7 @@ from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.outputs.outlook import band_edges, band_scores, never_better
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _PATHS_A_GROUP, _PATHS_A_SECTION, _FEWEST_PATHS = 20_000, 200, 4
 _PATHS_A_STEP = 2000
@@ -32,7 +32,7 @@ class SemiMarkov(NamedTuple):
     matrix: Any
 
 
-def tables(state: State, bands: StatedBands, years: int, by: str | None, start: Moment | None) -> SemiMarkov:
+def tables(state: NetworkState, bands: StatedBands, years: int, by: str | None, start: Moment | None) -> SemiMarkov:
     histories = state.histories
     groupings = {"family": histories.family, "section": np.arange(len(histories.keys)), None: 0 * histories.family}
     if by not in groupings:
@@ -83,7 +83,7 @@ def tables(state: State, bands: StatedBands, years: int, by: str | None, start: 
     )
 
 
-def _after_a_step(state: State, bands: StatedBands, years: int) -> np.ndarray:
+def _after_a_step(state: NetworkState, bands: StatedBands, years: int) -> np.ndarray:
     """Each family's kernel for a road that has just stepped into each band: such a stay owes nothing to the last."""
     histories, forecaster = state.histories, state.forecaster
     present, member = np.unique(histories.family, return_index=True)

@@ -12,13 +12,13 @@ from jbayes.pavement.model import unread
 from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import remaining_life
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _CASES = 200  # of each type, over which its life is taken
 _POINTS = ("q05", "q50", "q95")
 
 
-def table(state: State, threshold: float | None, horizon: int, catalogue: Sequence[Treatment]) -> Any:
+def table(state: NetworkState, threshold: float | None, horizon: int, catalogue: Sequence[Treatment]) -> Any:
     """A type is shown on the roads that it was used on. One with no history is shown on those of all the others."""
     histories, forecaster, visits, sign = state.histories, state.forecaster, state.histories.visits, state.settings.sign
     assert forecaster.restoration is not None

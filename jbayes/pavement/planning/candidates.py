@@ -12,7 +12,7 @@ from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import outlook
 from jbayes.pavement.outputs.bands import StatedBands
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _LEAST_RESTORED = 0.5  # usual changes, by a treatment that does not slow a road either
 _MOST_FORECASTS = 10**8  # which take some minutes
@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
 
 
 def find(
-    state: State, catalogue: Sequence[Treatment], bands: StatedBands, years: int, horizon: int, start: Any
+    state: NetworkState, catalogue: Sequence[Treatment], bands: StatedBands, years: int, horizon: int, start: Any
 ) -> tuple[Candidates, float, np.ndarray]:
     """And by year from 1, the rated length and that in the worst band. A section with a planned work has none."""
     histories, forecaster, sign, length = state.histories, state.forecaster, state.settings.sign, state.weights
@@ -70,7 +70,7 @@ def find(
     return Candidates(*map(np.concatenate, zip(*found, strict=True))), length @ ~np.isnan(edges[:, 0]), worst
 
 
-def _is_allowed(stated: Treatment, state: State, condition: np.ndarray) -> np.ndarray:
+def _is_allowed(stated: Treatment, state: NetworkState, condition: np.ndarray) -> np.ndarray:
     families = state.histories.families
     if unknown := set(stated.families or ()) - set(families):
         raise ValueError(f"{stated.name!r} is for the family {unknown.pop()!r}, but the families are {families}.")

@@ -18,7 +18,7 @@ _GAP, _MOST_NODES = 5e-3, 300  # a count and not a time, so that the same job al
 _GAP_OF_A_BUDGET = 0.01  # where that is what is sought, in a large network. Its last digits take most of the time.
 
 
-class Problem(NamedTuple):
+class IntegerProgramme(NamedTuple):
     """Maximise value·x + free_value·y, where usage·x + free_usage·y ≤ limits. Each x is 0 or 1, and each y is ≥ 0.
 
     Its numbers should be of order one for a usual candidate, and the free variables must be able to meet any limit
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     free_value: np.ndarray
     free_usage: np.ndarray
 
-    def take(self, chosen: np.ndarray, limits: np.ndarray) -> "Problem":
+    def take(self, chosen: np.ndarray, limits: np.ndarray) -> "IntegerProgramme":
         section = np.unique(self.section[chosen], return_inverse=True)[1]
         return self._replace(section=section, value=self.value[chosen], usage=self.usage[:, chosen], limits=limits)
 
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         return best[self.section] - gain, best
 
 
-def choose(problem: Problem) -> np.ndarray:
+def choose(problem: IntegerProgramme) -> np.ndarray:
     """The candidates that are chosen."""
     count = len(problem.value)
     if count <= _CLOSE_CALLS:
@@ -87,8 +87,8 @@ def choose(problem: Problem) -> np.ndarray:
     return np.sort(np.r_[settled, still_open[problem.take(still_open, left).exact()]])
 
 
-def _relaxed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """As `Problem.relaxed`, from only the candidates that the prices favour."""
+def _relaxed(problem: IntegerProgramme) -> tuple[np.ndarray, np.ndarray]:
+    """As `IntegerProgramme.relaxed`, from only the candidates that the prices favour."""
     count = len(problem.value)
     if count <= _FEW or problem.section.max() < _THINNING:
         return problem.relaxed()[:2]

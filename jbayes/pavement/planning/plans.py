@@ -12,9 +12,9 @@ from jbayes.pavement.model import unread
 from jbayes.pavement.model.unread import Effect, Programme
 from jbayes.pavement.planning import choosing
 from jbayes.pavement.planning.candidates import Candidates
-from jbayes.pavement.planning.choosing import Problem
+from jbayes.pavement.planning.choosing import IntegerProgramme
 from jbayes.pavement.settings import number
-from jbayes.pavement.state import State
+from jbayes.pavement.state import NetworkState
 
 _TRIFLE = 1e-3  # years of a section's length: a work that gains less is not worth considering
 _DEAR = 1e4  # in usual works' costs: the price of missing a target by a usual section's length
@@ -22,7 +22,13 @@ _MARGIN = 1 - 1e-6  # of a budget, for the solver's own tolerance
 
 
 def checked(
-    state: State, catalogue: Sequence[Treatment], budget: Any, target: float | None, years: int, by: int, horizon: int
+    state: NetworkState,
+    catalogue: Sequence[Treatment],
+    budget: Any,
+    target: float | None,
+    years: int,
+    by: int,
+    horizon: int,
 ) -> np.ndarray:
     """Each year's budget, if the arguments of a plan go together."""
     if (budget is None) == (target is None):
@@ -41,14 +47,14 @@ def checked(
     return np.resize(budgets, years)
 
 
-def within_budget(found: Candidates, state: State, budgets: np.ndarray) -> Candidates:
+def within_budget(found: Candidates, state: NetworkState, budgets: np.ndarray) -> Candidates:
     """Those with the most benefit, for a budget in each year."""
     useful = (found.benefit > _TRIFLE * state.weights[found.section]) & (found.cost <= budgets[found.year - 1])
     if not len((found := _in_order(found.take(np.flatnonzero(useful)))).cost):
         return found
     unit, none = np.median(found.cost), np.zeros((len(budgets), 0))
     limits = np.minimum(budgets, found.cost.sum()) / unit
-    problem = Problem(
+    problem = IntegerProgramme(
         _numbered(found),
         found.benefit / found.benefit.mean(),
         _spending(found, len(budgets)) / unit,
@@ -62,7 +68,9 @@ def within_budget(found: Candidates, state: State, budgets: np.ndarray) -> Candi
     return chosen
 
 
-def for_target(found: Candidates, state: State, rated: float, worst: np.ndarray, share: float, by: int) -> Candidates:
+def for_target(
+    found: Candidates, state: NetworkState, rated: float, worst: np.ndarray, share: float, by: int
+) -> Candidates:
     """Those that hold the worst band's expected share from that year on, for the least budget in the dearest year."""
     years, excess = len(worst), (worst - share * rated)[by - 1 :]
     useful = found.out_of_worst[:, by - 1 :].max(1) > _TRIFLE * state.weights[found.section]
@@ -75,7 +83,7 @@ def for_target(found: Candidates, state: State, rated: float, worst: np.ndarray,
         free = -np.column_stack([np.arange(years + count) < years, np.eye(years + count)[:, years:]])
         thrift = -0.01 * found.cost / unit / years  # so that no year spends just because another must
         limits = np.r_[np.zeros(years), -excess / length]
-        problem = Problem(_numbered(found), thrift, usage, limits, -np.r_[1, np.full(count, _DEAR)], free)
+        problem = IntegerProgramme(_numbered(found), thrift, usage, limits, -np.r_[1, np.full(count, _DEAR)], free)
         found = found.take(choosing.choose(problem))
     left = (worst - found.out_of_worst.sum(0, dtype=float))[by - 1 :] / rated
     if left.max() > share + 1e-4:
@@ -106,8 +114,8 @@ def _spending(found: Candidates, years: int) -> sparse.csc_array:
 
 
 def carried_out(
-    state: State, catalogue: Sequence[Treatment], section: np.ndarray, time: np.ndarray, treatment: np.ndarray
-) -> State:
+    state: NetworkState, catalogue: Sequence[Treatment], section: np.ndarray, time: np.ndarray, treatment: np.ndarray
+) -> NetworkState:
     """With these works planned. Each must come after its section's last visit and treatment."""
     forecaster, histories, order = state.forecaster, state.histories, np.lexsort((time, section))
     effects = [Effect.of(stated, forecaster, histories, state.settings) for stated in catalogue]
@@ -117,7 +125,7 @@ def carried_out(
 
 
 def tables(
-    state: State, catalogue: Sequence[Treatment], works: Candidates, budgets: np.ndarray, start: Any
+    state: NetworkState, catalogue: Sequence[Treatment], works: Candidates, budgets: np.ndarray, start: Any
 ) -> tuple[Any, Any]:
     """The works, with the best value first in each year, and each year's spending."""
     works, date = works.take(np.lexsort((works.section, -works.benefit / works.cost, works.year))), state.settings.date
