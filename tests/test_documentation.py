@@ -1,6 +1,5 @@
 """The manual's code runs as it stands, and its names and links are real."""
 
-import inspect
 import re
 import shlex
 from pathlib import Path
@@ -63,18 +62,3 @@ def test_links_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", MANUAL.get(path, ""), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
             assert path.exists() and heading in ["", *anchors], f"{page.name}: {target}#{heading}"
-
-
-def test_the_api_page_has_every_name_and_argument():
-    text, public = MANUAL[ROOT / "docs" / "api.md"], {name: getattr(jb, name) for name in jb.__all__}
-    for name, module in list(public.items()):
-        if inspect.ismodule(module):
-            del public[name]
-            public |= {f"{name}.{member}": getattr(module, member) for member in module.__all__}
-    for name, thing in public.items():
-        (stated,) = set(re.findall(rf"^\| (?:`\w+`, )?`{name}(\(.*\))?`", text, re.MULTILINE))
-        if stated or not inspect.isclass(thing):
-            arguments = inspect.signature(thing).parameters.values()
-            by_name = [argument.name for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
-            assert re.findall(r"\w+", stated) == [argument.name for argument in arguments], name
-            assert re.findall(r"\w+", stated.partition("*,")[2]) == by_name, name

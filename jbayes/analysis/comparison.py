@@ -8,8 +8,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch.climbing import climb
 from jbayes.batch.fitting import read
+from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import FitSettings, Workload
 from jbayes.engines import ladder
 from jbayes.engines.contract import Report, worst_error
@@ -72,27 +72,27 @@ def compare(
     """
     ladder.check_tol(tol)
     whole = read(model, table, by, sections, FitSettings("auto", tol, seed), weight)
-    model, network = whole.model, whole.network
+    model, dataset = whole.model, whole.dataset
     if model.form.shared:
         raise ValueError("A model with shared= has only one method, so there is nothing to compare.")
-    if not len(network) or sample < 1:
+    if not len(dataset) or sample < 1:
         raise ValueError("There must be at least one section to compare on.")
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(network))[:sample])
-    few = network.take(chosen)
+    chosen = np.sort(np.random.default_rng(seed).permutation(len(dataset))[:sample])
+    few = dataset.take(chosen)
     workloads = {
-        label: Workload(model, network, FitSettings(method, tol, seed))
-        for label, method in (methods or _defaults(network.plan)).items()
+        label: Workload(model, dataset, FitSettings(method, tol, seed))
+        for label, method in (methods or _defaults(dataset.layout)).items()
     }
     workloads = {label: w.take(chosen) if isinstance(w.engines[0], NUTS) else w for label, w in workloads.items()}
 
     def run(workload: Workload) -> tuple[Report, float]:
         start = time.perf_counter()
-        return climb(workload).report, time.perf_counter() - start
+        return solve_all(workload).report, time.perf_counter() - start
 
     timings = {}
     for label, workload in workloads.items():
         cold = run(workload)[1]
-        timings[label] = (*run(workload), cold, workload.network is not network)
+        timings[label] = (*run(workload), cold, workload.dataset is not dataset)
     reference = run(Workload(model, few, FitSettings("auto", tol / 5, seed + 1)))[0]
 
     rows = []
@@ -115,7 +115,7 @@ def compare(
             }
         )
     columns = {name: [row[name] for row in rows] for name in rows[0]}
-    return Comparison(nw.from_dict(columns, backend=network.keys.implementation).to_native())
+    return Comparison(nw.from_dict(columns, backend=dataset.keys.implementation).to_native())
 
 
 def disagreement(found: Report, reference: Report) -> np.ndarray:
@@ -129,8 +129,8 @@ def disagreement(found: Report, reference: Report) -> np.ndarray:
         )
 
 
-def _defaults(plan: Layout) -> dict[str, Any]:
-    methods: dict[str, Any] = {"conjugate": "conjugate"} if plan.has_closed_form else {}
-    if plan.dimension <= MAX_DIMENSION:
+def _defaults(layout: Layout) -> dict[str, Any]:
+    methods: dict[str, Any] = {"conjugate": "conjugate"} if layout.has_closed_form else {}
+    if layout.dimension <= MAX_DIMENSION:
         methods["quadrature"] = "quadrature"
     return {**methods, "nuts, 1000 draws": NUTS(draws=1000, chains=1), "nuts": "nuts"}

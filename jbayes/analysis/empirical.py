@@ -112,15 +112,15 @@ def empirical_bayes(
         frames.as_names(by),
         read(model, table, by, None, FitSettings("auto", DEFAULT_TOL, seed, False), weight),
     )
-    model, network = model.weighted_by(weight), workload.network
-    if workload.plan.dimension > MAX_DIMENSION and not network.plan.has_closed_form:
+    model, dataset = model.weighted_by(weight), workload.dataset
+    if workload.layout.dimension > MAX_DIMENSION and not dataset.layout.has_closed_form:
         raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
     stated = _StatedPrior(_hyperparameters(model, learn), *jax.tree.flatten(model))
     names, member = _families(Table(table, "the table"), by, family)[1:] if family else ([], np.zeros(0, int))
-    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(network.rows.counts))
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.rows.counts))
 
     def under(learning: Model, sections: np.ndarray) -> Workload:
-        return Workload.of(learning, network.take(np.sort(sections[:sample])), workload.settings)
+        return Workload.of(learning, dataset.take(np.sort(sections[:sample])), workload.settings)
 
     if not len(shuffled):
         raise ValueError("There are no rows to learn from.")

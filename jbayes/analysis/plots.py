@@ -12,8 +12,8 @@ from scipy.special import smirnovi
 
 from jbayes.analysis import sensitivity, survival
 from jbayes.batch import Fit, checking, deriving, queries, weights
-from jbayes.batch.climbing import Solved, climb
-from jbayes.batch.network import Ragged
+from jbayes.batch.dataset import Ragged
+from jbayes.batch.solving import Solved, solve_all
 from jbayes.model.beliefs import CANNOT_PREDICT, Model
 from jbayes.model.space import labels
 from jbayes.model.status import Status
@@ -31,14 +31,14 @@ def posterior(fit: Fit, parameter: str, section: Any = None, *, reference: Any =
     The likelihood is the posterior under `reference`, as in `reference_fit`. A curve with no finite area is left out.
     """
     fit, axes = _one(fit, section, axes)
-    workload, shapes = fit.climb.workload, fit.climb.workload.network.plan.shapes
+    workload, shapes = fit.solved.workload, fit.solved.workload.dataset.layout.shapes
     names, owner = labels(shapes), parameter.partition("[")[0]
     check_parameter(parameter, dict.fromkeys(names))
     element, within = names.index(parameter), labels({owner: shapes[owner]}).index(parameter)
     found: dict[str, Solved] = {
-        "Prior": climb(sensitivity.without_rows(workload)),
-        "Likelihood": climb(sensitivity.under_reference(workload, reference)),
-        "Posterior": fit.climb,
+        "Prior": solve_all(sensitivity.without_rows(workload)),
+        "Likelihood": solve_all(sensitivity.under_reference(workload, reference)),
+        "Posterior": fit.solved,
     }
     found = {label: x for label, x in found.items() if x.report.status[0] <= Status.INACCURATE}
     # Each curve has its own points, so that a narrow one is smooth beside a wide one.
@@ -70,12 +70,12 @@ def curve(
         others: values for the other columns that the model reads; by default their means in the section.
     """
     fit, axes = _one(fit, section, axes)
-    network, response = fit.climb.workload.network.compact(), str(fit.model.response)
-    if (predictors := network.plan.predictors) is None:
+    dataset, response = fit.solved.workload.dataset.compact(), str(fit.model.response)
+    if (predictors := dataset.layout.predictors) is None:
         raise ValueError(CANNOT_PREDICT)
     if x not in predictors:
         raise ValueError(f"The model does not read {x!r}; it reads {list(predictors)}.")
-    seen, levels = network.rows.columns, np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
+    seen, levels = dataset.rows.columns, np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
     if at is None and not len(seen[x]):
         raise ValueError("The section has no rows, so give at=.")
     at = (
@@ -83,16 +83,16 @@ def curve(
         if at is None
         else np.asarray(at, float)
     )
-    units, others = weights.of_rows(network.rows, fit.model.weight), others or {}
+    units, others = weights.of_rows(dataset.rows, fit.model.weight), others or {}
     fixed = {
         name: others[name] if name in others else np.mean(units @ seen[name]) / units.sum()
         for name in predictors
         if name != x
     }
     rows = {x: at, **{name: np.full(len(at), value, float) for name, value in fixed.items()}}
-    new = deriving.predict(fit.climb, Ragged(rows, np.zeros(1, int), np.array([len(at)])), np.zeros(1, int), levels)
-    typed = {name: column.astype(network.plan.columns[name]) for name, column in rows.items()}
-    mean = deriving.derive(fit.climb, queries.Derive(_mean_response), levels, (fit.model, typed))[0][""][0]
+    new = deriving.predict(fit.solved, Ragged(rows, np.zeros(1, int), np.array([len(at)])), np.zeros(1, int), levels)
+    typed = {name: column.astype(dataset.layout.columns[name]) for name, column in rows.items()}
+    mean = deriving.derive(fit.solved, queries.Derive(_mean_response), levels, (fit.model, typed))[0][""][0]
     axes.fill_between(at, new[:, 2], new[:, 4], color="C0", alpha=0.15, lw=0, label=f"{level:.0%} of new readings")
     _band(axes, at, mean[:, 2:], level)
     axes.plot(seen[x], seen[response], "ko", markersize=4, label="Readings")
@@ -128,7 +128,7 @@ def calibration(fit: Fit, section: Any = None, *, level: float = 0.95, seed: int
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-    found = checking.check((fit if section is None else fit.select(section)).climb)
+    found = checking.check((fit if section is None else fit.select(section)).solved)
     rng, share = np.random.default_rng(seed), min(1, _MOST_PITS / max(found.units.sum(), 1))
     copies = (share * found.units + rng.random(len(found.units))).astype(int)
     pit = np.repeat(found.below, copies) + rng.random(copies.sum()) * np.repeat(found.upto - found.below, copies)
@@ -159,7 +159,7 @@ def _one(fit: Fit, section: Any, axes: Any) -> tuple[Fit, Any]:
     fit = fit if section is None else fit.select(section)
     if len(fit) != 1:
         raise ValueError(f"A plot is of one section, and there are {len(fit):,}. Name one with section=.")
-    sections, status = fit.climb.workload.network.keys, Status(fit.climb.report.status[0])
+    sections, status = fit.solved.workload.dataset.keys, Status(fit.solved.report.status[0])
     if status > Status.INACCURATE:
         raise ValueError(f"There is no posterior for {keys.describe(sections, 0)}: {status.advice}.")
     axes = _or_new(axes)

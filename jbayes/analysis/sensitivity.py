@@ -12,8 +12,8 @@ from numpyro.distributions import constraints
 
 from jbayes._jax import settings
 from jbayes.batch import Fit, weights
-from jbayes.batch.climbing import climb
 from jbayes.batch.failures import report_failures
+from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import Law
 from jbayes.engines.quadrature import MAX_DIMENSION, Quadrature
@@ -38,7 +38,7 @@ def reference_fit(fit: Fit, prior: Any = None) -> Fit:
         prior: "jeffreys", "uniform", or any prior. By default, least squares for a regression, the uniform prior for a
             one-parameter family, and otherwise uniform on each parameter or, for a positive one, on its logarithm.
     """
-    return Fit(report_failures(climb(under_reference(fit.climb.workload, prior, "quadrature"))))
+    return Fit(report_failures(solve_all(under_reference(fit.solved.workload, prior, "quadrature"))))
 
 
 def under_reference(workload: Workload, prior: Any, quadrature: Any = None) -> Workload:
@@ -49,14 +49,14 @@ def under_reference(workload: Workload, prior: Any, quadrature: Any = None) -> W
             prior = _reference(
                 model,
                 {
-                    name: np.nan_to_num(x[:1].sum()).astype(workload.network.plan.attributes[name])
-                    for name, x in workload.network.attributes.items()
+                    name: np.nan_to_num(x[:1].sum()).astype(workload.dataset.layout.attributes[name])
+                    for name, x in workload.dataset.attributes.items()
                 },
                 prior,
             )
-    workload = Workload.of(model.with_prior(prior), workload.network, workload.settings)
-    plan = workload.plan
-    method = "auto" if plan.has_closed_form or plan.dimension > MAX_DIMENSION else quadrature or Quadrature()
+    workload = Workload.of(model.with_prior(prior), workload.dataset, workload.settings)
+    layout = workload.layout
+    method = "auto" if layout.has_closed_form or layout.dimension > MAX_DIMENSION else quadrature or Quadrature()
     return replace(workload, settings=replace(workload.settings, method=method))
 
 
@@ -82,7 +82,7 @@ def _reference(model: Model, attributes: Mapping[str, Any], kind: str | None) ->
 
 def without_rows(workload: Workload) -> Workload:
     """Its posteriors are the priors: one in all, unless the prior is by section."""
-    workload = workload if workload.network.attributes else workload.take(np.arange(min(len(workload), 1)))
+    workload = workload if workload.dataset.attributes else workload.take(np.arange(min(len(workload), 1)))
     return workload.first_rows(np.zeros(len(workload), int))
 
 
@@ -94,19 +94,19 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
             With `weight=` they are numbers of units.
         reference: the prior for "the data alone", as in `reference_fit`. False leaves that fit out.
     """
-    posterior, workload = fit.climb, fit.climb.workload
-    prior, source = climb(without_rows(workload)), np.arange(len(workload))
+    posterior, workload = fit.solved, fit.solved.workload
+    prior, source = solve_all(without_rows(workload)), np.arange(len(workload))
     if after is not None:
         steps = np.unique(np.asarray(after))
         if steps.dtype.kind not in "iu" or steps[0] < 0:
             raise ValueError(f"after must hold whole numbers of rows, such as range(1, 11), not {after!r}.")
         source, step = np.nonzero(steps <= weights.units(workload)[:, None])
         workload = weights.first_units(workload.take(source), steps[step])
-        posterior = climb(workload)
+        posterior = solve_all(workload)
     if not len(workload):
         raise ValueError("There is no section to report on.")
     own = np.minimum(source, len(prior.workload) - 1)
-    alone = {} if reference is False else {"data_": climb(under_reference(workload, reference)).report}
+    alone = {} if reference is False else {"data_": solve_all(under_reference(workload, reference)).report}
     before, (found, width, weight) = take(prior.report, own), posterior.ask(_quantiles_and_weight, 1, _LEVELS)
     expected, prior_width, _ = take(prior.ask(_quantiles_and_weight, 1, _LEVELS), own)
 
@@ -119,7 +119,7 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
         old, new = (np.where(move > 0, x[..., 2] - x[..., 1], x[..., 1] - x[..., 0]) for x in (expected, found))
         conflict = move**2 > np.maximum(old**2 - new**2, (_LEAST_WIDTH * old) ** 2)
 
-    names = labels(workload.network.plan.shapes)
+    names = labels(workload.dataset.layout.shapes)
     columns: dict[str, Any] = {"n": np.repeat(weights.units(workload), len(names))}
     columns["parameter"] = names, np.tile(np.arange(len(names)), len(workload))
     for prefix, report in {"prior_": before, **alone, "": posterior.report}.items():
@@ -128,8 +128,8 @@ def influence(fit: Fit, *, after: Sequence[int] | None = None, reference: Any = 
     columns |= {"prior_weight": weight.ravel(), "data_weight": 1 - weight.ravel(), "conflict": conflict.ravel()}
     for prefix, report in {**alone, "": posterior.report}.items():
         columns[f"{prefix}status"] = [status.label for status in Status], np.repeat(report.status, len(names))
-    frames.check_free(workload.network.keys.columns, list(columns), "the table")
-    return frames.build(workload.network.keys, len(names), columns)
+    frames.check_free(workload.dataset.keys.columns, list(columns), "the table")
+    return frames.build(workload.dataset.keys, len(names), columns)
 
 
 def _quantiles_and_weight(density: Density, law: Law, own: None, levels: Array) -> tuple[Array, Array, Array]:

@@ -35,7 +35,7 @@ def reliability(
     times, levels = _read(times, "times", np.inf), read_levels(quantiles)
     query = Derive(_SurvivalQuantity(_family(fit), "reliability"), _from_score)
     found = _summaries(fit, query, times, levels, _unit(fit, known, at))
-    found[:, times == 0] = np.where(fit.climb.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
+    found[:, times == 0] = np.where(fit.solved.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
         np.arange(2 + len(levels)) != 1
     )
     return _table(fit, "time", times, summary_names(levels), found)
@@ -75,7 +75,7 @@ def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequ
     frames.check_free(table.frame.columns, names, table.name)
     if age is None and family.after in table.frame.columns:
         ages = np.where(np.isnan(ages), table.numbers(str(family.after)), ages)
-    found = deriving.predict_table(fit.climb, table, levels, as_age(ages, np.nan, np), moments=False)[:, 2:]
+    found = deriving.predict_table(fit.solved, table, levels, as_age(ages, np.nan, np), moments=False)[:, 2:]
     return frames.extend(table, {name: found[:, k] - ages for k, name in enumerate(names)})
 
 
@@ -117,7 +117,7 @@ def _read(points: Any, name: str, high: float) -> np.ndarray:
 def _unit(fit: Fit, known: Values | None, at: Values | None) -> dict[str, float]:
     """The row of the unit that is asked about."""
     _family(fit)
-    needed = fit.climb.workload.network.plan.predictors or ()
+    needed = fit.solved.workload.dataset.layout.predictors or ()
     example = "at={" + ", ".join(f"{name!r}: ..." for name in needed or ["stress"]) + "}"
     if not isinstance(at, Mapping | None):
         raise TypeError(f"at= takes a dict with a number for each covariate, as in {example}, not {at!r}.")
@@ -144,7 +144,7 @@ def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, 
     found = np.full((len(fit), len(points), 2 + len(levels)), np.nan)
     if len(fit) and points.any():
         arguments = points[points > 0], row
-        found[:, points > 0] = deriving.derive(fit.climb, query, levels, arguments, len(points))[0][""]
+        found[:, points > 0] = deriving.derive(fit.solved, query, levels, arguments, len(points))[0][""]
     return found
 
 
@@ -155,7 +155,7 @@ def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: n
 
 
 def _table(fit: Fit, label: str, points: np.ndarray, names: list[str], found: np.ndarray) -> Any:
-    sections = fit.climb.workload.network.keys
+    sections = fit.solved.workload.dataset.keys
     frames.check_free(sections.columns, [label, *names], "the table")
     columns = {label: np.tile(points, len(fit)), **{name: found[..., k].ravel() for k, name in enumerate(names)}}
     return frames.build(sections, len(points), columns)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from jbayes._jax import settings
 from jbayes.batch import Fit, checking
-from jbayes.batch.climbing import Solved
+from jbayes.batch.solving import Solved
 from jbayes.batch.weights import of_rows
 from jbayes.batch.workload import Workload
 from jbayes.model.status import Status
@@ -32,12 +32,12 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None, 
     weights = np.ones(len(fits)) if prior is None else np.asarray(prior, float)
     if len(fits) < 2 or weights.shape != (len(fits),) or not np.all(weights > 0):
         raise ValueError("Give a dict of two or more fits, and a positive prior weight for each or none.")
-    climbs: list[Solved] = [fit.climb for fit in fits.values()]
-    first, expected, orders = climbs[0].workload.network, _response_sums(climbs[0].workload), []
+    climbs: list[Solved] = [fit.solved for fit in fits.values()]
+    first, expected, orders = climbs[0].workload.dataset, _response_sums(climbs[0].workload), []
     for name, other in zip(fits, climbs, strict=True):
-        network = other.workload.network
-        same = network.keys.columns == first.keys.columns and len(network) == len(first)
-        if not (same and np.all((own := keys.match(network.keys, first.keys, f"the fit {name!r}")) >= 0)):
+        dataset = other.workload.dataset
+        same = dataset.keys.columns == first.keys.columns and len(dataset) == len(first)
+        if not (same and np.all((own := keys.match(dataset.keys, first.keys, f"the fit {name!r}")) >= 0)):
             raise ValueError(f"The fit {name!r} has other sections than {next(iter(fits))!r}.")
         sums = _response_sums(other.workload)[own]
         shared = min(sums.shape[1], expected.shape[1])
@@ -60,9 +60,9 @@ def weigh_models(fits: Mapping[str, Fit], prior: Sequence[float] | None = None, 
     return frames.build(first.keys, len(fits), found)
 
 
-def _log_evidence(name: str, climb: Solved) -> np.ndarray:
-    report = climb.report
-    if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(climb.workload):
+def _log_evidence(name: str, solved: Solved) -> np.ndarray:
+    report = solved.report
+    if np.isnan(report.log_evidence[report.status == Status.OK]).all() and len(solved.workload):
         raise ValueError(
             f"The fit {name!r} has no evidence. That takes a proper prior, and a method other than NUTS. "
             'Use criterion="loo".'
@@ -70,14 +70,14 @@ def _log_evidence(name: str, climb: Solved) -> np.ndarray:
     return report.log_evidence
 
 
-def _log_predictive(climb: Solved) -> np.ndarray:
-    found = checking.check(climb)
-    return np.bincount(found.section, found.units * found.log_predictive, len(climb.workload))
+def _log_predictive(solved: Solved) -> np.ndarray:
+    found = checking.check(solved)
+    return np.bincount(found.section, found.units * found.log_predictive, len(solved.workload))
 
 
 def _response_sums(workload: Workload) -> np.ndarray:
     """Each section's count of units, the sum of its response where the model names one, and those of other outcomes."""
-    rows, model = workload.network.rows.compact(), workload.model
+    rows, model = workload.dataset.rows.compact(), workload.model
     owner = np.repeat(np.arange(len(workload)), rows.counts)
     with settings.for_tables():
         recorded = [rows.columns[model.response] if model.response else 1, *model.family.outcomes(rows.columns)]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes.batch import deriving, queries, weights
-from jbayes.batch.climbing import Solved, climb
-from jbayes.batch.network import Ragged, typed
+from jbayes.batch.dataset import Ragged, typed
 from jbayes.batch.pooling import as_fitted, pooled
+from jbayes.batch.solving import Solved, solve_all
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import Report
 from jbayes.model.status import DEFAULT_TOL, Status
@@ -59,7 +59,7 @@ class Checks(NamedTuple):
 def check(fitted: Solved) -> Checks:
     workload, report = fitted.workload, fitted.report
     export.check_pointwise(workload.model)
-    rows = workload.network.rows.compact()
+    rows = workload.dataset.rows.compact()
     owner = np.repeat(np.arange(len(workload)), rows.counts)
     values = np.full((len(owner), 3), np.nan)
     has_posterior = (report.status <= Status.INACCURATE) & (rows.counts > 0)
@@ -69,14 +69,14 @@ def check(fitted: Solved) -> Checks:
     if len(sections := np.flatnonzero(has_posterior & ~is_rough)):
         values[np.isin(owner, sections)] = _leave_out(fitted, sections)
     if is_rough.any():
-        again = climb(careful.take(np.flatnonzero(is_rough)))
+        again = solve_all(careful.take(np.flatnonzero(is_rough)))
         values[is_rough[owner]] = _leave_out(again, np.arange(len(again.workload)))
     return Checks(owner, rows.table_rows(), weights.of_rows(rows, workload.model.weight), *values.T.copy())
 
 
 def _leave_out(fitted: Solved, sections: np.ndarray) -> np.ndarray:
     """The three numbers for each reading of these sections. In an ok section, one that stays in doubt is NaN."""
-    rows = fitted.workload.network.take(sections).rows.compact()
+    rows = fitted.workload.dataset.take(sections).rows.compact()
     member = np.repeat(np.arange(len(sections)), rows.counts)
     owner, place = sections[member], np.arange(len(member)) - rows.starts[member]
     found, status = _score(fitted, queries.Score(True), rows, sections), fitted.report.status[owner]
@@ -107,7 +107,7 @@ def _leave_out(fitted: Solved, sections: np.ndarray) -> np.ndarray:
 def refit(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> Summaries:
     """Fit each of `sections` without its row at that place, and score the row. Errors are in shares of the promise."""
     workload, readings = _without(_careful(fitted.workload).take(sections), np.arange(len(sections)), places)
-    others, each = climb(workload), np.arange(len(sections))
+    others, each = solve_all(workload), np.arange(len(sections))
     found, exists = _score_unseen(others, readings), others.report.status <= Status.INACCURATE
 
     # A gross outlier's density lies far in the refit's tail, out of reach of its nodes, but is a ratio of evidences.
@@ -125,9 +125,9 @@ def refit_pooled(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> Su
     """As `refit`. The shared parameters are reweighted or, for the few rows that move them far, found again."""
     whole, each = fitted.workload, np.arange(len(sections))
     workload, readings = _without(whole.take(sections), each, places)
-    others, is_whole = climb(workload), _has_whole_unit(fitted, sections, places)
+    others, is_whole = solve_all(workload), _has_whole_unit(fitted, sections, places)
     found = Summaries(np.full((len(sections), 3), np.nan), np.full((len(sections), 3), np.inf))
-    rows = typed(readings.columns, workload.network.plan.columns)[0]
+    rows = typed(readings.columns, workload.dataset.layout.columns)[0]
     for count in _SHARED_VALUES:
         if len(chosen := np.flatnonzero(is_whole & ~(found.errors <= _GOAL).all(axis=1))):
             work = count * _NODES
@@ -148,7 +148,7 @@ def refit_pooled(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> Su
 
 def _pool_again(whole: Workload, section: np.ndarray, place: np.ndarray, is_whole: np.ndarray) -> Summaries:
     workload, reading = _without(whole, section, place)
-    others = climb(pooled(workload).take(section))
+    others = solve_all(pooled(workload).take(section))
     found = _score_unseen(others, reading)
     with_row, without = (_evidence(as_fitted(x).report, np.zeros(1, int)) for x in (whole, others.workload))
     log_predictive = take(found, (slice(None), 0))
@@ -158,18 +158,18 @@ def _pool_again(whole: Workload, section: np.ndarray, place: np.ndarray, is_whol
 
 def _without(workload: Workload, sections: np.ndarray, places: np.ndarray) -> tuple[Workload, Ragged]:
     """Less one unit of the row at each of these places, and those rows as sections of their own."""
-    workload = replace(workload, network=workload.network.compact())
-    rows = workload.network.rows
+    workload = replace(workload, dataset=workload.dataset.compact())
+    rows = workload.dataset.rows
     units, chosen = weights.of_rows(rows, workload.model.weight), rows.starts[sections] + places
     units[chosen] -= 1
     others = weights.recounted(workload, units)
-    columns = {name: rows.columns.get(name, units)[chosen] for name in others.network.plan.columns}
+    columns = {name: rows.columns.get(name, units)[chosen] for name in others.dataset.layout.columns}
     return others, Ragged(columns, np.arange(len(chosen)), np.ones(len(chosen), int))
 
 
 def _has_whole_unit(fitted: Solved, sections: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Only then is the row's predictive density a ratio of evidences."""
-    rows, weight = fitted.workload.network.rows, fitted.workload.model.weight
+    rows, weight = fitted.workload.dataset.rows, fitted.workload.model.weight
     return np.ones(len(places), bool) if weight is None else rows.columns[weight][rows.starts[sections] + places] >= 1
 
 
@@ -207,7 +207,7 @@ def _score(fitted: Solved, query: queries.Score, rows: Ragged, sections: np.ndar
     def ask(chosen: np.ndarray, capacity: int, own: deriving.Own) -> np.ndarray:
         return np.concatenate(fitted.ask(query, max(capacity, work), None, sections[chosen], own), axis=-1)
 
-    values, errors = np.split(deriving.for_rows(rows, fitted.workload.network.plan.columns, ask, 6), 2, axis=1)
+    values, errors = np.split(deriving.for_rows(rows, fitted.workload.dataset.layout.columns, ask, 6), 2, axis=1)
     return Summaries(values, np.where(errors >= 0, errors / _PROMISE, np.inf))
 
 

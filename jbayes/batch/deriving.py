@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jbayes.batch import queries
-from jbayes.batch.climbing import Solved
-from jbayes.batch.network import Ragged, by_row, typed
+from jbayes.batch.dataset import Ragged, by_row, typed
 from jbayes.batch.pooling import with_unseen
+from jbayes.batch.solving import Solved
 from jbayes.model.beliefs import CANNOT_PREDICT
 from jbayes.model.family import AGE
 from jbayes.model.status import Status
@@ -28,33 +28,35 @@ Own = Callable[[np.ndarray], MaskedRows]
 
 
 def derive(
-    climb: Solved, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
+    solved: Solved, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
 ) -> Any:
     """Named arrays with a row a section, and the summaries on a last axis. `count` is about how many there are."""
-    return _ask(climb, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(climb.workload)), None)
+    return _ask(
+        solved, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(solved.workload)), None
+    )
 
 
-def quantiles(climb: Solved, levels: np.ndarray) -> np.ndarray:
+def quantiles(solved: Solved, levels: np.ndarray) -> np.ndarray:
     """By section, element and level."""
-    return _ask(climb, queries.Quantiles(), 1, levels, np.arange(len(climb.workload)), None)
+    return _ask(solved, queries.Quantiles(), 1, levels, np.arange(len(solved.workload)), None)
 
 
-def correlations(climb: Solved) -> np.ndarray:
+def correlations(solved: Solved) -> np.ndarray:
     """By section, element and element. NaN for an element whose sd does not exist."""
-    found = _ask(climb, queries.Correlation(), _NODES, None, np.arange(len(climb.workload)), None)
-    has_sd = np.isfinite(climb.report.sd) & (climb.report.sd > 0)
+    found = _ask(solved, queries.Correlation(), _NODES, None, np.arange(len(solved.workload)), None)
+    has_sd = np.isfinite(solved.report.sd) & (solved.report.sd > 0)
     found[:, np.eye(has_sd.shape[1], dtype=bool)] = 1
     return np.where(has_sd[:, :, None] & has_sd[:, None, :], found, np.nan)
 
 
-def predict_table(climb: Solved, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
+def predict_table(solved: Solved, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
     """The summaries for each row of a table. `ages` is None, or has the age that each has reached."""
-    if (predictors := climb.workload.network.plan.predictors) is None:
+    if (predictors := solved.workload.dataset.layout.predictors) is None:
         raise ValueError(CANNOT_PREDICT)
-    climb = climb if climb.workload.model.shared_points is None else with_unseen(climb, table)
-    network = climb.workload.network
-    groups = keys.group(table, network.keys.columns)
-    sections = keys.match(network.keys, groups.keys, table.name)
+    solved = solved if solved.workload.model.shared_points is None else with_unseen(solved, table)
+    dataset = solved.workload.dataset
+    groups = keys.group(table, dataset.keys.columns)
+    sections = keys.match(dataset.keys, groups.keys, table.name)
     if np.any(sections < 0):
         raise ValueError(
             f"{np.sum(sections < 0):,} sections of {table.name} are not in the fit, first "
@@ -64,19 +66,19 @@ def predict_table(climb: Solved, table: Table, levels: np.ndarray, ages: Any, mo
     rows = Ragged.read(table, groups, predictors)
     if ages is not None:
         rows.columns[AGE] = ages if groups.order is None else ages[groups.order]
-    found = predict(climb, rows, sections, levels, moments)
+    found = predict(solved, rows, sections, levels, moments)
     if groups.order is not None:
         found[groups.order] = found.copy()
     return found
 
 
-def predict(climb: Solved, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
+def predict(solved: Solved, rows: Ragged, sections: np.ndarray, levels: np.ndarray, moments: bool = True) -> np.ndarray:
     """The summaries for each of the new rows, whose sections are these."""
-    plan = climb.workload.network.plan
-    dtypes, work = plan.columns | {AGE: float}, 1 if plan.has_closed_form and AGE not in rows.columns else _NODES
+    layout = solved.workload.dataset.layout
+    dtypes, work = layout.columns | {AGE: float}, 1 if layout.has_closed_form and AGE not in rows.columns else _NODES
 
     def ask(chosen: np.ndarray, capacity: int, own: Own) -> np.ndarray:
-        return _ask(climb, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
+        return _ask(solved, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
 
     found = for_rows(rows, dtypes, ask, 2 + len(levels))
     usable = np.ones(len(found), bool) & typed(rows.columns, dtypes)[1]
@@ -111,19 +113,19 @@ def points_of(way: Way) -> int:
 
 
 def _ask(
-    climb: Solved, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None
+    solved: Solved, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None
 ) -> Any:
     """The values of a query that gives `Summaries`. Sections go on to the next way while any of theirs wants it."""
-    found, tol = climb.ask(query, work, shared, sections, own), climb.workload.settings.tol
+    found, tol = solved.ask(query, work, shared, sections, own), solved.workload.settings.tol
     parts, structure = jax.tree.flatten(found, _is_summaries)
-    status = climb.report.status[sections]
+    status = solved.report.status[sections]
     for way in list(Way)[1:] if parts else []:
         wanted = np.concatenate([part.wants(way, tol).reshape(len(sections), -1) for part in parts], axis=1).any(axis=1)
         # More points cannot mend a posterior that is itself inaccurate.
         again = np.flatnonzero(wanted & (status <= (Status.INACCURATE if way is Way.POINTS else Status.OK)))
         if len(again):
             inputs = own and (lambda members, again=again: own(again[members]))
-            more = climb.ask(replace(query, way=way), max(work, points_of(way)), shared, sections[again], inputs)
+            more = solved.ask(replace(query, way=way), max(work, points_of(way)), shared, sections[again], inputs)
             for part, new in zip(parts, jax.tree.leaves(more, _is_summaries), strict=True):
                 assign(part, again, take(part, again).better_of(new, np))
     is_ok = status == Status.OK

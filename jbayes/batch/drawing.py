@@ -10,8 +10,8 @@ from scipy.special import softmax
 from jbayes._jax import settings
 from jbayes._jax.cache import bounded_jit
 from jbayes.batch import queries, weights
-from jbayes.batch.climbing import Solved
-from jbayes.batch.network import typed
+from jbayes.batch.dataset import typed
+from jbayes.batch.solving import Solved
 from jbayes.model.sharing import SharedPoints
 from jbayes.model.status import Status
 from jbayes.numerics.trees import take
@@ -31,47 +31,47 @@ def check_size(size: int) -> None:
         raise ValueError(f"That is {size:,} numbers, and the limit is {MOST_NUMBERS:,}. Use select() first.")
 
 
-def draw(climb: Solved, count: int, seed: int) -> dict[str, np.ndarray]:
+def draw(solved: Solved, count: int, seed: int) -> dict[str, np.ndarray]:
     """Each parameter, by section and draw."""
     if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MOST_DRAWS:
         raise ValueError(f"The number of draws must be a whole number from 1 to {MOST_DRAWS:,}, not {count!r}.")
     if not isinstance(seed, Integral):
         raise TypeError(f"seed must be a whole number, not {seed!r}.")
-    shapes, count = climb.workload.network.plan.shapes, int(count)
-    check_size(climb.report.mean.size * count)
-    if not len(climb.workload):
+    shapes, count = solved.workload.dataset.layout.shapes, int(count)
+    check_size(solved.report.mean.size * count)
+    if not len(solved.workload):
         return {name: np.empty((0, count, *shape)) for name, shape in shapes.items()}
-    if (table := climb.workload.model.shared_points) is None:
-        found = climb.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
+    if (table := solved.workload.model.shared_points) is None:
+        found = solved.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
     else:
-        found = _draw_jointly(climb, table, count, seed)
-    return {name: found[name] for name in (*shapes, *climb.workload.model.form.shared)}
+        found = _draw_jointly(solved, table, count, seed)
+    return {name: found[name] for name in (*shapes, *solved.workload.model.form.shared)}
 
 
-def _draw_jointly(climb: Solved, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
+def _draw_jointly(solved: Solved, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
     """A draw has the same shared values in every section, so that sections can be compared."""
-    check_size(len(climb.workload) * count * (climb.report.mean.shape[1] + table.standard.shape[1]))
+    check_size(len(solved.workload) * count * (solved.report.mean.shape[1] + table.standard.shape[1]))
     rng, width, blocks = np.random.default_rng(seed % 2**64), min(count, _JOINT_DRAWS_AT_ONCE), []
-    work = width * max(climb.workload.engines[0].rule.work(climb.workload.plan.dimension), POOL_ON_A_GRID)  # type: ignore[attr-defined]
+    work = width * max(solved.workload.engines[0].rule.work(solved.workload.layout.dimension), POOL_ON_A_GRID)  # type: ignore[attr-defined]
     for _ in range(0, count, width):
         lots = rng.integers(2**31), rng.choice(len(table.log_weight), width, p=softmax(table.log_weight))
-        blocks.append(climb.ask(queries.sample_given_shared, work, lots, own=lambda members: members))
+        blocks.append(solved.ask(queries.sample_given_shared, work, lots, own=lambda members: members))
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
 
-def log_likelihoods(climb: Solved, draws: dict[str, np.ndarray]) -> export.Pointwise:
+def log_likelihoods(solved: Solved, draws: dict[str, np.ndarray]) -> export.Pointwise:
     """Of the readings of the sections that have a posterior, so that no NaN spoils a sum over the others."""
-    export.check_pointwise(climb.workload.model)
-    sections = np.flatnonzero(climb.report.status <= Status.INACCURATE)
-    network = climb.workload.network.take(sections).compact()
-    owner, count = np.repeat(sections, network.rows.counts), next(iter(draws.values())).shape[1]
-    units = weights.of_rows(network.rows, climb.workload.model.weight)
+    export.check_pointwise(solved.workload.model)
+    sections = np.flatnonzero(solved.report.status <= Status.INACCURATE)
+    dataset = solved.workload.dataset.take(sections).compact()
+    owner, count = np.repeat(sections, dataset.rows.counts), next(iter(draws.values())).shape[1]
+    units = weights.of_rows(dataset.rows, solved.workload.model.weight)
     check_size(int(units.sum()) * count)
-    rows, found = typed(network.rows.columns, network.plan.columns)[0], np.empty((len(owner), count))
-    width = max(min(_NUMBERS_AT_ONCE // (count * climb.report.mean.shape[1]), len(owner)), 1)
-    evaluate = partial(_log_likelihoods, climb.workload.model)
+    rows, found = typed(dataset.rows.columns, dataset.layout.columns)[0], np.empty((len(owner), count))
+    width = max(min(_NUMBERS_AT_ONCE // (count * solved.report.mean.shape[1]), len(owner)), 1)
+    evaluate = partial(_log_likelihoods, solved.workload.model)
     with settings.for_tables():
         for start in range(0, len(owner), width):
             block = np.minimum(np.arange(start, start + width), len(owner) - 1)  # of one shape, and so one program
             found[block] = evaluate(take(draws, owner[block]), take(rows, block))
-    return export.Pointwise(climb.workload.model.response, found.T, network.rows.table_rows()).for_each_unit(units)
+    return export.Pointwise(solved.workload.model.response, found.T, dataset.rows.table_rows()).for_each_unit(units)

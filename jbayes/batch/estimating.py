@@ -15,7 +15,7 @@ from jax import Array
 
 from jbayes._jax import settings
 from jbayes._jax.traces import Traced
-from jbayes.batch.network import Dataset
+from jbayes.batch.dataset import Dataset
 from jbayes.batch.pooling import marginal
 from jbayes.batch.pooling.evidence import unflatten
 from jbayes.batch.pooling.marginal import Blocks, PriorGrid
@@ -61,7 +61,7 @@ class SharedEstimate:
     error: float
     status: Status
     converged: bool  # whether the search ended at the mode, for the grid as it is
-    _network: Dataset
+    _dataset: Dataset
     _grid: PriorGrid
     _dropped: int
     _log_evidence: float
@@ -88,7 +88,7 @@ class SharedEstimate:
     def diagnostics(self) -> Any:
         """One row: the sections used (`n`) and `dropped`, `status`, `error`, `log_evidence` and a section's `nodes`."""
         numbers = {"error": self.error, "log_evidence": self._log_evidence, "nodes": len(self._grid.scores)}
-        counts = {"n": np.array([len(self._network)]), "dropped": np.array([self._dropped])}
+        counts = {"n": np.array([len(self._dataset)]), "dropped": np.array([self._dropped])}
         status = [self.status.label], np.zeros(1, int)
         return self._table(counts | {"status": status} | {name: np.array([x]) for name, x in numbers.items()})
 
@@ -103,15 +103,15 @@ class SharedEstimate:
         Returns:
             For each name in `values`, an array with a row for each of the table's. A dropped row has NaN.
         """
-        rows, plan = Table(table, "the table"), self._network.plan
+        rows, layout = Table(table, "the table"), self._dataset.layout
         listed = None if sections is None else Table(sections, "sections=")
-        network = Dataset.read(rows, frames.as_names(by), listed, plan, self.model)
-        shapes = plan.shapes | {name: x.shape for name, x in self.mode.items()}
-        capacity, found = marginal.capacities(network.rows.counts), dict[str, np.ndarray]()
+        dataset = Dataset.read(rows, frames.as_names(by), listed, layout, self.model)
+        shapes = layout.shapes | {name: x.shape for name, x in self.mode.items()}
+        capacity, found = marginal.capacities(dataset.rows.counts), dict[str, np.ndarray]()
         for length in np.unique(capacity).tolist():
-            alike = network.take(np.flatnonzero(capacity == length))
+            alike = dataset.take(np.flatnonzero(capacity == length))
             columns = {
-                name: jax.ShapeDtypeStruct((length, *x.shape[1:]), np.dtype(plan.columns[name]))
+                name: jax.ShapeDtypeStruct((length, *x.shape[1:]), np.dtype(layout.columns[name]))
                 for name, x in alike.rows.columns.items()
             }
             with settings.for_tables():
@@ -124,10 +124,10 @@ class SharedEstimate:
         return found
 
     def _table(self, columns: Mapping[str, Any]) -> Any:
-        return frames.build(self._network.keys.select(), 1, columns)
+        return frames.build(self._dataset.keys.select(), 1, columns)
 
     def __repr__(self) -> str:
-        return f"<SharedEstimate of {', '.join(self.mode)} from {len(self._network):,} sections: {self.status.label}>"
+        return f"<SharedEstimate of {', '.join(self.mode)} from {len(self._dataset):,} sections: {self.status.label}>"
 
 
 def estimate_shared(
@@ -153,19 +153,19 @@ def estimate_shared(
     >>> estimate_shared(model, surveys, by="section").summary()
     """
     ladder.check_tol(tol)
-    model, network = _read(model, table, by, sections)
-    dimension, given = sum(np.prod(shape, dtype=int) for shape in network.plan.shapes.values()), len(network)
+    model, dataset = _read(model, table, by, sections)
+    dimension, given = sum(np.prod(shape, dtype=int) for shape in dataset.layout.shapes.values()), len(dataset)
     if dimension > _MOST_DIMENSIONS:
         raise ValueError(f"A section may have {_MOST_DIMENSIONS} elements of its own here, not {dimension}. Use fit.")
     with settings.for_tables():
         position, spread = jax.device_get(marginal.shared_space(model))
     for count in [nodes] if nodes else [count for count in _NODES if count**dimension <= _MOST_NODES]:
         grid = PriorGrid.of(count, dimension)
-        search = _Search(model, Blocks.of(network, len(grid.scores)), spread**-2.0)
+        search = _Search(model, Blocks.of(dataset, len(grid.scores)), spread**-2.0)
         if not (is_usable := search.is_usable(position, grid)).all():
-            network = network.take(np.flatnonzero(is_usable))
-            search = search._replace(blocks=Blocks.of(network, len(grid.scores)))
-        position, slope, cholesky = search.climb(position, grid, _SEARCH_SHARE * tol)
+            dataset = dataset.take(np.flatnonzero(is_usable))
+            search = search._replace(blocks=Blocks.of(dataset, len(grid.scores)))
+        position, slope, cholesky = search.solve_all(position, grid, _SEARCH_SHARE * tol)
         other = search.slope(position, PriorGrid.of(count, dimension, _STRETCH, shift=0.5))
         left = _distance(cholesky, slope.gradient)
         error = left + _distance(cholesky, other.gradient - slope.gradient)
@@ -174,11 +174,11 @@ def estimate_shared(
     status = Status.OK if error <= tol else Status.INACCURATE
     if status != Status.OK:
         _warn(f"The shared parameters may be {error:.2g} standard errors from their mode. Use fit.")
-    if len(network) < given:
-        _warn(f"{given - len(network):,} of {given:,} sections were left out: {Status.INVALID_DATA.advice}.")
+    if len(dataset) < given:
+        _warn(f"{given - len(dataset):,} of {given:,} sections were left out: {Status.INVALID_DATA.advice}.")
     log_volume = np.log(np.abs(np.diag(cholesky))).sum() + len(position) * np.log(2 * np.pi) / 2
     at_mode = model.given({name: x[0] for name, x in _values(model, position[None]).items()})
-    rest = network, grid, given - len(network), slope.log_density + log_volume
+    rest = dataset, grid, given - len(dataset), slope.log_density + log_volume
     return SharedEstimate(at_mode, position, cholesky, error, status, left <= tol, *rest)
 
 
@@ -194,9 +194,11 @@ def _read(model: Model, table: Any, by: str | Sequence[str], sections: Any) -> t
         ColumnSource.of("sections=, which was not given", {}, {}) if listed is None else ColumnSource.of_table(listed)
     )
     with settings.for_tables():
-        model, plan = inspect(model, ColumnSource.of_table(rows), attributes, marginal.capacities(np.ones(1)).tolist())
-    network = Dataset.read(rows, frames.as_names(by), listed, plan, model)
-    return model, network.take(np.flatnonzero(network.rows.counts))
+        model, layout = inspect(
+            model, ColumnSource.of_table(rows), attributes, marginal.capacities(np.ones(1)).tolist()
+        )
+    dataset = Dataset.read(rows, frames.as_names(by), listed, layout, model)
+    return model, dataset.take(np.flatnonzero(dataset.rows.counts))
 
 
 def _values(model: Model, positions: np.ndarray) -> dict[str, np.ndarray]:
@@ -227,7 +229,9 @@ class _Search(NamedTuple):
         gradient = found.gradient.sum(0) + found.prior_gradient[0]
         return _Slope(found.log_evidence.sum() + found.log_prior[0], gradient, found.gradient)
 
-    def climb(self, position: np.ndarray, grid: PriorGrid, precision: float) -> tuple[np.ndarray, _Slope, np.ndarray]:
+    def solve_all(
+        self, position: np.ndarray, grid: PriorGrid, precision: float
+    ) -> tuple[np.ndarray, _Slope, np.ndarray]:
         """The mode, the slope there and the Cholesky factor of the covariance."""
         best = position, self.slope(position, grid)
         for _ in range(_ROUNDS):

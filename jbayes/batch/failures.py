@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbayes.batch.climbing import Solved
-from jbayes.batch.network import by_row
+from jbayes.batch.dataset import by_row
+from jbayes.batch.solving import Solved
 from jbayes.batch.workload import Workload
 from jbayes.engines.conjugate import Conjugate
 from jbayes.engines.contract import Engine
@@ -22,31 +22,31 @@ from jbayes.tables import keys
 _ONE_AT_A_TIME = 2**15  # nodes of work that fill a chunk
 
 
-def report_failures(climb: Solved) -> Solved:
+def report_failures(solved: Solved) -> Solved:
     """Raise if the model is at fault, and warn once of the sections that are."""
-    status, network = climb.report.status, climb.workload.network
+    status, dataset = solved.report.status, solved.workload.dataset
     refuted = status == Status.INVALID_MODEL
     if refuted.any():
         # A claim that is false is false for most sections; one section alone may only be past what rounding allows.
-        if refuted.sum() > np.sum((network.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
-            raise climb.workload.model.refusal()
+        if refuted.sum() > np.sum((dataset.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
+            raise solved.workload.model.refusal()
         status[refuted] = Status.INACCURATE
-    messages = _of_shared(climb.workload.model)
+    messages = _of_shared(solved.workload.model)
     if failed := np.count_nonzero(status):
         causes = []
         for cause in map(Status, np.unique(status[status != Status.OK])):
             place = int(np.argmax(status == cause))
-            first = keys.describe(network.keys, place)
-            first += _culprit(climb.workload.take(np.array([place]))) if cause == Status.INVALID_DATA else ""
+            first = keys.describe(dataset.keys, place)
+            first += _culprit(solved.workload.take(np.array([place]))) if cause == Status.INVALID_DATA else ""
             causes.append(f"{np.sum(status == cause):,} {cause.label} (first: {first}): {cause.advice}.")
         messages += [
             f"{failed:,} of {len(status):,} sections are not ok; see diagnostics().",
             *causes,
-            *climb.obstacles,
+            *solved.obstacles,
         ]
     if messages:
         warnings.warn(" ".join(messages), FitWarning, stacklevel=3)
-    return climb
+    return solved
 
 
 def _of_shared(model: Model) -> list[str]:
@@ -57,13 +57,13 @@ def _of_shared(model: Model) -> list[str]:
 
 def _culprit(workload: Workload) -> str:
     """The first value or row at fault in a section, where one alone is."""
-    network = workload.network.compact()
-    columns, optional = network.rows.columns, workload.model.family.optional
-    for name, values in network.attributes.items():
+    dataset = workload.dataset.compact()
+    columns, optional = dataset.rows.columns, workload.model.family.optional
+    for name, values in dataset.attributes.items():
         if np.isnan(values).any():
             return f", which has no {name!r} in sections="
     possible = workload.run(_possible_rows, Conjugate(), np.zeros(1, int), work=_ONE_AT_A_TIME)[0]
-    faulty = ~possible[: network.rows.counts[0]]
+    faulty = ~possible[: dataset.rows.counts[0]]
     for name, values in columns.items():
         faulty |= by_row(np.isinf(values) | (np.isnan(values) & (name not in optional)))
     if not faulty.any():

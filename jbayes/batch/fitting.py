@@ -8,12 +8,12 @@ import numpy as np
 
 from jbayes._jax import settings as jax_settings
 from jbayes.batch import storage
-from jbayes.batch.climbing import climb
+from jbayes.batch.dataset import Dataset, typed
 from jbayes.batch.failures import report_failures
-from jbayes.batch.network import Dataset, typed
 from jbayes.batch.parts import climb_in_parts
 from jbayes.batch.pooling import pooled
 from jbayes.batch.results import RESULT_COLUMNS, Fit
+from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines import ladder
 from jbayes.model.beliefs import Model
@@ -62,7 +62,9 @@ def fit(
     settings = FitSettings(method, float(tol), int(seed), progress, tuple(devices or ()) or None)
     workload = pooled(read(model, table, by, sections, settings, weight), executor)
     climbed = (
-        climb(workload) if executor is None and checkpoint is None else climb_in_parts(workload, executor, checkpoint)
+        solve_all(workload)
+        if executor is None and checkpoint is None
+        else climb_in_parts(workload, executor, checkpoint)
     )
     return Fit(report_failures(climbed))
 
@@ -89,14 +91,14 @@ def read(
     attributes = (
         ColumnSource.of("sections=, which was not given", {}, {}) if listed is None else ColumnSource.of_table(listed)
     )
-    model, plan = traced(model.weighted_by(weight), ColumnSource.of_table(rows), attributes)
-    network = Dataset.read(rows, names, listed, plan, model)
-    workload = Workload(model, network, settings)
+    model, layout = traced(model.weighted_by(weight), ColumnSource.of_table(rows), attributes)
+    dataset = Dataset.read(rows, names, listed, layout, model)
+    workload = Workload(model, dataset, settings)
     if model.form.log_joint_likelihood:
-        workload = Workload.of(model, network, settings)
-    if type(model.family).verify is not Family.verify and len(network):
-        for place in np.unique(np.argsort(network.rows.counts)[[0, len(network) // 2, -1]]):
-            own = network.take(np.array([place])).compact().rows
+        workload = Workload.of(model, dataset, settings)
+    if type(model.family).verify is not Family.verify and len(dataset):
+        for place in np.unique(np.argsort(dataset.rows.counts)[[0, len(dataset) // 2, -1]]):
+            own = dataset.take(np.array([place])).compact().rows
             with jax_settings.for_tables():
-                model.family.verify(workload.model, typed(own.columns, network.plan.columns)[0])
+                model.family.verify(workload.model, typed(own.columns, dataset.layout.columns)[0])
     return workload

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jbayes.batch.network import Ragged
+from jbayes.batch.dataset import Ragged
 from jbayes.tables import frames, keys
 from jbayes.tables.frames import Table
 

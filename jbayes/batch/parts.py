@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jbayes.batch import scheduling, storage
-from jbayes.batch.climbing import Answers, Solved, climb
-from jbayes.batch.network import Dataset
+from jbayes.batch.dataset import Dataset
+from jbayes.batch.solving import Answers, Solved, solve_all
 from jbayes.batch.workload import FitSettings, Workload
 from jbayes.model.space import labels
 from jbayes.numerics.trees import assign
@@ -27,10 +27,10 @@ _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
 
 
 def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Solved:
-    plan, count = workload.plan, len(workload)
-    size = max(16, min(_NODES_A_PART // workload.engines[0].work(plan.dimension), 2**18, max(count // 16, 256)))
+    layout, count = workload.layout, len(workload)
+    size = max(16, min(_NODES_A_PART // workload.engines[0].work(layout.dimension), 2**18, max(count // 16, 256)))
     answers, pending = (
-        Answers.empty(count, len(labels(plan.shapes))),
+        Answers.empty(count, len(labels(layout.shapes))),
         dict[Future[Answers], tuple[slice, Workload, Path | None]](),
     )
     quiet = replace(workload, settings=workload.settings.quiet)
@@ -58,15 +58,15 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
             for start in range(0, count, size):
                 sections = slice(start, start + size)
                 part = replace(
-                    quiet, network=workload.network.take(np.arange(start, min(start + size, count))).compact()
+                    quiet, dataset=workload.dataset.take(np.arange(start, min(start + size, count))).compact()
                 )
                 path = None if checkpoint is None else Path(checkpoint) / f"{_digest(part)}.part"
                 if path is not None and (found := _kept(path, part)) is not None:
                     keep(sections, part, None, found)
                 elif executor is None:
-                    keep(sections, part, path, climb(part).answers)
+                    keep(sections, part, path, solve_all(part).answers)
                 else:
-                    pending[executor.submit(_elsewhere, _answers, shipped, part.network)] = sections, part, path
+                    pending[executor.submit(_elsewhere, _answers, shipped, part.dataset)] = sections, part, path
                     drain(_IN_FLIGHT)
             drain(0)
     finally:
@@ -77,9 +77,9 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
 
 def _digest(part: Workload) -> str:
     """Of the numbers and the settings. The model is known by its fingerprint, inside the file."""
-    network, settings = part.network, part.settings
-    digest = hashlib.sha256(repr((network.plan, settings.method, settings.tol, settings.seed)).encode())
-    numbers = network.rows.counts, network.rows.columns, network.attributes, part.model.known
+    dataset, settings = part.dataset, part.settings
+    digest = hashlib.sha256(repr((dataset.layout, settings.method, settings.tol, settings.seed)).encode())
+    numbers = dataset.rows.counts, dataset.rows.columns, dataset.attributes, part.model.known
     for array in jax.tree.leaves(numbers):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
@@ -102,7 +102,7 @@ def map_parts(
     """function(part, *arguments(its sections)) for some parts of the table."""
     shipped, parts = _shipped(workload), np.array_split(np.arange(len(workload)), min(len(workload), _PARTS))
     futures = [
-        executor.submit(_elsewhere, function, shipped, workload.network.take(part).compact(), *arguments(part))
+        executor.submit(_elsewhere, function, shipped, workload.dataset.take(part).compact(), *arguments(part))
         for part in parts
     ]
     return [future.result() for future in futures]
@@ -115,13 +115,13 @@ def _shipped(workload: Workload) -> tuple[bytes, FitSettings]:
 
 
 def _elsewhere(
-    function: Callable[..., Result], shipped: tuple[bytes, FitSettings], network: Dataset, *arguments: Any
+    function: Callable[..., Result], shipped: tuple[bytes, FitSettings], dataset: Dataset, *arguments: Any
 ) -> Result:
     import cloudpickle
 
     model, settings = shipped
-    return function(Workload.of(cloudpickle.loads(model), network, settings), *arguments)
+    return function(Workload.of(cloudpickle.loads(model), dataset, settings), *arguments)
 
 
 def _answers(workload: Workload) -> Answers:
-    return climb(workload).answers
+    return solve_all(workload).answers

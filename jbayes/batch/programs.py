@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jbayes._jax import host, settings
 from jbayes._jax.backend import on_cpu
-from jbayes.batch.network import Chunk, pad_rows
+from jbayes.batch.dataset import Chunk, pad_rows
 from jbayes.engines.contract import Engine, Hint, Outline, Report, conclude
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jbayes.batch import checking, deriving, drawing, queries, storage, updating, weights
-from jbayes.batch.climbing import METHODS, Solved
 from jbayes.batch.failures import report_failures
 from jbayes.batch.pooling import as_fitted
+from jbayes.batch.solving import METHODS, Solved
 from jbayes.engines.contract import LEVELS
 from jbayes.model.beliefs import Model
 from jbayes.model.family import as_age
@@ -28,39 +28,39 @@ RESULT_COLUMNS = ("parameter", "mean", "sd", "q05", "q50", "q95", "n", "method",
 class Posteriors:
     """The tables that both a fit and its shared parameters give."""
 
-    def __init__(self, climb: Solved) -> None:
-        self.climb = climb
-        self._network = climb.workload.network
-        self._keys = self._network.keys
-        self._labels = labels(self._network.plan.shapes)
+    def __init__(self, solved: Solved) -> None:
+        self.solved = solved
+        self._dataset = solved.workload.dataset
+        self._keys = self._dataset.keys
+        self._labels = labels(self._dataset.layout.shapes)
 
     def __len__(self) -> int:
-        return len(self._network)
+        return len(self._dataset)
 
     def __repr__(self) -> str:
-        counts = np.bincount(self.climb.report.status, minlength=len(Status))
+        counts = np.bincount(self.solved.report.status, minlength=len(Status))
         statuses = ", ".join(f"{counts[status]:,} {status.label}" for status in Status if counts[status])
         return f"<{type(self).__name__} of {', '.join(self._labels)} in {len(self):,} sections: {statuses}>"
 
     def summary(self, quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section and parameter: mean, sd and quantiles."""
-        levels, report = read_levels(quantiles), self.climb.report
+        levels, report = read_levels(quantiles), self.solved.report
         if (places := default_places(levels)) is not None:
             found = [report.quantiles[..., place] for place in places]
         elif len(self):
-            found = list(np.moveaxis(deriving.quantiles(self.climb, levels), -1, 0))
+            found = list(np.moveaxis(deriving.quantiles(self.solved, levels), -1, 0))
         else:
             found = [report.mean] * len(levels)
         return self._by_label(self._labels, summary_names(levels), [report.mean, report.sd, *found])
 
     def diagnostics(self) -> Any:
         """A row a section: its rows, method, status, error, evidence and cost, NUTS's checks, and the rows dropped."""
-        climb, (used, dropped) = self.climb, self._used_and_dropped()
+        solved, (used, dropped) = self.solved, self._used_and_dropped()
         columns = {
             "n": used,
-            "method": (METHODS, climb.answers.method),
-            "status": ([status.label for status in Status], climb.report.status),
-            **{name: getattr(climb.report, name).copy() for name in _MEASURES},
+            "method": (METHODS, solved.answers.method),
+            "status": ([status.label for status in Status], solved.report.status),
+            **{name: getattr(solved.report, name).copy() for name in _MEASURES},
             "dropped": dropped,
         }
         return frames.build(self._keys, 1, columns)
@@ -68,18 +68,18 @@ class Posteriors:
     def derive(self, f: Callable[[dict[str, Any]], Any], quantiles: Sequence[float] = LEVELS) -> Any:
         """A row a section: the mean, sd and quantiles of f(p). An array or a dict gives a row for each `parameter`."""
         levels = read_levels(quantiles)
-        known = self.climb.workload.model.known
-        query = queries.Derive.of(f, self._network.plan.shapes | (known.shapes if known else {}))
-        found = deriving.derive(self.climb, query, levels) or [{"": np.empty((0, 2 + len(levels)))}]
+        known = self.solved.workload.model.known
+        query = queries.Derive.of(f, self._dataset.layout.shapes | (known.shapes if known else {}))
+        found = deriving.derive(self.solved, query, levels) or [{"": np.empty((0, 2 + len(levels)))}]
         names, values = _columns(found, 1)
         return self._by_label(None if names == [""] else names, summary_names(levels), list(np.moveaxis(values, -1, 0)))
 
     def density(self, parameter: str, x: Any) -> Any:
         """A row a section, element of the parameter and value: the marginal `density` at `x`."""
-        check_parameter(parameter, self._network.plan.shapes)
+        check_parameter(parameter, self._dataset.layout.shapes)
         frames.check_free(self._keys.columns, ["x", "density"], "the table")
-        x, names = np.ravel(np.asarray(x, float)), labels({parameter: self._network.plan.shapes[parameter]})
-        found = self.climb.ask(queries.MarginalPdf(parameter), 16 * len(x), x) if len(self) else np.empty((0, 0, 0))
+        x, names = np.ravel(np.asarray(x, float)), labels({parameter: self._dataset.layout.shapes[parameter]})
+        found = self.solved.ask(queries.MarginalPdf(parameter), 16 * len(x), x) if len(self) else np.empty((0, 0, 0))
         columns = {
             "parameter": (names, np.tile(np.repeat(np.arange(len(names)), len(x)), len(self))),
             "x": np.tile(x, len(self) * len(names)),
@@ -93,7 +93,7 @@ class Posteriors:
         size = len(self._labels)
         drawing.check_size(len(self) * size**2)
         first, second = np.tile(np.indices((size, size), np.int32).reshape(2, -1), len(self))
-        found = deriving.correlations(self.climb).ravel() if len(self) else np.empty(0)
+        found = deriving.correlations(self.solved).ravel() if len(self) else np.empty(0)
         columns = {"parameter": (self._labels, first), "other": (self._labels, second), "correlation": found}
         return frames.build(self._keys, size**2, columns)
 
@@ -102,17 +102,17 @@ class Posteriors:
 
         Shared parameters have columns too, and one draw has the same values of them in every section.
         """
-        names = [*self._labels, *self.climb.workload.model.form.shared]
+        names = [*self._labels, *self.solved.workload.model.form.shared]
         frames.check_free(self._keys.columns, ["draw", *names], "the table")
         if "draw" in names:
             raise ValueError("The parameter 'draw' has the name of the column that numbers the draws. Rename it.")
-        found = drawing.draw(self.climb, count, seed)
+        found = drawing.draw(self.solved, count, seed)
         names, values = _columns([{name: x.reshape(-1, *x.shape[2:]) for name, x in found.items()}], 0)
         columns = {name: values[:, k].copy() for k, name in enumerate(names)}
         return frames.build(self._keys, count, {"draw": np.tile(np.arange(count), len(self))} | columns)
 
     def _used_and_dropped(self) -> tuple[np.ndarray, np.ndarray]:
-        return weights.units(self.climb.workload), self._network.dropped.copy()
+        return weights.units(self.solved.workload), self._dataset.dropped.copy()
 
     def _by_label(self, names: list[str] | None, columns: list[str], values: list[np.ndarray]) -> Any:
         """A row a section and name, from arrays that have a row a section and a column a name."""
@@ -131,8 +131,8 @@ class SharedFit(Posteriors):
     """
 
     def _used_and_dropped(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.climb.workload.model.known is not None
-        points = self.climb.workload.model.known.points
+        assert self.solved.workload.model.known is not None
+        points = self.solved.workload.model.known.points
         assert points is not None
         return np.array([points.used]), np.array([points.left_out])
 
@@ -145,24 +145,24 @@ class Fit(Posteriors):
 
     @property
     def model(self) -> Model:
-        return self.climb.workload.model
+        return self.solved.workload.model
 
     @cached_property
     def shared(self) -> SharedFit:
         """The parameters that the model names in `shared=`."""
         if self.model.shared_points is None:
             raise AttributeError("The sections of this fit share no parameters. Give the model shared=.")
-        return SharedFit(as_fitted(self.climb.workload))
+        return SharedFit(as_fitted(self.solved.workload))
 
     def mode(self) -> Any:
         """A row a section and parameter: the joint mode on the parameters' own scales, shared ones at their centre."""
         frames.check_free(self._keys.columns, ["mode"], "the table")
-        found = self.climb.ask(queries.mode, 1024) if len(self) else self.climb.report.mean
+        found = self.solved.ask(queries.mode, 1024) if len(self) else self.solved.report.mean
         return self._by_label(self._labels, ["mode"], [found])
 
     def closed_form(self) -> Any:
         """A row a section: the numbers of its exact posterior, and the weights on prior and data."""
-        names, values = _columns(self.climb.ask(queries.closed_form, 1) or [], 0)
+        names, values = _columns(self.solved.ask(queries.closed_form, 1) or [], 0)
         frames.check_free(self._keys.columns, names, "the table")
         return frames.build(self._keys, 1, {name: values[:, k].copy() for k, name in enumerate(names)})
 
@@ -174,7 +174,7 @@ class Fit(Posteriors):
         levels, table, age = read_levels(quantiles), Table(new, "the new table"), self.model.family.age_column
         frames.check_free(table.frame.columns, summary_names(levels), table.name)
         ages = as_age(table.numbers(str(age)), 0, np) if age in table.frame.columns else np.zeros(0)
-        found = deriving.predict_table(self.climb, table, levels, ages if ages.any() else None)
+        found = deriving.predict_table(self.solved, table, levels, ages if ages.any() else None)
         return frames.extend(table, {name: found[:, k].copy() for k, name in enumerate(summary_names(levels))})
 
     def check(self) -> Any:
@@ -185,21 +185,21 @@ class Fit(Posteriors):
         """
         names = ["row", "log_predictive", "pit", "outlier"]
         frames.check_free(self._keys.columns, names, "the table")
-        found = checking.check(self.climb)
-        return frames.build(self._keys, self._network.rows.counts, {name: getattr(found, name) for name in names})  # type: ignore[arg-type]
+        found = checking.check(self.solved)
+        return frames.build(self._keys, self._dataset.rows.counts, {name: getattr(found, name) for name in names})  # type: ignore[arg-type]
 
     def select(self, sections: Any) -> "Fit":
         """The fit of some sections: those in a table with the `by` columns, or the one with this key."""
         chosen = keys.find(self._keys, sections)
-        return Fit(Solved(self.climb.workload.take(chosen), take(self.climb.answers, chosen)))
+        return Fit(Solved(self.solved.workload.take(chosen), take(self.solved.answers, chosen)))
 
     def update(self, more: Any, sections: Any = None) -> "Fit":
         """A new fit of all the rows, with the same settings. `sections` adds or replaces sections' attributes."""
-        return Fit(report_failures(updating.update(self.climb, more, sections)))
+        return Fit(report_failures(updating.update(self.solved, more, sections)))
 
     def save(self, path: Any) -> None:
         """Write the rows, answers and settings to one file, which replaces an old one only once it is whole."""
-        storage.save(self.climb, path)
+        storage.save(self.solved, path)
 
     def to_arviz(self, draws: int = 1000, seed: int = 0, log_likelihood: bool | None = None) -> Any:
         """Independent draws from each posterior, with a `section` dimension. Needs the `arviz` extra.
@@ -210,11 +210,11 @@ class Fit(Posteriors):
         """
         if not len(self):
             raise ValueError("The fit has no sections, and so no draws for ArviZ.")
-        found, is_joint = drawing.draw(self.climb, draws, seed), self.model.form.log_joint_likelihood is not None
+        found, is_joint = drawing.draw(self.solved, draws, seed), self.model.form.log_joint_likelihood is not None
         if log_likelihood is None:
-            units = weights.of_rows(self._network.rows.compact(), self.model.weight)
+            units = weights.of_rows(self._dataset.rows.compact(), self.model.weight)
             log_likelihood = not (is_joint or np.any(units % 1)) and units.sum() * draws <= drawing.MOST_NUMBERS
-        pointwise = drawing.log_likelihoods(self.climb, found) if log_likelihood else None
+        pointwise = drawing.log_likelihoods(self.solved, found) if log_likelihood else None
         ordered = {name: np.moveaxis(x, 1, 0) for name, x in found.items()}
         if not self._keys.columns:
             return export.to_arviz({name: x[:, 0] for name, x in ordered.items()}, {}, pointwise)

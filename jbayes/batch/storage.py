@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jbayes.batch import fingerprints
-from jbayes.batch.climbing import Answers, Solved
-from jbayes.batch.network import Dataset, Ragged
+from jbayes.batch.dataset import Dataset, Ragged
+from jbayes.batch.solving import Answers, Solved
 from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.conjugate import Conjugate
 from jbayes.engines.contract import Engine, Report
@@ -26,32 +26,32 @@ _KIND, _VERSION = "fit", 2
 _ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
 
 
-def save(climb: Solved, path: Any) -> None:
-    model, network, settings = climb.workload.model, climb.workload.network, climb.workload.settings
-    method, (tables, key_forms) = settings.method, saved_keys.pack(network.keys)
+def save(solved: Solved, path: Any) -> None:
+    model, dataset, settings = solved.workload.model, solved.workload.dataset, solved.workload.settings
+    method, (tables, key_forms) = settings.method, saved_keys.pack(dataset.keys)
     header = {
-        "parameters": labels(network.plan.shapes),
+        "parameters": labels(dataset.layout.shapes),
         "response": model.response,
         "weight": model.weight,
-        "columns": {name: np.dtype(dtype).kind for name, dtype in network.plan.columns.items()},
-        "attributes": {name: np.dtype(dtype).kind for name, dtype in network.plan.attributes.items()},
+        "columns": {name: np.dtype(dtype).kind for name, dtype in dataset.layout.columns.items()},
+        "attributes": {name: np.dtype(dtype).kind for name, dtype in dataset.layout.attributes.items()},
         "method": method if isinstance(method, str) else {"name": method.name, **dataclasses.asdict(method)},
         "tol": settings.tol,
         "seed": settings.seed,
-        "backend": str(network.keys.implementation),
+        "backend": str(dataset.keys.implementation),
         "key_forms": key_forms,
-        "given": network.given,
+        "given": dataset.given,
         "shared": _shared_labels(model),
         "is_near_normal": model.known is not None and model.known.is_near_normal,
         "is_final": model.known is not None and model.known.is_final,
     }
     arrays = {
-        **pack_answers(climb.workload, climb.answers),
+        **pack_answers(solved.workload, solved.answers),
         **_pack_shared(model.shared_points),
-        **{"starts": network.rows.starts, "counts": network.rows.counts, "dropped": network.dropped},
-        **({} if network.rows.origins is None else {"origins": network.rows.origins}),
-        **{f"column{k}": network.rows.columns[name] for k, name in enumerate(network.plan.columns)},
-        **{f"attribute{k}": network.attributes[name] for k, name in enumerate(network.plan.attributes)},
+        **{"starts": dataset.rows.starts, "counts": dataset.rows.counts, "dropped": dataset.dropped},
+        **({} if dataset.rows.origins is None else {"origins": dataset.rows.origins}),
+        **{f"column{k}": dataset.rows.columns[name] for k, name in enumerate(dataset.layout.columns)},
+        **{f"attribute{k}": dataset.attributes[name] for k, name in enumerate(dataset.layout.attributes)},
     }
     archive.write(path, _KIND, _VERSION, archive.Archive(header, arrays, tables))
 
@@ -77,7 +77,7 @@ def load(path: Any, model: Model) -> Solved:
         return ColumnSource.of(f"{path}, which was saved with a different model", dtypes, arrays)
 
     model = model.weighted_by(header.get("weight"))
-    model, plan = traced(
+    model, layout = traced(
         model, source(header["columns"], columns), source(header["attributes"], attributes), rows.counts
     )
     if (shared := header.get("shared", [])) != _shared_labels(model):
@@ -93,11 +93,11 @@ def load(path: Any, model: Model) -> Solved:
     keys = saved_keys.unpack(tables, header.get("key_forms", []), backend)
     # An older file has no positions, so its rows are counted as it holds them.
     given = header.get("given", int(np.max(rows.starts + rows.counts, initial=0)))
-    workload = Workload(model, Dataset(keys, rows, attributes, dropped, plan, given), settings)
+    workload = Workload(model, Dataset(keys, rows, attributes, dropped, layout, given), settings)
     if (
-        (labels(plan.shapes), model.response) != saved
-        or set(plan.columns) != set(columns)
-        or set(plan.attributes) != set(attributes)
+        (labels(layout.shapes), model.response) != saved
+        or set(layout.columns) != set(columns)
+        or set(layout.attributes) != set(attributes)
     ):
         raise ValueError(
             f"{path} was saved with a different model: one of {saved[0]}, "

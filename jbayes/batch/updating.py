@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.batch.climbing import Answers, Solved, climb
-from jbayes.batch.network import Dataset, by_row
+from jbayes.batch.dataset import Dataset, by_row
 from jbayes.batch.pooling import pooled
+from jbayes.batch.solving import Answers, Solved, solve_all
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
 from jbayes.tables import keys
@@ -15,9 +15,9 @@ from jbayes.tables.frames import Table
 
 
 def update(old: Solved, table: Any, sections: Any) -> Solved:
-    before, by = old.workload.network, old.workload.network.keys.columns
+    before, by = old.workload.dataset, old.workload.dataset.keys.columns
     listed = None if sections is None else Table(sections, "sections=")
-    more = Dataset.read(Table(table, "the new table"), by, None, before.plan, old.workload.model)
+    more = Dataset.read(Table(table, "the new table"), by, None, before.layout, old.workload.model)
     positions = keys.match(before.keys, more.keys, "the new table")
     new = np.flatnonzero(positions < 0)
     positions[new] = len(before) + np.arange(len(new))
@@ -37,16 +37,16 @@ def update(old: Solved, table: Any, sections: Any) -> Solved:
     workload, changed = Workload.of(old.workload.model, joined.take(order), old.workload.settings), changed[order]
     known = workload.model.known
     if changed.all() or (known is not None and not known.is_final):
-        return climb(pooled(workload))
+        return solve_all(pooled(workload))
     answers = Answers.empty(len(workload), old.report.mean.shape[1])
     assign(answers, ~changed, take(old.answers, order[~changed]))
-    assign(answers, changed, climb(workload.take(np.flatnonzero(changed))).answers)
+    assign(answers, changed, solve_all(workload.take(np.flatnonzero(changed))).answers)
     return Solved(workload, answers)
 
 
-def _as_fit_would(network: Dataset) -> np.ndarray:
+def _as_fit_would(dataset: Dataset) -> np.ndarray:
     """By key, with sections that are only listed last."""
-    if not network.keys.columns:
+    if not dataset.keys.columns:
         return np.zeros(1, int)
-    order = keys.group(Table(network.keys, "the table"), network.keys.columns).starts
-    return order[keys.stable_order((network.rows.counts + network.dropped == 0)[order])]
+    order = keys.group(Table(dataset.keys, "the table"), dataset.keys.columns).starts
+    return order[keys.stable_order((dataset.rows.counts + dataset.dropped == 0)[order])]

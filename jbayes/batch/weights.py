@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jbayes.batch.network import Ragged
+from jbayes.batch.dataset import Ragged
 from jbayes.batch.workload import Workload
 from jbayes.model.weights import is_valid
 
@@ -21,7 +21,7 @@ def of_rows(rows: Ragged, weight: str | None) -> np.ndarray:
 
 def units(workload: Workload) -> np.ndarray:
     """How many each section has: integers, unless some total is fractional."""
-    rows, weight = workload.network.rows, workload.model.weight
+    rows, weight = workload.dataset.rows, workload.model.weight
     if weight is None:
         return rows.counts.copy()
     rows = replace(rows, columns={weight: rows.columns[weight]}).compact()
@@ -31,21 +31,21 @@ def units(workload: Workload) -> np.ndarray:
 
 def first_units(workload: Workload, counts: np.ndarray) -> Workload:
     """So many of each section's units, in table order. The last row that is kept may lose some of its own."""
-    weight, network = workload.model.weight, workload.network
+    weight, dataset = workload.model.weight, workload.dataset
     if weight is None:
         return workload.first_rows(counts)
-    rows = network.rows.compact()
+    rows = dataset.rows.compact()
     # Section by section, since one running sum would lose small weights that follow another section's large ones.
     before = [np.cumsum(own) - own for own in np.split(of_rows(rows, weight), rows.starts[1:])]
     room = np.repeat(counts, rows.counts) - np.concatenate(before)
-    return recounted(replace(workload, network=replace(network, rows=rows)), np.minimum(rows.columns[weight], room))
+    return recounted(replace(workload, dataset=replace(dataset, rows=rows)), np.minimum(rows.columns[weight], room))
 
 
 def recounted(workload: Workload, units: np.ndarray) -> Workload:
     """With so many units in each row, and without the rows that have none. Its rows must be compact."""
-    network = workload.network
+    dataset = workload.dataset
     if workload.model.weight is None:
-        return replace(workload, network=replace(network, rows=network.rows.without(units <= 0)))
-    rows = replace(network.rows, columns=network.rows.columns | {_CUT: units}).without(units <= 0)
-    plan = replace(network.plan, columns=network.plan.columns | {_CUT: float})
-    return Workload.of(workload.model.weighted_by(_CUT), replace(network, rows=rows, plan=plan), workload.settings)
+        return replace(workload, dataset=replace(dataset, rows=dataset.rows.without(units <= 0)))
+    rows = replace(dataset.rows, columns=dataset.rows.columns | {_CUT: units}).without(units <= 0)
+    layout = replace(dataset.layout, columns=dataset.layout.columns | {_CUT: float})
+    return Workload.of(workload.model.weighted_by(_CUT), replace(dataset, rows=rows, layout=layout), workload.settings)

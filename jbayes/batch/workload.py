@@ -12,7 +12,7 @@ import numpy as np
 from jbayes._jax import host
 from jbayes._jax import settings as jax_settings
 from jbayes.batch import programs, scheduling
-from jbayes.batch.network import Dataset
+from jbayes.batch.dataset import Dataset
 from jbayes.engines import ladder
 from jbayes.engines.contract import Engine
 from jbayes.engines.pooled import pooled_rungs
@@ -58,44 +58,44 @@ def _capacities(model: Model, counts: np.ndarray, padding_is_free: bool) -> np.n
 @dataclass(frozen=True)
 class Workload:
     model: Model  # as it was traced
-    network: Dataset
+    dataset: Dataset
     settings: FitSettings
 
     @classmethod
-    def of(cls, model: Model, network: Dataset, settings: FitSettings) -> "Workload":
+    def of(cls, model: Model, dataset: Dataset, settings: FitSettings) -> "Workload":
         """With a model of the columns that the network has, traced for sections as long as its own."""
-        rows = ColumnSource.of("the fit", network.plan.columns, network.rows.columns)
-        attributes = ColumnSource.of("the fit's sections=", network.plan.attributes, network.attributes)
-        model, plan = traced(model, rows, attributes, network.rows.counts)
-        return cls(model, network.for_plan(plan), settings)
+        rows = ColumnSource.of("the fit", dataset.layout.columns, dataset.rows.columns)
+        attributes = ColumnSource.of("the fit's sections=", dataset.layout.attributes, dataset.attributes)
+        model, layout = traced(model, rows, attributes, dataset.rows.counts)
+        return cls(model, dataset.for_layout(layout), settings)
 
     def __len__(self) -> int:
-        return len(self.network)
+        return len(self.dataset)
 
     @cached_property
     def _simplified(self) -> tuple[Model, Layout]:
         with jax_settings.for_tables():
-            return ladder.simplified(self.settings.method, self.model, self.network.plan)
+            return ladder.simplified(self.settings.method, self.model, self.dataset.layout)
 
     @property
-    def plan(self) -> Layout:
+    def layout(self) -> Layout:
         """Of the model as the engines see it."""
         return self._simplified[1]
 
     @property
     def engines(self) -> list[Engine]:
         if (known := self.model.known) is not None and (points := self.model.shared_points) is not None:
-            return pooled_rungs(self.plan, points.standard.shape[1], known.is_near_normal)
-        return ladder.rungs(self.settings.method, self.plan, self.settings.tol)
+            return pooled_rungs(self.layout, points.standard.shape[1], known.is_near_normal)
+        return ladder.rungs(self.settings.method, self.layout, self.settings.tol)
 
     def knowing(self, known: Known) -> "Workload":
         return replace(self, model=self.model.knowing(known))
 
     def take(self, sections: np.ndarray) -> "Workload":
-        return replace(self, network=self.network.take(sections))
+        return replace(self, dataset=self.dataset.take(sections))
 
     def first_rows(self, counts: np.ndarray) -> "Workload":
-        return replace(self, network=replace(self.network, rows=replace(self.network.rows, counts=counts)))
+        return replace(self, dataset=replace(self.dataset, rows=replace(self.dataset.rows, counts=counts)))
 
     def run(
         self,
@@ -112,7 +112,7 @@ class Workload:
         own(positions in `sections`) gives their own inputs. `work` is the least number of points that the task holds.
         Tasks of one job share their `purchases`.
         """
-        model, network, dimension = self._simplified[0], self.network, self.plan.dimension
+        model, dataset, dimension = self._simplified[0], self.dataset, self.layout.dimension
         purchases = purchases or host.Purchases()
         earlier = purchases.sections[task, engine]
         purchases.sections[task, engine] += len(sections)
@@ -124,12 +124,12 @@ class Workload:
             compiled_from=engine.compiled_from(dimension) - earlier if model.family.can_be_compiled else None,
         )
         # Capacities go by the whole table, so that every rung and query shares the kernels.
-        capacities = _capacities(model, network.rows.counts, demand.padding_is_free)[sections]
-        jobs = list(scheduling.cut(network.rows.counts[sections], capacities, demand, self.settings.devices))
+        capacities = _capacities(model, dataset.rows.counts, demand.padding_is_free)[sections]
+        jobs = list(scheduling.cut(dataset.rows.counts[sections], capacities, demand, self.settings.devices))
         placed, tracing = dict[Any, tuple[Model, Any]](), Lock()
 
         def prepare(job: scheduling.Job) -> Callable[[Event], Any]:
-            chunk, inputs = network.chunk(sections[job.members], job.capacity), own(job.members) if own else None
+            chunk, inputs = dataset.chunk(sections[job.members], job.capacity), own(job.members) if own else None
             with tracing:
                 if job.on_host and (run := programs.on_host(task, engine, job.capacity, model, chunk, inputs, shared)):
                     return partial(run, len(sections) / job.used, purchases)

@@ -25,47 +25,47 @@ _FINE_AXIS = 96
 _MOST_FOUND_LINEAR = 128  # elements; with more, NUTS may be faster
 
 
-def simplified(method: str | Engine, model: Model, plan: Layout) -> tuple[Model, Layout]:
+def simplified(method: str | Engine, model: Model, layout: Layout) -> tuple[Model, Layout]:
     """With the parameters integrated out that are proven linear, where that is faster and no rule was asked for."""
-    linear = plan.linear
+    linear = layout.linear
     is_open = method in ("auto", "quadrature") or (type(method) is Quadrature and method == Quadrature(method.effort))
     if linear.is_unrolled:
         is_faster = linear.dimension <= MAX_DIMENSION
     else:  # its normal equations also need float64
         is_faster = linear.dimension <= 2 and linear.size <= _MOST_FOUND_LINEAR and jnp.result_type(float) == np.float64
     if not (linear.names and is_open and is_faster):
-        return model, plan
-    return model.with_proven_linear(linear.names), replace(plan, dimension=linear.dimension)
+        return model, layout
+    return model.with_proven_linear(linear.names), replace(layout, dimension=linear.dimension)
 
 
-def rungs(method: str | Engine, plan: Layout, tol: float) -> list[Engine]:
+def rungs(method: str | Engine, layout: Layout, tol: float) -> list[Engine]:
     """A section goes on to the next while its answer is inaccurate. An engine as the method is a ladder of one."""
     if isinstance(method, Engine):
         return [method]
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"method must be one of {METHODS} or an engine such as jbayes.NUTS(), not {method!r}.")
-    if method == "conjugate" or (method == "auto" and plan.has_closed_form):
+    if method == "conjugate" or (method == "auto" and layout.has_closed_form):
         return [Conjugate()]
-    if method == "nuts" or (method == "auto" and plan.dimension > MAX_DIMENSION):
+    if method == "nuts" or (method == "auto" and layout.dimension > MAX_DIMENSION):
         return [NUTS()]
-    ladder = _quadrature(plan, tol)
+    ladder = _quadrature(layout, tol)
     return [*ladder, NUTS()] if method == "auto" else ladder
 
 
-def _quadrature(plan: Layout, tol: float) -> list[Engine]:
+def _quadrature(layout: Layout, tol: float) -> list[Engine]:
     thorough = Quadrature("thorough", rule="sobol")
     # In three dimensions Sobol points reach the usual tol several times as fast as a grid.
-    if plan.dimension < MAX_GRID_DIMENSION or (plan.dimension == MAX_GRID_DIMENSION and tol < 0.03):
+    if layout.dimension < MAX_GRID_DIMENSION or (layout.dimension == MAX_GRID_DIMENSION and tol < 0.03):
         quick = [Quadrature("quick"), Refinement()]
         # What failed on the refined grid needs more nodes than that had, and the thorough search is dear.
-        standard = Quadrature("standard", nodes=_FINE_AXIS if plan.dimension == 2 else None)
+        standard = Quadrature("standard", nodes=_FINE_AXIS if layout.dimension == 2 else None)
         careful = [standard, Quadrature("thorough"), thorough]
     else:
         quick = [Quadrature("quick", rule="sobol")]
-        has_grid = plan.needs_care and plan.dimension == MAX_GRID_DIMENSION
+        has_grid = layout.needs_care and layout.dimension == MAX_GRID_DIMENSION
         careful = [Quadrature("standard", rule="auto" if has_grid else "sobol"), thorough]
     # Only the careful rungs follow the tails, and start from every component of a mixture.
-    return [*([] if plan.needs_care else quick), *careful]
+    return [*([] if layout.needs_care else quick), *careful]
 
 
 def wants_more(report: Report) -> Any:
@@ -73,9 +73,9 @@ def wants_more(report: Report) -> Any:
     return report.status == Status.INACCURATE
 
 
-def can_afford(engine: Engine, plan: Layout, rows: np.ndarray) -> np.ndarray:
+def can_afford(engine: Engine, layout: Layout, rows: np.ndarray) -> np.ndarray:
     """So that a hopeless section of many rows cannot hold up a network."""
-    return rows * float(engine.work(plan.dimension)) <= _MOST_ROW_EVALUATIONS
+    return rows * float(engine.work(layout.dimension)) <= _MOST_ROW_EVALUATIONS
 
 
 def improves(new: Report, old: Report) -> np.ndarray:
@@ -96,12 +96,12 @@ class Screened(Quadrature):
         return density.attempt(solve, self.work(density.space.dimension), 2)
 
 
-def single(method: str | Engine, plan: Layout) -> Engine:
+def single(method: str | Engine, layout: Layout) -> Engine:
     """For code inside JAX, whose shapes are fixed: one rule that is enough for most posteriors."""
-    first = rungs(method, plan, DEFAULT_TOL)[0]
+    first = rungs(method, layout, DEFAULT_TOL)[0]
     if not isinstance(method, str) or not isinstance(first, Quadrature):
         return first
-    return Quadrature() if plan.needs_care or plan.dimension > MAX_GRID_DIMENSION else Screened()
+    return Quadrature() if layout.needs_care or layout.dimension > MAX_GRID_DIMENSION else Screened()
 
 
 def check_tol(tol: object) -> None:

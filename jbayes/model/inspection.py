@@ -77,7 +77,7 @@ def inspect(model: Model, rows: ColumnSource, attributes: ColumnSource, lengths:
         response = sources[0].dtype(str(model.response)) if model.response in rows.shapes else None
         offered = tuple(tuple(source.shapes.items()) for source in sources)
         key = structure, tuple(map(jnp.shape, leaves)), offered, floats, response, jnp.result_type(float)
-        return traced, _plan(_Question(key, traced, *sources, lengths[0]))
+        return traced, _layout(_Question(key, traced, *sources, lengths[0]))
 
     try:
         return attempt(None)
@@ -125,7 +125,7 @@ class _Recorder(Mapping[str, Array]):
 
 
 @lru_cache(maxsize=_PLANS_KEPT)
-def _plan(question: _Question) -> Layout:
+def _layout(question: _Question) -> Layout:
     section, row, new_row = (_Recorder(source) for source in (question.attributes, question.rows, question.rows))
     plans, length = [], question.length
 

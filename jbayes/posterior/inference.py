@@ -68,13 +68,13 @@ def infer(
             f"infer takes one section, with one number a row, but {model.response!r} has the shape "
             f"{data[model.response].shape}. For many sections, map it with jax.vmap."
         )
-    model, plan = inspect(model, _source("data", data, 1), _source("section=", section, 0), [max(length, 1)])
-    model, plan = ladder.simplified(method, model, plan)
-    engine = ladder.single(method, plan)
+    model, layout = inspect(model, _source("data", data, 1), _source("section=", section, 0), [max(length, 1)])
+    model, layout = ladder.simplified(method, model, layout)
+    engine = ladder.single(method, layout)
     if key is None and isinstance(engine, NUTS):
         raise ValueError("NUTS needs a random key: infer(..., key=jax.random.key(0)).")
 
-    rows, attributes = {n: data[n] for n in plan.columns}, {n: section[n] for n in plan.attributes}
+    rows, attributes = {n: data[n] for n in layout.columns}, {n: section[n] for n in layout.attributes}
     sizes = {name: column.shape[:1] for name, column in rows.items()} | (
         {} if mask is None else {"mask": np.shape(mask)}
     )
@@ -87,13 +87,13 @@ def infer(
         mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
     if weight is not None:
         mask &= jnp.asarray(rows[weight] != 0)
-    (rows, whole_rows), (attributes, whole) = _cast(rows, plan.columns), _cast(attributes, plan.attributes)
+    (rows, whole_rows), (attributes, whole) = _cast(rows, layout.columns), _cast(attributes, layout.attributes)
     checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
     prepared, law, report, cliff = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)
     if not is_traced(report.status) and report.status == Status.INVALID_MODEL:
         raise model.refusal()
     model = only_where(report.status <= Status.INACCURATE, model)
-    return Posterior(model, prepared, law, report, cliff, jnp.asarray(tol), engine, tuple(plan.shapes.items()), dtype)
+    return Posterior(model, prepared, law, report, cliff, jnp.asarray(tol), engine, tuple(layout.shapes.items()), dtype)
 
 
 def _as_arrays(columns: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Numbers out of, and results into, the user's kind of table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
@@ -10,6 +10,8 @@ from jbayes.tables.column_dicts import as_arrow
 from jbayes.tables.naming import missing_column
 
 Frame = nw.DataFrame[Any]
+# A user's table: pandas, Polars, Arrow or a dict of columns. Results come back as the kind that went in.
+NativeTable: TypeAlias = Any
 
 _CELLS_TO_LOOK_AT = 1000
 

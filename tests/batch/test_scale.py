@@ -109,21 +109,21 @@ def test_a_dask_cluster_that_loses_a_worker():
 
 
 def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
-    climb, climbed, stop = parts.climb, [], [3]
+    solve_all, solved, stop = parts.solve_all, [], [3]
 
     def counted(part):
-        if len(climbed) in stop:
+        if len(solved) in stop:
             raise KeyboardInterrupt
-        climbed.append(len(part))
-        return climb(part)
+        solved.append(len(part))
+        return solve_all(part)
 
     def fit(model=LINE.model, table=TABLE):
-        climbed.clear()
+        solved.clear()
         found = jb.fit(model, table, by="section", checkpoint=tmp_path / "parts")
         pd.testing.assert_frame_equal(found.summary(), jb.fit(model, table, by="section").summary())
-        return len(climbed)
+        return len(solved)
 
-    monkeypatch.setattr(parts, "climb", counted)
+    monkeypatch.setattr(parts, "solve_all", counted)
     with pytest.raises(KeyboardInterrupt):
         fit()
     stop.clear()

@@ -59,13 +59,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_which_parameters_are_proven_linear(name):
     model, names = CASES[name]
-    assert read(model, ROWS, None, None, FitSettings("auto", 0.05, 0)).plan.linear.names == tuple(names)
+    assert read(model, ROWS, None, None, FitSettings("auto", 0.05, 0)).layout.linear.names == tuple(names)
 
 
 def test_a_rule_that_is_asked_for_keeps_its_dimensions():
     methods = {"auto": 1, jb.Quadrature(): 1, "nuts": 3, jb.NUTS(): 3, jb.Quadrature(nodes=20): 3}
     assert {
-        m: read(with_mean(line), ROWS, None, None, FitSettings(m, 0.05, 0)).plan.dimension for m in methods
+        m: read(with_mean(line), ROWS, None, None, FitSettings(m, 0.05, 0)).layout.dimension for m in methods
     } == methods
 
 

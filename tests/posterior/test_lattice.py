@@ -22,7 +22,7 @@ def awkward(p):
 def test_nodes_vouch_for_smooth_functions_and_for_no_wrong_answer():
     fit = jb.fit(WORKLOADS["power"].model, WORKLOADS["power"].simulate(60, seed=3)[0], by="section")
     nodes, points = (
-        fit.climb.ask(queries.Derive(awkward, way=way), 4096, (np.array(LEVELS), ()))[0][""]
+        fit.solved.ask(queries.Derive(awkward, way=way), 4096, (np.array(LEVELS), ()))[0][""]
         for way in (Way.NODES, Way.POINTS)
     )
     sd = points.values[..., 1]

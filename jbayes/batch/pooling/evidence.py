@@ -134,7 +134,7 @@ class Evidence:
     @property
     def nodes(self) -> int:
         """In all the sections' first rules, which is the cost of a point."""
-        return len(self) * Conditioned().work(self.workload.plan.dimension)
+        return len(self) * Conditioned().work(self.workload.layout.dimension)
 
     def finer(self) -> "Evidence":
         return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), is_wary=False)

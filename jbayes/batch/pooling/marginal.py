@@ -18,7 +18,7 @@ from numpyro.distributions import biject_to
 
 from jbayes._jax.traces import Traced
 from jbayes.batch import programs, scheduling
-from jbayes.batch.network import Chunk, Dataset
+from jbayes.batch.dataset import Chunk, Dataset
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Section
 from jbayes.model.space import Space, as_vector, assemble
@@ -132,12 +132,12 @@ class Blocks:
     count: int
 
     @classmethod
-    def of(cls, network: Dataset, nodes: int) -> "Blocks":
-        counts = network.rows.counts
+    def of(cls, dataset: Dataset, nodes: int) -> "Blocks":
+        counts = dataset.rows.counts
         # A gradient keeps the nodes of every row.
         demand = scheduling.Demand(nodes * _SHORTEST, False, suits_accelerator=False, in_lockstep=True, compiled_from=0)
         jobs = list(scheduling.cut(counts, capacities(counts), demand, None))
-        return cls(jobs, {id(job): network.chunk(job.members, job.capacity) for job in jobs}, len(counts))
+        return cls(jobs, {id(job): dataset.chunk(job.members, job.capacity) for job in jobs}, len(counts))
 
     def run(self, task: Callable[..., Result], model: Model, shared: object) -> Result:
         structure, kinds = (

@@ -13,9 +13,9 @@ from jax import Array
 from jbayes._jax import host
 from jbayes._jax.backend import default_device
 from jbayes._jax.host.callbacks import OfPoints
-from jbayes.batch.climbing import Solved, climb
-from jbayes.batch.network import Dataset, Ragged
+from jbayes.batch.dataset import Dataset, Ragged
 from jbayes.batch.pooling.evidence import unflatten
+from jbayes.batch.solving import Solved, solve_all
 from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.contract import Engine, Law
 from jbayes.engines.pooled.tabulated import TABLE_POINTS, Tabulated
@@ -66,34 +66,34 @@ class Outer:
         )
         rows = Ragged({_HANDLE: np.zeros(1)}, np.zeros(1, int), np.ones(1, int))
         sources = ColumnSource.of("shared=", {_HANDLE: float}, rows.columns), ColumnSource.of("shared=", {}, {})
-        model, plan = traced(model, *sources, rows.counts)
-        if plan.dimension > MOST_SHARED:
+        model, layout = traced(model, *sources, rows.counts)
+        if layout.dimension > MOST_SHARED:
             raise ValueError(
-                f"shared= takes up to {MOST_SHARED} elements, but has {plan.dimension:,}. "
+                f"shared= takes up to {MOST_SHARED} elements, but has {layout.dimension:,}. "
                 "Fit groups of sections apart, or make the groups the sections."
             )
         return cls(
-            Workload(model, Dataset(sections.network.keys.select(), rows, {}, np.zeros(1, int), plan, 1), settings)
+            Workload(model, Dataset(sections.dataset.keys.select(), rows, {}, np.zeros(1, int), layout, 1), settings)
         )
 
     @property
     def dimension(self) -> int:
-        return self.workload.plan.dimension
+        return self.workload.layout.dimension
 
     def within(self, tol: float) -> "Outer":
         return Outer(replace(self.workload, settings=replace(self.workload.settings, tol=tol)))
 
     @contextmanager
     def under(self, likelihood: OfPoints) -> Iterator[Workload]:
-        network, device = self.workload.network, default_device()
+        dataset, device = self.workload.dataset, default_device()
 
         def as_the_caller_would(points: np.ndarray) -> np.ndarray:
             with jax.default_device(device):  # it is called from a job that has chosen one
                 return likelihood(points)
 
         with host.registered(as_the_caller_would) as handle:
-            rows = replace(network.rows, columns={_HANDLE: np.array([handle])})
-            yield replace(self.workload, network=replace(network, rows=rows))
+            rows = replace(dataset.rows, columns={_HANDLE: np.array([handle])})
+            yield replace(self.workload, dataset=replace(dataset, rows=rows))
 
     def points(self, positions: np.ndarray | Array) -> np.ndarray:
         return self._each(self.workload, _values, positions)
@@ -135,7 +135,7 @@ class Outer:
             is_live, values = ~is_live, self.by_name(self.points(positions))
         heaviest = np.argmax(np.where(is_live, log_weight, -np.inf))
         live = np.where(is_live, np.arange(TABLE_POINTS), heaviest)
-        values, positions = {name: values[name][live] for name in self.workload.plan.shapes}, positions[live]
+        values, positions = {name: values[name][live] for name in self.workload.layout.shapes}, positions[live]
         weight = np.where(is_live, np.exp(log_weight - log_weight[heaviest]), 0)
         centre = np.average(positions, axis=0, weights=weight)
         cholesky = np.linalg.cholesky(np.atleast_2d(np.cov(positions.T, aweights=weight, bias=True)))
@@ -151,14 +151,14 @@ class Outer:
         return SharedPoints(*table, take(solved.report, 0), np.zeros((), int), np.zeros((), int))
 
     def by_name(self, points: np.ndarray) -> dict[str, Any]:
-        return unflatten(points, self.workload.plan.shapes)
+        return unflatten(points, self.workload.layout.shapes)
 
 
 def as_fitted(sections: Workload) -> Solved:
     """The shared parameters of a pooled workload, as a fit of one section."""
     known, outer = sections.model.known, Outer.of(sections, replace(sections.settings.quiet, method=Tabulated()))
     assert known is not None
-    return climb(outer.workload.knowing(Known({}, known.points)))
+    return solve_all(outer.workload.knowing(Known({}, known.points)))
 
 
 def _values(engine: Engine, model: Model, section: Section, position: Array, shared: None) -> Array:

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from jbayes._jax.host.callbacks import OfPoints
-from jbayes.batch.climbing import climb
 from jbayes.batch.pooling.evidence import Evidence, purchases_for
 from jbayes.batch.pooling.outer import Outer
+from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import LEVELS
 from jbayes.model.sharing import Known, SharedPoints
@@ -47,7 +47,7 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
         return workload
     if settings.method not in ("auto", "quadrature"):
         raise ValueError(f'A model with shared= takes the method "auto" or "quadrature", not {settings.method!r}.')
-    outer, with_rows = outer_of(workload), workload.take(np.flatnonzero(workload.network.rows.counts))
+    outer, with_rows = outer_of(workload), workload.take(np.flatnonzero(workload.dataset.rows.counts))
     if not len(with_rows):
         return workload.knowing(prior_alone(workload))
     modes, evidence = approach(outer, with_rows, executor=executor)
@@ -96,7 +96,7 @@ def approach(
     def anchored(count: int, modes: Laplace | None) -> Evidence:
         sections = workload.take(np.arange(count) * len(workload) // count)
         points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
-        return Evidence.anchored(sections, outer.workload.plan.shapes, points, executor, purchases)
+        return Evidence.anchored(sections, outer.workload.layout.shapes, points, executor, purchases)
 
     stages = int(np.log(max(len(workload) / _FEW, 1)) / np.log(_GROWTH) + 0.67)
     counts = np.geomspace(len(workload), min(_FEW, len(workload)), stages + 1).round().astype(int)[::-1]
@@ -125,7 +125,7 @@ def _distinct(modes: Laplace) -> Laplace:
 def _tabulate(outer: Outer, likelihood: OfPoints, height: float) -> SharedPoints:
     """The engines see the likelihood less its `height`, which float32 could not hold to a hundredth."""
     with outer.under(lambda points: likelihood(points) - height) as workload:
-        found = outer.tabulate(climb(workload))
+        found = outer.tabulate(solve_all(workload))
     return found._replace(report=found.report._replace(log_evidence=found.report.log_evidence + height))
 
 
@@ -176,7 +176,7 @@ def _sample(outer: Outer, table: SharedPoints, count: int, start: int = 0) -> tu
     """Stratified points and their weights. Another `start` gives others."""
     places = thinned(len(table.strata), count, start)
     points = np.hstack(
-        [table.values[name][table.strata[places]].reshape(count, -1) for name in outer.workload.plan.shapes]
+        [table.values[name][table.strata[places]].reshape(count, -1) for name in outer.workload.layout.shapes]
     )
     return points, special.softmax(table.log_strata_weight[places])
 

@@ -5,28 +5,28 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jbayes.batch.climbing import Solved, climb
+from jbayes.batch.solving import Solved, solve_all
 from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
 
 def with_unseen(fitted: Solved, table: Table) -> Solved:
     """With those that the table names. What their prior reads is taken from their first rows there."""
-    network = fitted.workload.network
-    groups = keys.group(table, network.keys.columns)
-    new = np.flatnonzero(keys.match(network.keys, groups.keys, table.name) < 0)
+    dataset = fitted.workload.dataset
+    groups = keys.group(table, dataset.keys.columns)
+    new = np.flatnonzero(keys.match(dataset.keys, groups.keys, table.name) < 0)
     if not len(new):
         return fitted
-    if missing := [name for name in network.attributes if name not in table.frame.columns]:
+    if missing := [name for name in dataset.attributes if name not in table.frame.columns]:
         first = keys.describe(groups.keys, int(new[0]))
         raise ValueError(f"The fit has not seen {first}, whose prior needs {missing}. Add those to {table.name}.")
     first_rows = groups.starts[new] if groups.order is None else groups.order[groups.starts[new]]
-    workload = replace(fitted.workload, network=network.with_more(groups.keys[new]))
-    for name, values in workload.network.attributes.items():
-        values[len(network) :] = table.numbers(name)[first_rows]
-    more = climb(workload.take(len(network) + np.arange(len(new))))
+    workload = replace(fitted.workload, dataset=dataset.with_more(groups.keys[new]))
+    for name, values in workload.dataset.attributes.items():
+        values[len(dataset) :] = table.numbers(name)[first_rows]
+    more = solve_all(workload.take(len(dataset) + np.arange(len(new))))
     answers = jax.tree.map(lambda *both: np.concatenate(both), fitted.answers, more.answers)
     if fitted.rungs is None or more.rungs is None:
         return Solved(workload, answers)
-    rungs = fitted.rungs + [rung._replace(sections=len(network) + rung.sections) for rung in more.rungs]
+    rungs = fitted.rungs + [rung._replace(sections=len(dataset) + rung.sections) for rung in more.rungs]
     return Solved(workload, answers, rungs, np.append(fitted.answered_by, len(fitted.rungs) + more.answered_by))

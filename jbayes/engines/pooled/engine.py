@@ -115,7 +115,7 @@ class Pooled(Engine):
         return unseen(density, rule, findings, report, jnp.asarray(self.rule.work(density.space.dimension)))
 
 
-def pooled_rungs(plan: Layout, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
+def pooled_rungs(layout: Layout, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
     near, wide, searched = map(Conditioned, EFFORTS)
     steps: list[tuple[Conditioned, int | None]] = [(near, 2**11), (wide, 2**11), (near, 2**14)]
     if is_near_normal:
@@ -123,8 +123,8 @@ def pooled_rungs(plan: Layout, shared_dimension: int, is_near_normal: bool) -> l
     steps += [(searched, 2**10), (searched, 2**13)]
 
     def affordable(rule: Conditioned, count: int | None) -> int | None:
-        most = 1 << (_MOST_NODES // rule.work(plan.dimension)).bit_length() - 1
+        most = 1 << (_MOST_NODES // rule.work(layout.dimension)).bit_length() - 1
         return count and min(count, max(most, _FEWEST_COMPONENTS))
 
-    wanted = [(rule, affordable(rule, count)) for rule, count in steps if rule == searched or not plan.needs_care]
+    wanted = [(rule, affordable(rule, count)) for rule, count in steps if rule == searched or not layout.needs_care]
     return [Pooled(rule, count, shared_dimension) for rule, count in dict.fromkeys(wanted)]

@@ -136,26 +136,26 @@ class Dataset:
     rows: Ragged
     attributes: dict[str, np.ndarray]
     dropped: np.ndarray  # rows of each section that had no response, or a weight of zero
-    plan: Layout
+    layout: Layout
     given: int  # rows in all the tables that were read, from which an update counts on
 
     def __len__(self) -> int:
         return len(self.dropped)
 
     @classmethod
-    def read(cls, table: Table, by: Sequence[str], sections: Table | None, plan: Layout, model: Model) -> "Dataset":
+    def read(cls, table: Table, by: Sequence[str], sections: Table | None, layout: Layout, model: Model) -> "Dataset":
         groups = keying.group(table, by)
-        rows = Ragged.read(table, groups, list(plan.columns))
+        rows = Ragged.read(table, groups, list(layout.columns))
         if model.response is not None:
             missing = ~by_row(~model.family.is_silent(rows.columns, model.response))
             rows = rows.without(missing) if missing.any() else rows
         if model.weight is not None:
             rows = rows.without(rows.columns[model.weight] == 0)
-        shapes = {name: () if sections is None else sections.cell_shape(name) for name in plan.attributes}
+        shapes = {name: () if sections is None else sections.cell_shape(name) for name in layout.attributes}
         attributes = {name: np.full((len(rows.counts), *shape), np.nan) for name, shape in shapes.items()}
-        network = cls(groups.keys, rows, attributes, groups.counts - rows.counts, plan, len(table))
-        network.check_size()
-        return network if sections is None else network.with_sections(sections, by)
+        dataset = cls(groups.keys, rows, attributes, groups.counts - rows.counts, layout, len(table))
+        dataset.check_size()
+        return dataset if sections is None else dataset.with_sections(sections, by)
 
     def check_size(self) -> None:
         if (most := self.rows.counts.max(initial=0)) > MAX_ROWS:
@@ -170,7 +170,7 @@ class Dataset:
             name: np.concatenate([x, np.full((len(keys), *x.shape[1:]), np.nan)]) for name, x in self.attributes.items()
         }
         rows = replace(self.rows, starts=starts, counts=counts)
-        return Dataset(keying.append(self.keys, keys), rows, attributes, dropped, self.plan, self.given)
+        return Dataset(keying.append(self.keys, keys), rows, attributes, dropped, self.layout, self.given)
 
     def with_sections(self, sections: Table, by: Sequence[str]) -> "Dataset":
         """With the attributes of the listed sections. Those that have no rows come last."""
@@ -182,15 +182,17 @@ class Dataset:
         positions = keying.match(self.keys, listed.keys, "sections=")
         new = np.flatnonzero(positions < 0)
         positions[new] = len(self) + np.arange(len(new))
-        network = self.with_more(listed.keys[new] if by else listed.keys[:0])
-        for name, values in network.attributes.items():
+        dataset = self.with_more(listed.keys[new] if by else listed.keys[:0])
+        for name, values in dataset.attributes.items():
             values[positions] = sections.numbers(name)[listed.starts]
-        return network
+        return dataset
 
-    def for_plan(self, plan: Layout) -> "Dataset":
+    def for_layout(self, layout: Layout) -> "Dataset":
         """For another model, which reads no other columns."""
-        rows = replace(self.rows, columns={name: self.rows.columns[name] for name in plan.columns})
-        return replace(self, rows=rows, attributes={name: self.attributes[name] for name in plan.attributes}, plan=plan)
+        rows = replace(self.rows, columns={name: self.rows.columns[name] for name in layout.columns})
+        return replace(
+            self, rows=rows, attributes={name: self.attributes[name] for name in layout.attributes}, layout=layout
+        )
 
     def compact(self) -> "Dataset":
         return replace(self, rows=self.rows.compact())
@@ -199,13 +201,13 @@ class Dataset:
         rows = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
         attributes = {name: values[sections] for name, values in self.attributes.items()}
         keys = nw.maybe_reset_index(self.keys[sections]) if self.keys.columns else self.keys
-        return Dataset(keys, rows, attributes, self.dropped[sections], self.plan, self.given)
+        return Dataset(keys, rows, attributes, self.dropped[sections], self.layout, self.given)
 
     def chunk(self, sections: np.ndarray, capacity: int) -> Chunk:
         own = replace(self.rows, starts=self.rows.starts[sections], counts=self.rows.counts[sections])
         own = own.stretch(capacity * len(sections))
-        rows, whole = typed(own.columns, self.plan.columns)
-        attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.plan.attributes)
+        rows, whole = typed(own.columns, self.layout.columns)
+        attributes, valid = typed({name: x[sections] for name, x in self.attributes.items()}, self.layout.attributes)
         places = own.starts.astype(np.int32), own.counts.astype(np.int32)
         return Chunk(rows, None if whole is True else whole, *places, attributes, np.ones(len(sections), bool) & valid)
 

@@ -74,8 +74,8 @@ class Solved:
         sections = np.arange(len(self.workload)) if sections is None else sections
         if self.rungs is None:
             if 4 * len(sections) < len(self.workload):
-                return climb(self.workload.take(sections)).ask(query, work, shared, None, own)
-            again = climb(self.workload)
+                return solve_all(self.workload.take(sections)).ask(query, work, shared, None, own)
+            again = solve_all(self.workload)
             self.answered_by, self.rungs = again.answered_by, again.rungs or []
         whole = None
         for index, rung in enumerate(self.rungs):
@@ -96,17 +96,17 @@ class Solved:
         return whole
 
 
-def climb(workload: Workload) -> Solved:
-    network, settings = workload.network, workload.settings
-    report = Answers.empty(0, len(labels(network.plan.shapes))).report
+def solve_all(workload: Workload) -> Solved:
+    dataset, settings = workload.dataset, workload.settings
+    report = Answers.empty(0, len(labels(dataset.layout.shapes))).report
     rungs: list[Rung] = []
-    answered_by, waiting, outlines = np.zeros(len(network), np.int8), np.arange(len(network)), None
+    answered_by, waiting, outlines = np.zeros(len(dataset), np.int8), np.arange(len(dataset)), None
     shared = np.int64(settings.seed), np.float64(settings.tol)
     purchases, obstacles = host.Purchases(), list[str]()
     for engine in workload.engines:
         sections, hints = waiting, Hint()
         if rungs:
-            is_affordable = ladder.can_afford(engine, workload.plan, network.rows.counts[waiting])
+            is_affordable = ladder.can_afford(engine, workload.layout, dataset.rows.counts[waiting])
             sections = waiting[is_affordable & engine.can_mend(report.error[waiting])]
         if engine.takes_hints and rungs:
             last = rungs[-1]
