@@ -101,20 +101,26 @@ class Questions:
             return self.limits(worsens)
         return jb.pavement.federal_bands_by_family(self.bands.lower(), self._federal_unit, self.pavements)
 
-    def limit(self, worsens: str) -> float | None:
-        """Where a section's life ends: the threshold, or else the start of the worst band."""
-        bands = self.limits(worsens)
-        return bands.limits[-1] if self.threshold is None and bands else self.threshold
+    def limit(self, worsens: str) -> float | dict[str, float | None] | None:
+        """Where a section's life ends: the threshold, or else the start of the worst band of its own family."""
+        if self.threshold is not None or self.limits(worsens) is None:
+            return self.threshold
+        bands = self.by_family(worsens)
+        if isinstance(bands, dict):
+            return {family: None if own is None else own.limits[-1] for family, own in bands.items()}
+        return bands.limits[-1]
 
     def answers(self, network: Network, start: str | None) -> dict[str, pa.Table]:
         """Each table, by the name of its file."""
         bands, limit = self.limits(network.settings.worsens), self.limit(network.settings.worsens)
+        own = self.by_family(network.settings.worsens)
+        # The outlook comes first, so that a family with no --pavement is refused for its bands and not for a threshold.
+        outlook = network.outlook(own, self.years, start=start) if bands else None
         tables = {"forecast": network.forecast(years=self.years, threshold=limit, start=start)}
         if limit is not None:
             tables["remaining_life"] = network.remaining_life(limit, self.horizon, start=start)
         if bands:
-            own = self.by_family(network.settings.worsens)
-            tables["outlook"] = network.outlook(own, self.years, start=start)
+            tables["outlook"] = outlook
             every = {family: x or bands for family, x in own.items()} if isinstance(own, dict) else own
             markov = network.semi_markov(every, self.horizon, start=start)
             tables |= {f"markov_{name}": table for name, table in markov._asdict().items()}

@@ -52,7 +52,9 @@ def publish(
         tables["changes"] = plain(network.changes(earlier))
     shown.warn(*doubts.conflicts(tables.get("expert_weights")))
     bands, limit = questions.limits(roles.worsens), questions.limit(roles.worsens)
-    limits = [*([] if limit is None else [limit]), *(bands.limits if bands else ())]
+    limits = [*([] if questions.threshold is None else [questions.threshold]), *(bands.limits if bands else ())]
+    if bands and questions.threshold is None:
+        limits.insert(0, bands.limits[-1])  # a warning names the first that is strange
     shown.warn(*doubts.scale(tables["readings"][roles.value].to_numpy(), roles.value, limits))
     shown.warn(*doubts.segments(tables["readings"], roles))
     shown.warn(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from jbayes.pavement import catalogue as catalogues
-from jbayes.pavement import pipeline, storage
+from jbayes.pavement import pipeline, storage, thresholds
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data import records
 from jbayes.pavement.data.dates import Moment
@@ -30,8 +30,9 @@ from jbayes.pavement.outputs import (
 )
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.planning import candidates, plans
-from jbayes.pavement.settings import QUANTILES, Settings, levels, number, whole_years
+from jbayes.pavement.settings import QUANTILES, Settings, levels, whole_years
 from jbayes.pavement.state import NetworkState
+from jbayes.pavement.thresholds import Threshold
 from jbayes.tables import frames, keys
 
 BANDS = (0.05, 0.5, 0.95)
@@ -100,7 +101,7 @@ class Network:
         when: Any = None,
         quantiles: Sequence[float] = QUANTILES,
         years: int = 10,
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         *,
         start: Moment | None = None,
     ) -> Any:
@@ -114,7 +115,7 @@ class Network:
         return beside_do_nothing(self, lambda network: network._forecast(*checked), "q50", "chance_past")
 
     def _forecast(
-        self, when: Any, named: dict[str, float], years: int, threshold: float | None, start: Moment | None
+        self, when: Any, named: dict[str, float], years: int, threshold: Threshold | None, start: Moment | None
     ) -> Any:
         state = self._state
         if when is None:
@@ -127,13 +128,16 @@ class Network:
         known = np.where(np.isnan(time), state.forecaster.origins.time[origin], time)
         columns = state.quantiles(origin, known, named)
         if threshold is not None:
-            columns["chance_past"] = ndtr(-state.scores_within(origin, known, number(threshold, "threshold"))).round(12)
+            columns["chance_past"] = ndtr(-state.scores_within(origin, known, self._thresholds(threshold))).round(12)
         if when is None:
             ahead = np.tile(np.arange(int(years)) + 1, len(self))
             dated = {self.settings.date: state.dates(time), "years_ahead": ahead}
             return state.table(state.forecaster.origins.section[origin], dated | columns)
         frames.check_free(table.frame.columns, list(columns), table.name)
         return frames.extend(table, {name: np.where(np.isnan(time), np.nan, x) for name, x in columns.items()})
+
+    def _thresholds(self, threshold: Threshold) -> np.ndarray:
+        return thresholds.by_section(threshold, self._state.histories)
 
     def _asked(self, table: frames.Table) -> tuple[np.ndarray, np.ndarray]:
         state = self._state
@@ -150,19 +154,19 @@ class Network:
 
     def remaining_life(
         self,
-        threshold: float,
+        threshold: Threshold,
         horizon: int = 30,
         quantiles: Sequence[float] = QUANTILES,
         *,
         start: Moment | None = None,
     ) -> Any:
         """A row a section: quantiles of the years from its last visit, or `start`, until it is past the threshold."""
-        checked = number(threshold, "threshold"), whole_years(horizon, "horizon"), levels(quantiles)
+        checked = self._thresholds(threshold), whole_years(horizon, "horizon"), levels(quantiles)
         return beside_do_nothing(self, lambda network: remaining_life.table(network._state, *checked, start), "q50")
 
-    def chance_past(self, threshold: float, years: int = 10, *, start: Moment | None = None) -> Any:
+    def chance_past(self, threshold: Threshold, years: int = 10, *, start: Moment | None = None) -> Any:
         """A row a section and year of the outlook, from 0: the chance of a reading past the threshold."""
-        checked = number(threshold, "threshold"), whole_years(years, "years"), start
+        checked = self._thresholds(threshold), whole_years(years, "years"), start
         return beside_do_nothing(self, lambda network: remaining_life.chances(network._state, *checked), "chance_past")
 
     def outlook(
@@ -184,11 +188,13 @@ class Network:
         origins = state.forecaster.origins.take(~is_planned)
         return Network(state._replace(forecaster=state.forecaster._replace(origins=origins)))
 
-    def treatments(self, threshold: float | None = None, horizon: int = 30, catalogue: Sequence[Treatment] = ()) -> Any:
+    def treatments(
+        self, threshold: Threshold | None = None, horizon: int = 30, catalogue: Sequence[Treatment] = ()
+    ) -> Any:
         """A row a type of treatment: the value after it, the road's pace then, and its life until the threshold."""
-        limit = None if threshold is None else number(threshold, "threshold")
+        limits = None if threshold is None else self._thresholds(threshold)
         return treatment_effects.table(
-            self._state, limit, whole_years(horizon, "horizon"), catalogues.listed(catalogue)
+            self._state, limits, whole_years(horizon, "horizon"), catalogues.listed(catalogue)
         )
 
     def plan(
@@ -260,7 +266,7 @@ class Network:
         cutoff: Moment | None = None,
         horizon: int = backtesting.HORIZON,
         *,
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         progress: bool | None = None,
     ) -> backtesting.Backtest:
         """Fit again on the rows up to the cutoff, and score the next years' visits beside three simple rules.
@@ -268,8 +274,8 @@ class Network:
         Args:
             threshold: a limit, for the table of forecast and observed shares past it.
         """
-        limit = None if threshold is None else number(threshold, "threshold")
-        return backtesting.run(self._state, cutoff, whole_years(horizon, "horizon"), limit, progress)
+        limits = None if threshold is None else self._thresholds(threshold)
+        return backtesting.run(self._state, cutoff, whole_years(horizon, "horizon"), limits, progress)
 
     @property
     def verdict(self) -> str:

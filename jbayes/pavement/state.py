@@ -90,11 +90,10 @@ class NetworkState(NamedTuple):
         found = self.forecaster.quantiles(origin, time, rising)
         return dict(zip(levels, self.values(found), strict=True))
 
-    def scores_within(self, origin: np.ndarray, time: np.ndarray, threshold: float) -> np.ndarray:
-        """The normal score of the chance that a reading is no worse than the threshold."""
-        measure = self.histories.measure
-        edge = measure.edge(np.array([self.settings.sign * threshold]), inclusive=False)
-        return self.forecaster.scores(origin, time, edge)[0]
+    def scores_within(self, origin: np.ndarray, time: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """The normal score of the chance that a reading is no worse than its section's threshold, or NaN with none."""
+        edges = self.histories.measure.edge(self.settings.sign * thresholds, inclusive=False)
+        return self.forecaster.scores(origin, time, edges[self.forecaster.origins.section[origin]][None])[0]
 
     @property
     def is_planned(self) -> np.ndarray:

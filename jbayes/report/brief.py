@@ -9,7 +9,7 @@ from jbayes.pavement import Bands
 
 class Brief(NamedTuple):
     bands: Bands | None
-    limit: float | None  # where a section's life ends
+    limit: float | Mapping[str, float | None] | None  # where a section's life ends, which may go by its family
     unit: str | None
     horizon: int
     start: str | None

@@ -22,9 +22,10 @@ class Passing(NamedTuple):
         """`present` is the outlook's first date in the units of `numbers`, or NaN with ages, which share no date."""
         already, capped = life["already_past"].to_numpy(), life["capped"].to_numpy()
         start = np.zeros(len(life)) if np.isnan(present) else numbers(life["start_date"])
-        end = start + numbers(life["q50"]) * one_year(life["start_date"])
+        has_no_limit = np.isnan(numbers(life["q50"]))
+        end = start + np.nan_to_num(numbers(life["q50"])) * one_year(life["start_date"])
         # A survey may be so old that the horizon ends before the outlook begins.
-        past = already | np.where(capped, chances[:, 0] > 0.5, end < present)
+        past = ~has_no_limit & (already | np.where(capped, chances[:, 0] > 0.5, end < present))
         severity, unread = sign * numbers(life["condition"]), np.isnan(numbers(life["last_value"]))
         urgency = np.select([already, capped], [-severity, -chances[:, -1]], end)
         year = np.full(len(life), np.nan) if np.isnan(present) else _years(end, life["last_date"])
@@ -33,7 +34,7 @@ class Passing(NamedTuple):
             year,
             past,
             worst_first=np.lexsort((-severity, unread)),
-            soonest_first=np.lexsort((urgency, capped, ~already, ~past, unread)),
+            soonest_first=np.lexsort((urgency, capped, ~already, ~past, unread, has_no_limit)),
         )
 
 

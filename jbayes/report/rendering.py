@@ -34,16 +34,16 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
     """`tables` has the results by the names of their files."""
     roles, listing, readings = network.settings, tables["sections"], tables["readings"]
     digits = max(0, 2 - math.floor(math.log10(np.quantile(np.abs(numbers(readings[roles.value])), 0.9) or 1)))
+    limit: float | Mapping[str, float | None]
     if brief.limit is None:  # units are never guessed, so the only yardstick is the network's own
         limit = round(float(np.nanquantile(numbers(listing["last_value"]), 0.5 + 0.4 * roles.sign)), digits)
         life = pa.table(network.remaining_life(limit, brief.horizon, start=brief.start))
     else:
         limit, life = brief.limit, tables["remaining_life"]
-    # A reading on a band's limit is in the worse band, but one on the threshold is not past it.
-    two = Bands([limit + roles.sign * 1e-5 * (abs(limit) or 1)], ["Within the limit", "Past the limit"])
+    bands = brief.by_family or _either_side(limit, roles.sign)
 
     def outlook(years: int) -> pa.Table:
-        return pa.table(network.outlook(brief.by_family or two, years, start=brief.start))
+        return pa.table(network.outlook(bands, years, start=brief.start))
 
     years, last_target = len(tables["forecast"]) // len(listing), summaries.TARGET_YEARS[-1]
     shares = tables["outlook"] if brief.bands else outlook(years)
@@ -60,7 +60,6 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         "familyName": roles.family,
         "sign": roles.sign,
         "digits": digits,
-        "limit": limit,
         "horizon": brief.horizon,
         "listedYear": min(years, last_target),
         "dated": isinstance(span["max"], date),
@@ -72,7 +71,7 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         else None,
         "lives": summaries.lives(life, weight, brief.horizon),
         "backtest": summaries.backtest(tables),
-        "sections": sections.payload(network, tables, life, passing, digits),
+        "sections": sections.payload(network, tables, life, passing, limit, digits),
     }
     return _filled(
         "report.html",
@@ -85,6 +84,7 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         data=data,
         roles=roles,
         brief=brief,
+        limit=limit,
         span=[summaries.year_of(span["min"]), summaries.year_of(span["max"])],
         section_count=len(listing),
         visits=len(readings),
@@ -96,6 +96,13 @@ def render(network: Network, tables: Mapping[str, pa.Table], brief: Brief) -> st
         families=summaries.families(listing, life, weight),
         audit=audit.groups(tables["audit"]),
     )
+
+
+def _either_side(limit: float | Mapping[str, float | None], sign: int) -> Bands:
+    """Two bands that meet at the limit, for a report that was given none."""
+    assert not isinstance(limit, Mapping)  # limits by family come only from bands
+    # A reading on a band's limit is in the worse band, but one on the threshold is not past it.
+    return Bands([limit + sign * 1e-5 * (abs(limit) or 1)], ["Within the limit", "Past the limit"])
 
 
 def render_overall(tables: Mapping[str, pa.Table], folders: Mapping[str, str], correlation: float) -> str:

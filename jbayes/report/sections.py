@@ -42,7 +42,12 @@ def _labels(column: pa.ChunkedArray) -> dict[str, object]:
 
 
 def payload(
-    network: Network, tables: Mapping[str, pa.Table], life: pa.Table, passing: Passing, digits: int
+    network: Network,
+    tables: Mapping[str, pa.Table],
+    life: pa.Table,
+    passing: Passing,
+    limit: float | Mapping[str, float | None],
+    digits: int,
 ) -> dict[str, object]:
     """Section s has the readings from `starts[s]` to `starts[s + 1]`, and likewise the repairs.
 
@@ -62,9 +67,11 @@ def payload(
     def fan(name: str) -> np.ndarray:
         return np.column_stack([numbers(first[name]), numbers(tables["forecast"][name]).reshape(len(sections), -1)])
 
+    families = sections["family"].unique().sort().to_pylist()  # in the order of their `_labels`
     return {
         "names": names(sections, roles.section).to_pylist(),
         "family": _labels(sections["family"]) if roles.family else None,
+        "limits": [limit[family] if isinstance(limit, Mapping) else limit for family in families],
         "influence": {
             **{name: _amounts(np.nan_to_num(numbers(tables["influence"][name])), digits + 2) for name in _RATES},
             "weight": _steps(rounded(numbers(tables["influence"]["data_weight"]), 2)),
@@ -73,10 +80,10 @@ def payload(
         "status": _labels(sections["status"]),
         "condition": _amounts(numbers(life["condition"]), digits + 1),
         "alreadyPast": life["already_past"].cast(pa.int8()).to_pylist(),
-        "life": {name: _amounts(numbers(life[name]), _LIFE_DIGITS) for name in ("q05", "q50", "q95")},
+        "life": {name: _amounts(np.nan_to_num(numbers(life[name])), _LIFE_DIGITS) for name in ("q05", "q50", "q95")},
         "past": passing.past.astype(int).tolist(),
         "year": None if np.isnan(passing.year).any() else _steps(passing.year),
-        "chances": _steps(rounded(passing.chances, 2)),
+        "chances": _steps(rounded(np.nan_to_num(passing.chances), 2)),
         "orders": {"worst": passing.worst_first.tolist(), "life": passing.soonest_first.tolist()},
         "readings": {
             "starts": _steps(np.r_[0, np.cumsum(sections["visits"].to_numpy())]),

@@ -40,7 +40,9 @@ def outlook(table: pa.Table, sections: pa.Table, date_name: str, by_age: bool) -
 
 
 def lives(life: pa.Table, weight: np.ndarray, horizon: int) -> list[dict[str, object]]:
-    """The sections in each span of median remaining life."""
+    """The sections in each span of median remaining life, of those that have a limit."""
+    has_limit = ~np.isnan(numbers(life["q50"]))
+    life, weight = life.filter(has_limit), weight[has_limit]
     edges = [edge for edge in (0, 2, 5, 10, 15, 20) if edge < horizon] + [horizon]
     labels = ["Past it", *(f"{low}–{high}" for low, high in pairwise(edges)), f"Over {horizon}"]
     span = np.clip(np.searchsorted(edges, numbers(life["q50"])), 1, len(edges) - 1)
@@ -56,13 +58,14 @@ def families(sections: pa.Table, life: pa.Table, weight: np.ndarray) -> list[dic
     labels, member, counts = np.unique(sections["family"].to_numpy(), return_inverse=True, return_counts=True)
     groups = [(labels[k], member == k) for k in np.argsort(-counts, kind="stable")[:_LISTED] if len(labels) > 1]
     past, years, condition = life["already_past"].to_numpy(), numbers(life["q50"]), numbers(life["condition"])
+    has_limit = ~np.isnan(years)
     return [
         {
             "name": name,
             "sections": int(own.sum()),
             "condition": np.median(condition[own]),
-            "past": 100 * weight[own & past].sum() / (weight[own].sum() or 1),
-            "life": np.median(years[own]),
+            "past": 100 * weight[own & past].sum() / (weight[own & has_limit].sum() or 1),
+            "life": np.median(years[own & has_limit]) if has_limit[own].any() else None,
         }
         for name, own in [*groups, ("All", member >= 0)]
     ]

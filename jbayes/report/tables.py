@@ -30,7 +30,7 @@ def shown(table: pa.Table | None, titles: dict[str, str], percent: tuple[str, ..
     def cell(row: dict[str, object], names: str) -> Cell:
         values = [row[name] for name in _parts(names, table)]
         texts = [_text(100 * x if names in percent and isinstance(x, float) else x, names in percent) for x in values]
-        return Cell(" to ".join(texts), isinstance(values[0], str))
+        return Cell(" to ".join(texts) if any(texts) else "", isinstance(values[0], str))
 
     rows = [[cell(row, names) for names in titles] for row in table.to_pylist()]
     return Shown([Cell(title, first.is_text) for title, first in zip(titles.values(), rows[0], strict=True)], rows)

@@ -58,7 +58,7 @@ def checked(state: NetworkState, progress: bool | None) -> NetworkState:
 
 
 def run(
-    state: NetworkState, cutoff: Moment | None, horizon: int, threshold: float | None, progress: bool | None
+    state: NetworkState, cutoff: Moment | None, horizon: int, thresholds: np.ndarray | None, progress: bool | None
 ) -> Backtest:
     is_default = cutoff is None and horizon == HORIZON and state.tested is not None
     tested, verdict = (state.tested, state.verdict) if is_default else held_back(state, cutoff, horizon, progress)
@@ -72,7 +72,7 @@ def run(
     scores = _scores(tested.methods, actual, np.zeros(len(later), int))
     del scores["years_ahead"]
     by_horizon = state.table(None, _scores(tested.methods, actual, ahead.astype(int)))
-    passing = None if threshold is None else _passing(state, tested, threshold, ahead.astype(int))
+    passing = None if thresholds is None else _passing(state, tested, thresholds, ahead.astype(int))
     forecasts = state.table(visits.section[later], columns)
     return Backtest(tested.cutoff, state.table(None, scores), by_horizon, forecasts, verdict.text, passing)
 
@@ -131,12 +131,13 @@ def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, trifle: fl
     return Verdict(has_failed, text + " The forecast fails this test." * has_failed)
 
 
-def _passing(state: NetworkState, tested: Tested, threshold: float, ahead: np.ndarray) -> Any:
+def _passing(state: NetworkState, tested: Tested, thresholds: np.ndarray, ahead: np.ndarray) -> Any:
     """Of the visits to sections that were within the threshold at the cutoff: the forecast and true shares past it."""
-    visits, forecaster, limit = state.histories.visits, tested.forecaster, state.settings.sign * threshold
-    edge = forecaster.measure.edge(np.array([limit]), inclusive=False)
-    is_within = forecaster.origins.reading[tested.origin] <= limit
-    later = tested.later[is_within]
+    visits, forecaster = state.histories.visits, tested.forecaster
+    limit = state.settings.sign * thresholds[visits.section[tested.later]]
+    is_within = forecaster.origins.reading[tested.origin] <= limit  # never, for a section with no threshold
+    later, limit = tested.later[is_within], limit[is_within]
+    edge = forecaster.measure.edge(limit[None], inclusive=False)
     chance = ndtr(-forecaster.scores(tested.origin[is_within], visits.time[later], edge)[0])
     years, member, counts = np.unique(ahead[is_within], return_inverse=True, return_counts=True)
     shares = {"forecast_share": chance, "observed_share": visits.value[later] > limit}

@@ -14,7 +14,7 @@ _FARTHEST_SCORE = 9.0
 
 
 def table(
-    state: NetworkState, threshold: float, horizon: int, levels: Mapping[str, float], start: Moment | None
+    state: NetworkState, thresholds: np.ndarray, horizon: int, levels: Mapping[str, float], start: Moment | None
 ) -> Any:
     """The chance that a life is over by a time is the greatest chance, up to then, of a reading past the threshold."""
     time, section = state.start(start), np.arange(len(state.histories.keys))
@@ -22,7 +22,7 @@ def table(
     years = years_to(horizon)
     later = time[:, None] + years
     scores = np.maximum.accumulate(
-        -state.scores_within(state.with_works_by(origin[:, None], later), later, threshold), 1
+        -state.scores_within(state.with_works_by(origin[:, None], later), later, thresholds), 1
     )
     past = scores[:, 0] > 0
     columns = {
@@ -54,7 +54,7 @@ def lives(scores: np.ndarray, years: np.ndarray, levels: Mapping[str, float]) ->
     return found
 
 
-def chances(state: NetworkState, threshold: float, years: int, start: Moment | None) -> Any:
+def chances(state: NetworkState, thresholds: np.ndarray, years: int, start: Moment | None) -> Any:
     """In the outlook's years, however old a section's last survey is.
 
     Each falls on an anniversary of the section's own start, so it is the forecast's figure wherever both have the year.
@@ -66,6 +66,6 @@ def chances(state: NetworkState, threshold: float, years: int, start: Moment | N
     columns = {
         state.settings.date: state.dates(time),
         "years_ahead": np.tile(ahead, len(first)),
-        "chance_past": ndtr(-state.scores_within(origin, time, threshold)).round(12),
+        "chance_past": ndtr(-state.scores_within(origin, time, thresholds)).round(12),
     }
     return state.table(state.forecaster.origins.section[origin], columns)

@@ -10,6 +10,7 @@ from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data.treatment_types import comparable
 from jbayes.pavement.model import unread
 from jbayes.pavement.model.fans import NINETY
+from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import remaining_life
 from jbayes.pavement.state import NetworkState
@@ -18,7 +19,7 @@ _CASES = 200  # of each type, over which its life is taken
 _POINTS = ("q05", "q50", "q95")
 
 
-def table(state: NetworkState, threshold: float | None, horizon: int, catalogue: Sequence[Treatment]) -> Any:
+def table(state: NetworkState, thresholds: np.ndarray | None, horizon: int, catalogue: Sequence[Treatment]) -> Any:
     """A type is shown on the roads that it was used on. One with no history is shown on those of all the others."""
     histories, forecaster, visits, sign = state.histories, state.forecaster, state.histories.visits, state.settings.sign
     assert forecaster.restoration is not None
@@ -53,12 +54,21 @@ def table(state: NetworkState, threshold: float | None, horizon: int, catalogue:
             for name, own in (("after", after), ("pace", pace))
             for point, x in zip(_POINTS, own, strict=True)
         }
-        if threshold is not None:
-            years, edge = remaining_life.years_to(horizon), forecaster.measure.edge(np.array([sign * threshold]), False)
-            scores = forecaster._replace(origins=roads).scores(np.arange(len(before))[:, None], years, edge)[0]
-            ended = ndtri(ndtr(np.maximum.accumulate(-scores, axis=1)).mean(0))[None]
-            lives = remaining_life.lives(ended, years, dict(zip(_POINTS, ndtr(NINETY), strict=True)))
-            row |= {f"life_{point}": life[0] for point, life in lives.items()}
+        if thresholds is not None:
+            row |= _life(state, roads, thresholds[roads.section], horizon)
         rows.append(row)
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return state.table(None, {"treatment": [stated.name for stated in named.values()]} | columns)
+
+
+def _life(state: NetworkState, roads: Origins, thresholds: np.ndarray, horizon: int) -> dict[str, float]:
+    """Quantiles of the years until one of these roads passes its own threshold. Roads that have none are left out."""
+    levels = {f"life_{point}": level for point, level in zip(_POINTS, ndtr(NINETY), strict=True)}
+    limited = np.flatnonzero(~np.isnan(thresholds))[:, None]
+    if not len(limited):
+        return dict.fromkeys(levels, np.nan)
+    years = remaining_life.years_to(horizon)
+    edges = state.forecaster.measure.edge(state.settings.sign * thresholds[limited], inclusive=False)
+    scores = state.forecaster._replace(origins=roads).scores(limited, years, edges[None])[0]
+    ended = ndtri(ndtr(np.maximum.accumulate(-scores, axis=1)).mean(0))[None]
+    return {name: life[0] for name, life in remaining_life.lives(ended, years, levels).items()}

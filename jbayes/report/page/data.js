@@ -19,6 +19,8 @@ const DAY = 86400000;
 const label = ({ labels, codes }, k) => labels[codes[k]];
 const span = ({ starts }, s) => Array.from({ length: starts[s + 1] - starts[s] }, (_, k) => starts[s] + k);
 const chance = (s, ahead) => sections.chances[s * data.outlook.years.length + ahead];
+const limitOf = (s) => sections.limits[sections.family?.codes[s] ?? 0];
+const hasLimit = (s) => limitOf(s) !== null;
 const isCapped = (s) => sections.life.q50[s] >= data.horizon;
 
 // Halves go away from zero, as in a spreadsheet, even where a float holds one as a little less.

@@ -69,7 +69,8 @@ function list(table, members, onChoice) {
   const rows = members.map((s) => {
     const [last, { date, value }] = [span(sections.readings, s).at(-1), sections.readings];
     const survey = last === undefined ? ["never", "none"] : [day(date[last]), amount(value[last])];
-    const forecast = [amount(sections.condition[s]), passingInWords(s), odds(chance(s, data.listedYear))];
+    const passing = hasLimit(s) ? [passingInWords(s), odds(chance(s, data.listedYear))] : ["no limit", ""];
+    const forecast = [amount(sections.condition[s]), ...passing];
     const line = row("td", [make("button", {}, sections.names[s]), ...survey, ...forecast]);
     line.dataset.section = s;
     line.addEventListener("click", () => onChoice(sections.names[s]));
@@ -80,7 +81,7 @@ function list(table, members, onChoice) {
 
 function listRankings(onChoice) {
   const isRead = (s) => sections.readings.starts[s + 1] > sections.readings.starts[s];
-  const coming = sections.orders.life.filter((s) => isRead(s) && !sections.past[s] && !isCapped(s));
+  const coming = sections.orders.life.filter((s) => isRead(s) && hasLimit(s) && !sections.past[s] && !isCapped(s));
   list(byId("worst-table"), sections.orders.worst.slice(0, RANKED).filter(isRead), onChoice);
   const none = `No other section is expected to pass it within ${counted(data.horizon, "year")}.`;
   if (coming.length) list(byId("next-table"), coming.slice(0, RANKED), onChoice);

@@ -20,6 +20,7 @@ function repairInWords(k) {
 }
 
 function lifeInWords(s) {
+  if (!hasLimit(s)) return "Its type of pavement has no limit for this measure, so it has no remaining life.";
   const start = (data.byAge ? "age " : "") + day(fanOf(s, "date")[0]);
   if (sections.alreadyPast[s]) return `Already past the limit ${data.byAge ? "at" : data.dated ? "on" : "in"} ${start}.`;
   const [low, middle, high] = ["q05", "q50", "q95"].map((name) => sections.life[name][s]);
@@ -45,9 +46,10 @@ function drawHistory(s) {
   const [visits, works, ahead] = [span(readings, s), span(repairs, s), fanOf(s, "date").map(year)];
   const times = [...visits.map((k) => year(readings.date[k])), ...works.map((k) => year(repairs.date[k])), ...ahead];
   const x = padded(times, 0.03);
+  const limits = hasLimit(s) ? [limitOf(s)] : [];
   const chart = new Chart(byId("section-chart"), {
     x,
-    y: padded([...visits.map((k) => readings.value[k]), ...fanOf(s, "q05"), ...fanOf(s, "q95"), data.limit]),
+    y: padded([...visits.map((k) => readings.value[k]), ...fanOf(s, "q05"), ...fanOf(s, "q95"), ...limits]),
     xTitle: data.byAge ? "Age" : "Year",
     yTitle: data.measure,
     height: 310,
@@ -57,7 +59,7 @@ function drawHistory(s) {
   chart.band(ahead, fanOf(s, "q05"), fanOf(s, "q95"), "#d6e4f5", "90% range");
   chart.band(ahead, fanOf(s, "q25"), fanOf(s, "q75"), "#9fbfe5", "50% range");
   chart.line(ahead, fanOf(s, "q50"), BLUE, "Median forecast");
-  chart.line(x, [data.limit, data.limit], RED, "Limit", "dash");
+  for (const limit of limits) chart.line(x, [limit, limit], RED, "Limit", "dash");
   for (const k of works) {
     chart.upright(year(repairs.date[k]), "var(--green)", repairInWords(k), repairs.found[k] ? "dots" : "line");
   }
@@ -73,7 +75,7 @@ function listChances(s) {
     cell.style.background = `color-mix(in srgb, var(--tint), #e08a80 ${chance(s, ahead)}%)`;
     return cell;
   });
-  byId("section-chances").replaceChildren(...cells);
+  byId("section-chances").replaceChildren(...(hasLimit(s) ? cells : [make("li", {}, "No limit")]));
 }
 
 function listFigures(s) {
