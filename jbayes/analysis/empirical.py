@@ -1,7 +1,7 @@
 """Learn a prior's numbers from the network. They are parameters that all sections share, under vague priors."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
+from jaxtyping import Int
 
 from jbayes._jax import settings
 from jbayes.batch import Fit, fit
@@ -18,7 +21,8 @@ from jbayes.batch.fitting import read
 from jbayes.batch.pooling import solving
 from jbayes.batch.workload import FitSettings, Workload
 from jbayes.engines.quadrature import MAX_DIMENSION
-from jbayes.model.beliefs import Model
+from jbayes.model.beliefs import Model, PriorBySection
+from jbayes.model.family import StatedPrior
 from jbayes.model.section import Row
 from jbayes.model.space import labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning
@@ -27,29 +31,52 @@ from jbayes.numerics.trees import take
 from jbayes.priors.hyperparameters import Hyperparameters, Vague, numbers_of
 from jbayes.priors.packing import pack
 from jbayes.tables import frames, keys
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import NativeTable, Table
 
 _PRECISION = 0.3  # sds, of the learned numbers
 # With the logarithm of every positive number known to this sd, taking them all as known narrows a section's intervals
 # by about a percent.
 _AS_GOOD_AS_KNOWN = 0.15
 _STEPS, _FAMILY = "steps from the learned numbers", "family's place"
+_LEAST_SHARE_USED = 0.95  # of the sections, below which a warning says how many have no posterior
 
 
 @dataclass(frozen=True)
 class LearnedPrior:
-    """`prior` is the whole network's, and `by_family` has each family's. `model` is ready to fit."""
+    """A prior whose numbers were learned from a table, as `empirical_bayes` gives it.
 
-    prior: Any
-    by_family: dict[Any, Any]
+    Attributes:
+        prior: the whole table's prior, at the most probable numbers.
+        by_family: each family's prior, by its name. It is empty without `family=`.
+        model: the model under the learned prior, which `fit` here uses and `load` takes. Where the numbers are unsure,
+            it carries that doubt.
+        log_evidence: the log evidence of the sections that were used, at the learned numbers.
+    """
+
+    prior: StatedPrior
+    by_family: dict[Hashable, StatedPrior]
     model: Model
-    log_evidence: float  # of the sections that were used
+    log_evidence: float
     _by: list[str]
     _family: str | None
     _columns: dict[str, np.ndarray]  # a value for each family, and last the network's
 
-    def sections(self, table: Any) -> Any:
-        """What `fit` takes as `sections=` with `model`: each section's prior numbers. A new family gets `prior`."""
+    def sections(self, table: NativeTable) -> NativeTable | None:
+        """Give each section the numbers of its family's prior. A new family gets those of `prior`.
+
+        Args:
+            table: a table with the `by` and `family` columns.
+
+        Returns:
+            The table that `jbayes.fit` takes as `sections=` with `model`, or None where there are no families.
+
+        Example:
+            >>> counts = jb.models.poisson("failed", exposure="years", prior={"rate": dist.Gamma(2, 20)})
+            >>> makes = pumps.assign(make="X")
+            >>> learned = jb.empirical_bayes(counts, makes, by="fleet", family="make")
+            >>> learned.sections(makes)["fleet"].tolist()
+            ['A', 'B']
+        """
         if self._family is None:
             return None
         sections, names, member = _families(Table(table, "the table"), self._by, self._family)
@@ -60,8 +87,24 @@ class LearnedPrior:
             sections, 1, columns | ({_FAMILY: own % (len(places) + 1)} if self.model.form.shared else {})
         )
 
-    def fit(self, table: Any, **options: Any) -> Fit:
-        """Every section under its family's prior."""
+    def fit(self, table: NativeTable, **options: Any) -> Fit:
+        """Fit every section of a table under its family's learned prior.
+
+        Args:
+            table: the observations, which need not be those that the prior was learned from.
+            options: further arguments of `jbayes.fit`, but for `by` and `sections`.
+
+        Returns:
+            A `Fit`.
+
+        Example:
+            >>> rng = np.random.default_rng(0)
+            >>> cracks = pd.DataFrame({"section": range(200), "count": rng.poisson(rng.gamma(4, 2, 200))})
+            >>> start = jb.models.poisson("count", prior={"rate": dist.Gamma(1, 1)})
+            >>> learned = jb.empirical_bayes(start, cracks, by="section")
+            >>> learned.fit(cracks.head(3))
+            <Fit of rate in 3 sections: 3 ok>
+        """
         return fit(
             self.model, table, self._by, sections=self.sections(table), **{"weight": self.model.weight, **options}
         )
@@ -79,7 +122,7 @@ class LearnedPrior:
 
 def empirical_bayes(
     model: Model,
-    table: Any,
+    table: NativeTable,
     by: str | Sequence[str],
     *,
     weight: str | None = None,
@@ -89,18 +132,32 @@ def empirical_bayes(
     sample: int = 10_000,
     seed: int = 0,
 ) -> LearnedPrior:
-    """Learn the numbers of the model's prior from the sections' evidences. The stated prior is only the start.
+    """Learn the numbers of the model's prior from the sections' evidences.
 
-    Where the numbers are unsure, the model that is learned carries that into every result.
+    The stated prior gives only the form and a start. Where the numbers are unsure, the model that is learned carries
+    that into every result.
 
     Args:
+        model: a model with one proper prior for all sections, and no shared parameters.
+        table: the observations, a row each, as in `fit`.
+        by: the column or columns that name a section.
         weight: a column that counts like rows, as in `fit`. The result's own `fit` then takes it too.
-        family: a column, the same in all of a section's rows. Each family gets a prior of its own.
+        family: a column that is the same in all of a section's rows. Each family gets a prior of its own.
         learn: the parameters whose priors are learned; by default all.
-        shrinkage: a family's prior is drawn toward the network's as if by this many more sections.
+        shrinkage: a family's prior is drawn toward the whole table's as if by this many more sections.
         sample: the most sections of a family that are used, drawn at random.
+        seed: the random seed for that sample.
 
-    >>> empirical_bayes(model, surveys, by="section", family="surface").fit(surveys).summary()
+    Returns:
+        A `LearnedPrior`.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> cracks = pd.DataFrame({"section": range(200), "count": rng.poisson(rng.gamma(4, 2, 200))})
+        >>> start = jb.models.poisson("count", prior={"rate": dist.Gamma(1, 1)})
+        >>> learned = jb.empirical_bayes(start, cracks, by="section")
+        >>> round(float(learned.prior["rate"].mean))  # the true mean is 8
+        8
     """
     if getattr(getattr(model, "form", None), "by_section", None) or getattr(model, "shared", None):
         raise ValueError(
@@ -108,10 +165,8 @@ def empirical_bayes(
         )
     if not (shrinkage > 0 and sample >= 1):
         raise ValueError(f"shrinkage and sample must be positive, not {shrinkage} and {sample}.")
-    by, workload = (
-        frames.as_names(by),
-        read(model, table, by, None, FitSettings("auto", DEFAULT_TOL, seed, False), weight),
-    )
+    by = frames.as_names(by)
+    workload = read(model, table, by, None, FitSettings("auto", DEFAULT_TOL, seed, progress=False), weight)
     model, dataset = model.weighted_by(weight), workload.dataset
     if workload.layout.dimension > MAX_DIMENSION and not dataset.layout.has_closed_form:
         raise ValueError(f"The evidence takes quadrature, and so at most {MAX_DIMENSION} dimensions. Use linear=.")
@@ -163,15 +218,15 @@ def empirical_bayes(
 
 
 def _mode(workload: Workload) -> tuple[Laplace, float]:
-    """Of the shared parameters, in their coordinates, and the log evidence of the sections there."""
+    """The mode of the shared parameters, in their coordinates, and the log evidence of the sections there."""
     outer = solving.outer_of(workload)
     modes, evidence = solving.approach(outer, workload, outer.centre(), _PRECISION)
-    if len(evidence) < 0.95 * len(workload):
+    if len(evidence) < _LEAST_SHARE_USED * len(workload):
         left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
         warnings.warn(
             f"empirical_bayes left out {left_out} sections, which have no posterior.", FitWarning, stacklevel=3
         )
-    return take(modes, 0), evidence.height
+    return take(modes, 0), evidence.total_at_anchor
 
 
 def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:
@@ -188,7 +243,9 @@ def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparamete
     return Hyperparameters(tuple(number for numbers in each.values() for number in numbers))
 
 
-def _families(table: Table, by: list[str], family: str) -> tuple[Any, list[Any], np.ndarray]:
+def _families(
+    table: Table, by: list[str], family: str
+) -> tuple[frames.Frame, list[Hashable], Int[np.ndarray, " sections"]]:
     """The sections' keys, the families' names, and each section's place among those."""
     pairs = Table(keys.group(table, list(dict.fromkeys([*by, family]))).keys, table.name)
     sections, groups = keys.group(pairs, by), keys.group(pairs, [family])
@@ -204,17 +261,17 @@ class _StatedPrior:
     """The stated prior, and priors by section that have its form and other numbers."""
 
     free: Hyperparameters
-    leaves: list[Any]
-    structure: Any
+    leaves: list[ArrayLike]
+    structure: PyTreeDef
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {number.label: number.shape for number in self.free.learned}
 
-    def prior(self, leaves: list[Any]) -> Any:
+    def prior(self, leaves: Sequence[ArrayLike]) -> StatedPrior:
         return jax.tree.unflatten(self.structure, leaves).prior
 
-    def leaves_at(self, position: Array) -> list[Array]:
+    def leaves_at(self, position: Array) -> Sequence[ArrayLike]:
         return self.free.leaves(position, self.leaves)
 
     def vague_priors(self) -> dict[str, Vague]:
@@ -224,27 +281,27 @@ class _StatedPrior:
                 raise ValueError("The stated prior is the start, and must be proper.")
         return priors
 
-    def stepping(self, model: Model, prior: Any) -> Model:
-        """With standard normal steps as its shared parameters."""
+    def stepping(self, model: Model, prior: PriorBySection) -> Model:
+        """The model under `prior`, whose shared parameters are standard normal steps from the learned numbers."""
         steps = dist.Normal(np.zeros(len(self.free.is_logarithm)), 1)
         return model.with_prior(prior, shared={_STEPS: steps}, family=model.family)
 
-    def _with(self, numbers: Mapping[str, Array]) -> list[Any]:
+    def _with(self, numbers: Mapping[str, Array]) -> list[ArrayLike]:
         return [numbers[n.label] if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
 
-    def _in_columns(self, section: Row) -> list[Any]:
+    def _in_columns(self, section: Row) -> list[ArrayLike]:
         by_element = {name: [section[label] for label in labels({name: shape})] for name, shape in self.shapes.items()}
         return self._with({name: jnp.array(by_element[name]).reshape(shape) for name, shape in self.shapes.items()})
 
-    def from_numbers(self, section: Row) -> Any:
+    def from_numbers(self, section: Row) -> StatedPrior:
         return self.prior(self._with(section))
 
-    def from_columns(self, section: Row) -> Any:
+    def from_columns(self, section: Row) -> StatedPrior:
         return self.prior(self._in_columns(section))
 
-    def from_steps(self, position: Any, cholesky: Any, section: Row) -> Any:
+    def from_steps(self, position: Array | np.ndarray, cholesky: Array | np.ndarray, section: Row) -> StatedPrior:
         return self.prior(self.leaves_at(position + jnp.sum(cholesky * section[_STEPS], axis=1)))
 
-    def from_columns_and_steps(self, choleskys: np.ndarray, section: Row) -> Any:
+    def from_columns_and_steps(self, choleskys: np.ndarray, section: Row) -> StatedPrior:
         cholesky = jnp.asarray(choleskys)[section[_FAMILY].astype(int)]
         return self.from_steps(self.free.vector(self._in_columns(section)), cholesky, section)

@@ -2,49 +2,88 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jbayes.batch import Fit, deriving
 from jbayes.batch.queries import Derive
 from jbayes.batch.results import read_levels, summary_names
 from jbayes.engines.contract import LEVELS
 from jbayes.model.family import as_age
+from jbayes.model.section import Row
 from jbayes.model.status import Status
 from jbayes.models.censoring import Lifetime, Parameters
 from jbayes.tables import frames
+from jbayes.tables.frames import NativeTable
 
 __all__ = ["hazard", "life", "reliability", "remaining_life"]
 
 Values = Mapping[str, float]  # one number for each of some columns
+_Kind = Literal["reliability", "hazard", "life"]
 
 
 def reliability(
-    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Values | None = None, *, at: Values | None = None
-) -> Any:
-    """A row a section and time: the chance that a new unit outlasts it. The `mean` is the predictive chance.
+    fit: Fit,
+    times: ArrayLike,
+    quantiles: Sequence[float] = LEVELS,
+    known: Values | None = None,
+    *,
+    at: Values | None = None,
+) -> NativeTable:
+    """Find the chance that a new unit outlasts each time.
 
     Args:
+        fit: the fit of `models.weibull`, `lognormal`, `gamma` or `exponential`.
+        times: one or more ages, none of them negative.
+        quantiles: the levels of the quantiles. Each names a column: 0.05 gives `q05`, and 0.975 gives `q97.5`.
         known: values for columns such as a known shape. They may be given in `at` as well.
-        at: the unit's covariates, such as {"stress": 1.5}.
+        at: the unit's covariates, such as `{"stress": 1.5}`.
+
+    Returns:
+        A table with a row for each section and `time`: the `mean`, which is the predictive chance, the `sd` and the
+        quantiles.
+
+    Example:
+        >>> jb.survival.reliability(lives, 10)["mean"].round(1).tolist()
+        [0.4, 0.5]
     """
     times, levels = _read(times, "times", np.inf), read_levels(quantiles)
-    query = Derive(_SurvivalQuantity(_family(fit), "reliability"), _from_score)
+    query = Derive(_SurvivalQuantity(_family(fit), "reliability"), _as_reliability)
     found = _summaries(fit, query, times, levels, _unit(fit, known, at))
-    found[:, times == 0] = np.where(fit.solved.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * (
-        np.arange(2 + len(levels)) != 1
-    )
+    at_zero = np.arange(2 + len(levels)) != 1  # every summary is 1 but the sd, which is 0
+    found[:, times == 0] = np.where(fit.solved.report.status > Status.INACCURATE, np.nan, 1)[:, None, None] * at_zero
     return _table(fit, "time", times, summary_names(levels), found)
 
 
 def hazard(
-    fit: Fit, times: Any, quantiles: Sequence[float] = LEVELS, known: Values | None = None, *, at: Values | None = None
-) -> Any:
-    """A row a section and time: quantiles of the failure rate among units that have lasted so long. NaN at time 0."""
+    fit: Fit,
+    times: ArrayLike,
+    quantiles: Sequence[float] = LEVELS,
+    known: Values | None = None,
+    *,
+    at: Values | None = None,
+) -> NativeTable:
+    """Find the failure rate among units that have lasted to each time.
+
+    Args:
+        fit: the fit of `models.weibull`, `lognormal`, `gamma` or `exponential`.
+        times: one or more ages, none of them negative.
+        quantiles: the levels of the quantiles. Each names a column: 0.05 gives `q05`, and 0.975 gives `q97.5`.
+        known: values for columns such as a known shape. They may be given in `at` as well.
+        at: the unit's covariates, such as `{"stress": 1.5}`.
+
+    Returns:
+        A table with a row for each section and `time`, and the quantiles of the rate. They are NaN at time 0.
+
+    Example:
+        >>> jb.survival.hazard(lives, 5)["q50"].round(2).tolist()
+        [0.1, 0.06]
+    """
     return _on_log_scale(
         fit, "hazard", "time", _read(times, "times", np.inf), read_levels(quantiles), _unit(fit, known, at)
     )
@@ -52,23 +91,51 @@ def hazard(
 
 def life(
     fit: Fit,
-    shares: Any = 0.5,
+    shares: ArrayLike = 0.5,
     quantiles: Sequence[float] = LEVELS,
     known: Values | None = None,
     *,
     at: Values | None = None,
-) -> Any:
-    """A row a section and share: quantiles of the time by which that share has failed. 0.1 gives the B10 life."""
+) -> NativeTable:
+    """Find the age by which a share of units has failed.
+
+    Args:
+        fit: the fit of `models.weibull`, `lognormal`, `gamma` or `exponential`.
+        shares: one or more shares below 1. 0.5 gives the median life, and 0.1 the B10 life.
+        quantiles: the levels of the quantiles. Each names a column: 0.05 gives `q05`, and 0.975 gives `q97.5`.
+        known: values for columns such as a known shape. They may be given in `at` as well.
+        at: the unit's covariates, such as `{"stress": 1.5}`.
+
+    Returns:
+        A table with a row for each section and `share`, and the quantiles of that age.
+
+    Example:
+        >>> jb.survival.life(lives, 0.1)["q50"].round().tolist()
+        [3.0, 4.0]
+    """
     return _on_log_scale(
         fit, "life", "share", _read(shares, "shares", 1), read_levels(quantiles), _unit(fit, known, at)
     )
 
 
-def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequence[float] = LEVELS) -> Any:
-    """The rows of `units`, which still work, with quantiles of the further time that each will last.
+def remaining_life(
+    fit: Fit, units: NativeTable, age: str | None = None, quantiles: Sequence[float] = LEVELS
+) -> NativeTable:
+    """Predict how much longer each working unit will last.
 
-    `age` names their column of ages; by default the model's column of times or, where that is empty, its `after`.
-    Their covariates are columns of `units` too.
+    Args:
+        fit: the fit of `models.weibull`, `lognormal`, `gamma` or `exponential`.
+        units: a table of units that still work, with the `by` columns, their ages and their covariates.
+        age: the column of ages; by default the model's column of times or, where that is empty, its `after`.
+        quantiles: the levels of the quantiles. Each names a column: 0.05 gives `q05`, and 0.975 gives `q97.5`.
+
+    Returns:
+        The rows of `units`, with the quantiles of the further time.
+
+    Example:
+        >>> working = pd.DataFrame({"fleet": ["B"], "years": [11.0]})
+        >>> jb.survival.remaining_life(lives, working)["q50"].round().tolist()
+        [4.0]
     """
     family, levels, table = _family(fit), read_levels(quantiles), frames.Table(units, "the units")
     names, ages = summary_names(levels)[2:], table.numbers(age or family.time)
@@ -81,12 +148,15 @@ def remaining_life(fit: Fit, units: Any, age: str | None = None, quantiles: Sequ
 
 @dataclass(frozen=True)
 class _SurvivalQuantity:
-    """Each is on a scale where it is nearly straight in the parameters, so that few nodes resolve it."""
+    """The log life, the log hazard or, for reliability, minus the log cumulative hazard.
+
+    On those scales each is nearly straight in the parameters, so that few nodes resolve it.
+    """
 
     family: Lifetime
-    kind: str
+    kind: _Kind
 
-    def __call__(self, p: Parameters, points: Array, row: Mapping[str, Any]) -> Array:
+    def __call__(self, p: Parameters, points: Array, row: Row) -> Array:
         def at(x: Array) -> Array:
             if self.kind == "life":
                 return self.family.log_life(p, row, x)
@@ -97,7 +167,7 @@ class _SurvivalQuantity:
         return jax.vmap(at)(points)
 
 
-def _from_score(score: Array) -> Array:
+def _as_reliability(score: Array) -> Array:
     return jnp.exp(-jnp.exp(-score))
 
 
@@ -107,7 +177,7 @@ def _family(fit: Fit) -> Lifetime:
     return fit.model.family
 
 
-def _read(points: Any, name: str, high: float) -> np.ndarray:
+def _read(points: ArrayLike, name: str, high: float) -> np.ndarray:
     found = np.ravel(np.asarray(points, float))
     if not len(found) or not np.all((found >= 0) & (found < high)):
         raise ValueError(f"{name} must be from 0 to below {high:g}, not {points!r}.")
@@ -148,13 +218,15 @@ def _summaries(fit: Fit, query: Derive, points: np.ndarray, levels: np.ndarray, 
     return found
 
 
-def _on_log_scale(fit: Fit, kind: str, label: str, points: np.ndarray, levels: np.ndarray, row: Values) -> Any:
+def _on_log_scale(
+    fit: Fit, kind: _Kind, label: str, points: np.ndarray, levels: np.ndarray, row: Values
+) -> NativeTable:
     found = _summaries(fit, Derive(_SurvivalQuantity(_family(fit), kind), moments=False), points, levels, row)
     with np.errstate(over="ignore"):
         return _table(fit, label, points, summary_names(levels)[2:], np.exp(found[..., 2:]))
 
 
-def _table(fit: Fit, label: str, points: np.ndarray, names: list[str], found: np.ndarray) -> Any:
+def _table(fit: Fit, label: str, points: np.ndarray, names: list[str], found: np.ndarray) -> NativeTable:
     sections = fit.solved.workload.dataset.keys
     frames.check_free(sections.columns, [label, *names], "the table")
     columns = {label: np.tile(points, len(fit)), **{name: found[..., k].ravel() for k, name in enumerate(names)}}

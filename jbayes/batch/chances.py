@@ -15,7 +15,7 @@ _MOST_TERMS = 4096  # that are added up for a count whose distribution has no CD
 
 
 def chances(model: Model, p: Parameters, row: Row) -> tuple[Array, Array] | None:
-    """Those of a response below the reading, and up to it. None where the model has no CDF of one number."""
+    """P(response < reading) and P(response ≤ reading), or None where the model has no CDF of one number."""
     if isinstance(model.family, Lifetime):
         return _of_lifetime(model.family, p, row)
     if model.form.likelihood is None or jnp.size(row[str(model.response)]) != 1:
@@ -35,7 +35,7 @@ def chances(model: Model, p: Parameters, row: Row) -> tuple[Array, Array] | None
 
 
 def _of_lifetime(family: Lifetime, p: Parameters, row: Row) -> tuple[Array, Array]:
-    """At the ends of the span in which the unit failed, or will, given that it lasted until its entry."""
+    """The CDF at both ends of the span in which the unit failed, or will, given that it lasted until its entry."""
     time, failed, after, entry = family.ends(row)
 
     def log_survival(at: Array) -> Array:

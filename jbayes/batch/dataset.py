@@ -1,12 +1,18 @@
-"""The rows of all sections, held flat, and padded chunks cut from them."""
+"""A table's numbers as the driver holds them.
+
+`Ragged` has all sections' rows in flat columns, and a `Dataset` adds their keys and attributes. A `Chunk` is the part
+that one call of a program takes, in which each section is padded to a number of rows called the *capacity*.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import Layout
@@ -20,22 +26,22 @@ MAX_ROWS = 2**24  # in one section
 class Chunk(NamedTuple):
     """Some sections, and a stretch of flat rows that holds theirs. It has room for each to fill the capacity."""
 
-    rows: dict[str, np.ndarray]
-    whole: np.ndarray | None  # for each row, whether the columns that must be whole numbers are
-    starts: np.ndarray
-    counts: np.ndarray
-    attributes: dict[str, np.ndarray]
-    valid: np.ndarray
+    rows: dict[str, Shaped[np.ndarray, "rows ..."]]
+    whole: Bool[np.ndarray, " rows"] | None  # whether the columns that must be whole numbers are
+    starts: Int[np.ndarray, " sections"]
+    counts: Int[np.ndarray, " sections"]
+    attributes: dict[str, Shaped[np.ndarray, "sections ..."]]
+    valid: Bool[np.ndarray, " sections"]  # likewise, of the attributes
 
 
 @dataclass(frozen=True)
 class Ragged:
     """Section s has rows starts[s] to starts[s] + counts[s] of every column."""
 
-    columns: dict[str, np.ndarray]
-    starts: np.ndarray
-    counts: np.ndarray
-    origins: np.ndarray | None = None  # each row's position in the table that was given; None if it is the same here
+    columns: dict[str, Float[np.ndarray, "rows ..."]]
+    starts: Int[np.ndarray, " sections"]
+    counts: Int[np.ndarray, " sections"]
+    origins: Int[np.ndarray, " rows"] | None = None  # each row's position in the user's table; None if it is the same
 
     @classmethod
     def read(cls, table: Table, groups: Groups, names: Sequence[str]) -> "Ragged":
@@ -63,7 +69,7 @@ class Ragged:
         return self._origins(self._positions())
 
     def _positions(self) -> np.ndarray:
-        """Of every row, section by section."""
+        """The index in the columns of every row, section by section."""
         return np.arange(self.counts.sum()) + np.repeat(
             self.starts - (np.cumsum(self.counts) - self.counts), self.counts
         )
@@ -77,10 +83,8 @@ class Ragged:
     def followed_by(self, more: "Ragged", offset: int) -> "Ragged":
         """Each section's rows, then those of the same section in `more`, whose table starts at the row `offset`."""
         counts = self.counts + more.counts
-        starts, columns = (
-            np.cumsum(counts) - counts,
-            {n: np.empty((counts.sum(), *c.shape[1:])) for n, c in self.columns.items()},
-        )
+        starts = np.cumsum(counts) - counts
+        columns = {name: np.empty((counts.sum(), *column.shape[1:])) for name, column in self.columns.items()}
         origins = np.empty(counts.sum(), int)
         for part, first, shift in (self, starts, 0), (more, starts + self.counts, offset):
             source, target = part._positions(), replace(part, starts=first)._positions()
@@ -91,20 +95,18 @@ class Ragged:
 
     def stretch(self, size: int) -> "Ragged":
         """With columns of exactly this size. They are views where the sections' rows lie close enough together."""
-        first = self.starts.min() // 8 * 8
-        if (self.starts + self.counts).max() <= first + size and all(
-            first + size <= len(c) for c in self.columns.values()
-        ):
-            return Ragged(
-                {n: c[first : first + size] for n, c in self.columns.items()}, self.starts - first, self.counts
-            )
+        first = self.starts.min() // 8 * 8  # which keeps the alignment that `_aligned` gave
+        end = first + size
+        if (self.starts + self.counts).max() <= end and all(end <= len(column) for column in self.columns.values()):
+            views = {name: column[first:end] for name, column in self.columns.items()}
+            return Ragged(views, self.starts - first, self.counts)
         compact, columns = self.compact(), {n: _aligned(size, *c.shape[1:]) for n, c in self.columns.items()}
         for name, column in compact.columns.items():
             columns[name][: len(column)] = column
         return replace(compact, columns=columns)
 
     def padded(self, sections: np.ndarray, capacity: int) -> dict[str, np.ndarray]:
-        """By section and row."""
+        """The columns of these sections, with the axes (sections, capacity)."""
         return pad_rows(
             {n: c if len(c) else np.ones((1, *c.shape[1:])) for n, c in self.columns.items()},
             self.starts[sections, None],
@@ -114,11 +116,17 @@ class Ragged:
         )
 
 
-def pad_rows(columns: Any, starts: Any, counts: Any, places: Any, xp: Any) -> Any:
-    """Each section's rows, then copies of its last. A section with no rows gets ones."""
+def pad_rows(
+    columns: Mapping[str, np.ndarray], starts: np.ndarray, counts: np.ndarray, places: np.ndarray, xp: ModuleType
+) -> dict[str, np.ndarray]:
+    """Each section's rows, then copies of its last. A section with no rows gets ones.
+
+    `places` counts from 0 to the capacity, and broadcasts with `starts` and `counts`. Under `jax.jit` the arrays are
+    tracers, and `xp` is `jax.numpy`.
+    """
     index = starts + xp.minimum(places, counts - 1)
 
-    def padded(column: Any) -> Any:
+    def padded(column: np.ndarray) -> np.ndarray:
         has_rows = (counts > 0).reshape(counts.shape + (1,) * (column.ndim - 1))
         return xp.where(has_rows, xp.take(column, index, axis=0, mode="clip"), xp.ones((), column.dtype))
 
@@ -132,10 +140,12 @@ def by_row(flags: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Dataset:
+    """The sections of a table: their keys, their rows, and the attributes that a prior by section reads."""
+
     keys: Frame
     rows: Ragged
-    attributes: dict[str, np.ndarray]
-    dropped: np.ndarray  # rows of each section that had no response, or a weight of zero
+    attributes: dict[str, Float[np.ndarray, "sections ..."]]
+    dropped: Int[np.ndarray, " sections"]  # rows of each section that had no response, or a weight of zero
     layout: Layout
     given: int  # rows in all the tables that were read, from which an update counts on
 
@@ -147,7 +157,7 @@ class Dataset:
         groups = keying.group(table, by)
         rows = Ragged.read(table, groups, list(layout.columns))
         if model.response is not None:
-            missing = ~by_row(~model.family.is_silent(rows.columns, model.response))
+            missing = ~by_row(~np.asarray(model.family.is_silent(rows.columns, model.response)))
             rows = rows.without(missing) if missing.any() else rows
         if model.weight is not None:
             rows = rows.without(rows.columns[model.weight] == 0)
@@ -219,9 +229,12 @@ def _aligned(*shape: int) -> np.ndarray:
     return space[start : start + math.prod(shape)].reshape(shape)
 
 
-def typed(columns: Mapping[str, np.ndarray], dtypes: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Any]:
-    """The columns in the dtypes that the model needs, and where that changed no value."""
-    converted, exact = dict(columns), True
+def typed(
+    columns: Mapping[str, np.ndarray], dtypes: Mapping[str, type]
+) -> tuple[dict[str, np.ndarray], Bool[np.ndarray, " rows"] | Literal[True]]:
+    """The columns in the dtypes that the model needs, and the rows in which that changed no value (True for all)."""
+    converted = dict(columns)
+    exact: np.ndarray | Literal[True] = True
     for name, column in columns.items():
         if dtypes[name] is not float:
             converted[name] = np.where(np.abs(column) < 2**62, column, 0).astype(dtypes[name])

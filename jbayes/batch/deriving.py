@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, PyTree
 
 from jbayes.batch import queries
 from jbayes.batch.dataset import Ragged, by_row, typed
 from jbayes.batch.pooling import with_unseen
+from jbayes.batch.programs import OwnInputs
 from jbayes.batch.solving import Solved
 from jbayes.model.beliefs import CANNOT_PREDICT
 from jbayes.model.family import AGE
@@ -20,36 +21,38 @@ from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
 _POINTS = 4096  # that the usual way by points holds
-_NODES = 256
+_NODES = 256  # that the way by nodes holds, roughly
 _PADDED_ROWS = 2**24  # whose answers are held at once
 
 MaskedRows = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
-Own = Callable[[np.ndarray], MaskedRows]
+RowsOf = Callable[[np.ndarray], MaskedRows]  # from the positions of some sections
+_Refinable = queries.Quantiles | queries.Correlation | queries.Derive | queries.Predict  # those that have a `way`
 
 
 def derive(
-    solved: Solved, query: queries.Derive, levels: np.ndarray, arguments: Sequence[Any] = (), count: int = 1
-) -> Any:
+    solved: Solved, query: queries.Derive, levels: np.ndarray, arguments: Sequence[PyTree] = (), count: int = 1
+) -> list[dict[str, Float[np.ndarray, "sections ..."]]]:
     """Named arrays with a row a section, and the summaries on a last axis. `count` is about how many there are."""
     return _ask(
         solved, query, _NODES * min(count, 8), (levels, tuple(arguments)), np.arange(len(solved.workload)), None
     )
 
 
-def quantiles(solved: Solved, levels: np.ndarray) -> np.ndarray:
-    """By section, element and level."""
+def quantiles(solved: Solved, levels: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "sections elements levels"]:
     return _ask(solved, queries.Quantiles(), 1, levels, np.arange(len(solved.workload)), None)
 
 
-def correlations(solved: Solved) -> np.ndarray:
-    """By section, element and element. NaN for an element whose sd does not exist."""
+def correlations(solved: Solved) -> Float[np.ndarray, "sections elements elements"]:
+    """They are NaN for an element whose sd does not exist."""
     found = _ask(solved, queries.Correlation(), _NODES, None, np.arange(len(solved.workload)), None)
     has_sd = np.isfinite(solved.report.sd) & (solved.report.sd > 0)
     found[:, np.eye(has_sd.shape[1], dtype=bool)] = 1
     return np.where(has_sd[:, :, None] & has_sd[:, None, :], found, np.nan)
 
 
-def predict_table(solved: Solved, table: Table, levels: np.ndarray, ages: Any, moments: bool = True) -> np.ndarray:
+def predict_table(
+    solved: Solved, table: Table, levels: np.ndarray, ages: Float[np.ndarray, " rows"] | None, moments: bool = True
+) -> np.ndarray:
     """The summaries for each row of a table. `ages` is None, or has the age that each has reached."""
     if (predictors := solved.workload.dataset.layout.predictors) is None:
         raise ValueError(CANNOT_PREDICT)
@@ -77,7 +80,7 @@ def predict(solved: Solved, rows: Ragged, sections: np.ndarray, levels: np.ndarr
     layout = solved.workload.dataset.layout
     dtypes, work = layout.columns | {AGE: float}, 1 if layout.has_closed_form and AGE not in rows.columns else _NODES
 
-    def ask(chosen: np.ndarray, capacity: int, own: Own) -> np.ndarray:
+    def ask(chosen: np.ndarray, capacity: int, own: RowsOf) -> np.ndarray:
         return _ask(solved, queries.Predict(moments), max(capacity, work), levels, sections[chosen], own)
 
     found = for_rows(rows, dtypes, ask, 2 + len(levels))
@@ -89,9 +92,12 @@ def predict(solved: Solved, rows: Ragged, sections: np.ndarray, levels: np.ndarr
 
 
 def for_rows(
-    rows: Ragged, dtypes: Mapping[str, type], ask: Callable[[np.ndarray, int, Own], np.ndarray], width: int
+    rows: Ragged, dtypes: Mapping[str, type], ask: Callable[[np.ndarray, int, RowsOf], np.ndarray], width: int
 ) -> np.ndarray:
-    """So many numbers for each row, from ask(some sections, their padded length, their rows and masks)."""
+    """`width` numbers for each row. Sections of like length are padded and asked together.
+
+    ask(sections, capacity, rows_of) gives an array with the axes (sections, capacity, width).
+    """
     found = np.empty((rows.counts.sum(), width))
     capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
     for capacity in np.unique(capacities[rows.counts > 0]).tolist():
@@ -108,14 +114,14 @@ def for_rows(
 
 
 def points_of(way: Way) -> int:
-    """About how many a section holds."""
+    """About how many points a section holds when a query takes that way."""
     return way.value or _POINTS
 
 
 def _ask(
-    solved: Solved, query: Any, work: int, shared: Any, sections: np.ndarray, own: Callable[..., Any] | None
-) -> Any:
-    """The values of a query that gives `Summaries`. Sections go on to the next way while any of theirs wants it."""
+    solved: Solved, query: _Refinable, work: int, shared: PyTree, sections: np.ndarray, own: OwnInputs | None
+) -> PyTree:
+    """The values of a query that gives `Summaries`. A section tries the next `Way` while it is inaccurate."""
     found, tol = solved.ask(query, work, shared, sections, own), solved.workload.settings.tol
     parts, structure = jax.tree.flatten(found, _is_summaries)
     status = solved.report.status[sections]
@@ -124,13 +130,18 @@ def _ask(
         # More points cannot mend a posterior that is itself inaccurate.
         again = np.flatnonzero(wanted & (status <= (Status.INACCURATE if way is Way.POINTS else Status.OK)))
         if len(again):
-            inputs = own and (lambda members, again=again: own(again[members]))
+            inputs = None if own is None else _among(own, again)
             more = solved.ask(replace(query, way=way), max(work, points_of(way)), shared, sections[again], inputs)
             for part, new in zip(parts, jax.tree.leaves(more, _is_summaries), strict=True):
                 assign(part, again, take(part, again).better_of(new, np))
     is_ok = status == Status.OK
     vouched = [x.vouched(tol, is_ok.reshape(-1, *[1] * (x.values.ndim - 1)), np) for x in parts]
     return jax.tree.unflatten(structure, vouched)
+
+
+def _among(own: OwnInputs, chosen: np.ndarray) -> OwnInputs:
+    """The same inputs, by position in `chosen`."""
+    return lambda members: own(chosen[members])
 
 
 def _is_summaries(node: object) -> bool:

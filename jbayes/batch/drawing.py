@@ -1,10 +1,12 @@
 """Independent draws from every section's posterior, and each reading's log likelihood at them."""
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from scipy.special import softmax
 
 from jbayes._jax import settings
@@ -31,8 +33,8 @@ def check_size(size: int) -> None:
         raise ValueError(f"That is {size:,} numbers, and the limit is {MOST_NUMBERS:,}. Use select() first.")
 
 
-def draw(solved: Solved, count: int, seed: int) -> dict[str, np.ndarray]:
-    """Each parameter, by section and draw."""
+def draw(solved: Solved, count: int, seed: int) -> dict[str, Float[np.ndarray, "sections draws ..."]]:
+    """Draws of each parameter, the shared ones included."""
     if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MOST_DRAWS:
         raise ValueError(f"The number of draws must be a whole number from 1 to {MOST_DRAWS:,}, not {count!r}.")
     if not isinstance(seed, Integral):
@@ -48,14 +50,17 @@ def draw(solved: Solved, count: int, seed: int) -> dict[str, np.ndarray]:
     return {name: found[name] for name in (*shapes, *solved.workload.model.form.shared)}
 
 
-def _draw_jointly(solved: Solved, table: SharedPoints, count: int, seed: int) -> dict[str, np.ndarray]:
+def _draw_jointly(
+    solved: Solved, table: SharedPoints, count: int, seed: int
+) -> dict[str, Float[np.ndarray, "sections draws ..."]]:
     """A draw has the same shared values in every section, so that sections can be compared."""
     check_size(len(solved.workload) * count * (solved.report.mean.shape[1] + table.standard.shape[1]))
     rng, width, blocks = np.random.default_rng(seed % 2**64), min(count, _JOINT_DRAWS_AT_ONCE), []
     work = width * max(solved.workload.engines[0].rule.work(solved.workload.layout.dimension), POOL_ON_A_GRID)  # type: ignore[attr-defined]
     for _ in range(0, count, width):
-        lots = rng.integers(2**31), rng.choice(len(table.log_weight), width, p=softmax(table.log_weight))
-        blocks.append(solved.ask(queries.sample_given_shared, work, lots, own=lambda members: members))
+        block_seed = rng.integers(2**31)
+        picked = rng.choice(len(table.log_weight), width, p=softmax(table.log_weight))
+        blocks.append(solved.ask(queries.sample_given_shared, work, (block_seed, picked), own=lambda members: members))
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
 
@@ -69,7 +74,7 @@ def log_likelihoods(solved: Solved, draws: dict[str, np.ndarray]) -> export.Poin
     check_size(int(units.sum()) * count)
     rows, found = typed(dataset.rows.columns, dataset.layout.columns)[0], np.empty((len(owner), count))
     width = max(min(_NUMBERS_AT_ONCE // (count * solved.report.mean.shape[1]), len(owner)), 1)
-    evaluate = partial(_log_likelihoods, solved.workload.model)
+    evaluate: Callable[..., jax.Array] = partial(_log_likelihoods, solved.workload.model)
     with settings.for_tables():
         for start in range(0, len(owner), width):
             block = np.minimum(np.arange(start, start + width), len(owner) - 1)  # of one shape, and so one program

@@ -7,11 +7,12 @@ scales the search, so that some tens of passes over the table end it, and gives 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import settings
 from jbayes._jax.traces import Traced
@@ -24,84 +25,170 @@ from jbayes.engines import ladder
 from jbayes.engines.contract import LEVELS
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import ColumnSource, inspect
+from jbayes.model.sharing import Values
 from jbayes.model.space import labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning, Status
 from jbayes.model.tracing import ParameterTypes
 from jbayes.numerics.optimise import minimise
 from jbayes.tables import frames
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import NativeTable, Table
 
 _MOST_DIMENSIONS = 2  # of a section's own parameters
 _NODES = (16, 64, 256)  # on an axis
 _MOST_NODES = 64**2
 _ROUNDS, _STEPS_A_ROUND = 12, 8  # the curvature is taken anew in each round
 _SEARCH_SHARE = 0.5  # of tol. The rest is for the grid.
-_STRETCH = 1.15  # of the grid that checks, which so sees mass beyond the first as well as between its nodes
+# A second grid measures the error of the first. It is this much wider, and shifted, so that it sees mass beyond the
+# first as well as between its nodes.
+_STRETCH = 1.15
 _DRAWS = 2**12
 
 Rows = Mapping[str, Array]
 Sequential = Callable[[Mapping[str, Array], Rows, Array], tuple[Array, Mapping[str, Array]]]
 
 
-class _Slope(NamedTuple):
-    """Of the log posterior of the shared parameters' coordinates."""
+class _Evaluation(NamedTuple):
+    """The log posterior density of the shared parameters at one position in their coordinates, and its gradient."""
 
     log_density: float
-    gradient: np.ndarray
-    scores: np.ndarray  # each section's part of the gradient
+    gradient: Float[np.ndarray, " dimension"]
+    scores: Float[np.ndarray, "sections dimension"]  # each section's part of the gradient
 
 
 @dataclass(frozen=True)
 class SharedEstimate:
-    """The result of `estimate_shared`: a normal approximation, on the unconstrained scale, about the mode."""
+    """The result of `estimate_shared`: a normal approximation about the mode, on the unconstrained scale.
 
-    model: Model  # as it was traced, with its shared parameters at the mode
-    position: np.ndarray
-    cholesky: np.ndarray  # of the covariance
+    Attributes:
+        model: the model as it was traced, with its shared parameters at the mode.
+        position: the mode, in unconstrained coordinates.
+        cholesky: the Cholesky factor of the covariance in those coordinates.
+        error: how far the true mode may lie from this one, in standard errors.
+        status: `Status.OK` if `error` is within `tol`, and otherwise `Status.INACCURATE`.
+        converged: whether the search ended within `tol` of the mode, leaving aside the grid's own error.
+    """
+
+    model: Model
+    position: Float[np.ndarray, " dimension"]
+    cholesky: Float[np.ndarray, "dimension dimension"]
     error: float
     status: Status
-    converged: bool  # whether the search ended at the mode, for the grid as it is
+    converged: bool
     _dataset: Dataset
     _grid: PriorGrid
     _dropped: int
     _log_evidence: float
 
     @property
-    def mode(self) -> dict[str, np.ndarray]:
+    def mode(self) -> Values:
         """The most probable value of each shared parameter."""
         assert self.model.known is not None
         return self.model.known.values
 
     def sample(self, count: int = _DRAWS, seed: int = 0) -> dict[str, np.ndarray]:
-        """Draws of each shared parameter, along a first axis, in opposite pairs."""
+        """Draw the shared parameters from the normal approximation, in antithetic pairs.
+
+        Args:
+            count: the number of draws.
+            seed: the random seed.
+
+        Returns:
+            An array for each shared parameter, on its own scale, with the draws along the first axis.
+
+        Example:
+            >>> pooled = jb.Model(
+            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
+            ...     response="iri",
+            ...     shared={"usual": dist.Normal(1, 1)},
+            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
+            ... )
+            >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
+            >>> estimate.sample(100)["usual"].shape
+            (100,)
+        """
         half = np.random.default_rng(seed).standard_normal((-(-count // 2), len(self.position)))
         return _values(self.model, self.position + np.vstack([half, -half])[:count] @ self.cholesky.T)
 
-    def summary(self, quantiles: Sequence[float] = LEVELS) -> Any:
-        """A row an element of the shared parameters: its `mode`, and the mean, sd and quantiles of `sample`."""
+    def summary(self, quantiles: Sequence[float] = LEVELS) -> NativeTable:
+        """Summarise the shared parameters.
+
+        Args:
+            quantiles: the levels of the quantiles. Each names a column: 0.05 gives `q05`, and 0.975 gives `q97.5`.
+
+        Returns:
+            A table with a row for each element: `parameter`, `mode`, and the `mean`, `sd` and quantiles of `sample()`.
+
+        Example:
+            >>> pooled = jb.Model(
+            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
+            ...     response="iri",
+            ...     shared={"usual": dist.Normal(1, 1)},
+            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
+            ... )
+            >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
+            >>> estimate.summary()["mode"].round(1).tolist()
+            [1.2]
+        """
         levels, names = read_levels(quantiles), labels({name: x.shape for name, x in self.mode.items()})
         draws = np.hstack([x.reshape(_DRAWS, -1) for x in self.sample().values()])
         numbers = [draws.mean(0), draws.std(0), *np.quantile(draws, levels, axis=0)]
-        columns = {"parameter": (names, np.arange(len(names))), "mode": np.hstack([*map(np.ravel, self.mode.values())])}
+        mode = np.hstack([*map(np.ravel, self.mode.values())])
+        columns: dict[str, frames.ResultColumn] = {"parameter": (names, np.arange(len(names))), "mode": mode}
         return self._table(columns | dict(zip(summary_names(levels), numbers, strict=True)))
 
-    def diagnostics(self) -> Any:
-        """One row: the sections used (`n`) and `dropped`, `status`, `error`, `log_evidence` and a section's `nodes`."""
+    def diagnostics(self) -> NativeTable:
+        """Say what the estimate rests on, and how accurate it is.
+
+        Returns:
+            A table of one row: the sections that were used (`n`) and `dropped`, `status`, `error`, the Laplace
+            approximation to the `log_evidence`, and the `nodes` in each section's grid.
+
+        Example:
+            >>> pooled = jb.Model(
+            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
+            ...     response="iri",
+            ...     shared={"usual": dist.Normal(1, 1)},
+            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
+            ... )
+            >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
+            >>> estimate.diagnostics()[["n", "dropped", "status"]]
+               n  dropped status
+            0  2        0     ok
+        """
         numbers = {"error": self.error, "log_evidence": self._log_evidence, "nodes": len(self._grid.scores)}
         counts = {"n": np.array([len(self._dataset)]), "dropped": np.array([self._dropped])}
         status = [self.status.label], np.zeros(1, int)
         return self._table(counts | {"status": status} | {name: np.array([x]) for name, x in numbers.items()})
 
-    def follow(self, f: Sequential, table: Any, by: str | Sequence[str], sections: Any = None) -> dict[str, np.ndarray]:
-        """Posterior means after each row, given that row and its section's earlier ones, at the shared mode.
+    def follow(
+        self, f: Sequential, table: NativeTable, by: str | Sequence[str], sections: NativeTable | None = None
+    ) -> dict[str, np.ndarray]:
+        """Find posterior means after each row, given that row and its section's earlier ones, as a filter does.
+
+        The shared parameters are held at their mode.
 
         Args:
             f: `(p, data, mask) -> (terms, values)`, with the arguments of a `log_joint_likelihood`. `terms` has each
                 row's log density given those before it, and `values` is a dict of arrays that have a row each too.
-            table: any sections, with the columns that the model reads. `by` and `sections` are as in `fit`.
+            table: any sections, with the columns that the model reads.
+            by: the column or columns that name a section.
+            sections: a table with a row for each section, for a prior by section, as in `fit`.
 
         Returns:
             For each name in `values`, an array with a row for each of the table's. A dropped row has NaN.
+
+        Example:
+            >>> pooled = jb.Model(
+            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
+            ...     response="iri",
+            ...     shared={"usual": dist.Normal(1, 1)},
+            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
+            ... )
+            >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
+            >>> def level(p, data, mask):
+            ...     return dist.Normal(p["level"], 0.2).log_prob(data["iri"]), {"level": p["level"] * mask}
+            >>> estimate.follow(level, surveys, by="section")["level"][:4].round(1).tolist()
+            [1.1, 1.1, 1.2, 1.3]
         """
         rows, layout = Table(table, "the table"), self._dataset.layout
         listed = None if sections is None else Table(sections, "sections=")
@@ -123,7 +210,7 @@ class SharedEstimate:
                 whole[alike.rows.table_rows()] = means[is_real]
         return found
 
-    def _table(self, columns: Mapping[str, Any]) -> Any:
+    def _table(self, columns: Mapping[str, frames.ResultColumn]) -> NativeTable:
         return frames.build(self._dataset.keys.select(), 1, columns)
 
     def __repr__(self) -> str:
@@ -132,25 +219,38 @@ class SharedEstimate:
 
 def estimate_shared(
     model: Model,
-    table: Any,
+    table: NativeTable,
     by: str | Sequence[str],
     *,
-    sections: Any = None,
+    sections: NativeTable | None = None,
     tol: float = DEFAULT_TOL,
     nodes: int | None = None,
 ) -> SharedEstimate:
-    """The mode of a model's shared parameters and their standard errors, with every section integrated out.
+    """Find the mode of a model's shared parameters and their standard errors, with every section integrated out.
 
-    It is far faster than `fit` where sections are many and each has a few rows. It is an approximation that `fit`
-    does not make: intervals are normal on the unconstrained scale, which takes some hundreds of sections.
+    It is far faster than `fit` where sections are many and each has a few rows. It makes an approximation that `fit`
+    does not: intervals are normal on the unconstrained scale, which takes some hundreds of sections.
 
     Args:
-        model: with `shared=`, and one or two elements in a section's own parameters.
-        table: a row an observation. `by` and `sections` are as in `fit`.
+        model: a model with `shared=`, and one or two elements in a section's own parameters.
+        table: the observations, a row each, as in `fit`.
+        by: the column or columns that name a section.
+        sections: a table with a row for each section, for a prior by section, as in `fit`.
         tol: the largest `error` that is "ok". That is how far the true mode may lie from this one, in standard errors.
-        nodes: on each axis of a section's grid, for a fixed effort. By default they grow until `tol` is met.
+        nodes: the nodes on each axis of a section's grid, for a fixed effort. By default they grow until `tol` is met.
 
-    >>> estimate_shared(model, surveys, by="section").summary()
+    Returns:
+        A `SharedEstimate`.
+
+    Example:
+        >>> pooled = jb.Model(
+        ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
+        ...     response="iri",
+        ...     shared={"usual": dist.Normal(1, 1)},
+        ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
+        ... )
+        >>> jb.estimate_shared(pooled, surveys, by="section")
+        <SharedEstimate of usual from 2 sections: ok>
     """
     ladder.check_tol(tol)
     model, dataset = _read(model, table, by, sections)
@@ -165,10 +265,10 @@ def estimate_shared(
         if not (is_usable := search.is_usable(position, grid)).all():
             dataset = dataset.take(np.flatnonzero(is_usable))
             search = search._replace(blocks=Blocks.of(dataset, len(grid.scores)))
-        position, slope, cholesky = search.solve_all(position, grid, _SEARCH_SHARE * tol)
-        other = search.slope(position, PriorGrid.of(count, dimension, _STRETCH, shift=0.5))
-        left = _distance(cholesky, slope.gradient)
-        error = left + _distance(cholesky, other.gradient - slope.gradient)
+        position, evaluation, cholesky = search.maximise(position, grid, _SEARCH_SHARE * tol)
+        on_other_grid = search.evaluate(position, PriorGrid.of(count, dimension, _STRETCH, shift=0.5))
+        search_error = _newton_distance(cholesky, evaluation.gradient)
+        error = search_error + _newton_distance(cholesky, on_other_grid.gradient - evaluation.gradient)
         if error <= tol:
             break
     status = Status.OK if error <= tol else Status.INACCURATE
@@ -178,15 +278,17 @@ def estimate_shared(
         _warn(f"{given - len(dataset):,} of {given:,} sections were left out: {Status.INVALID_DATA.advice}.")
     log_volume = np.log(np.abs(np.diag(cholesky))).sum() + len(position) * np.log(2 * np.pi) / 2
     at_mode = model.given({name: x[0] for name, x in _values(model, position[None]).items()})
-    rest = dataset, grid, given - len(dataset), slope.log_density + log_volume
-    return SharedEstimate(at_mode, position, cholesky, error, status, left <= tol, *rest)
+    converged, dropped, log_evidence = search_error <= tol, given - len(dataset), evaluation.log_density + log_volume
+    return SharedEstimate(at_mode, position, cholesky, error, status, converged, dataset, grid, dropped, log_evidence)
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=3)
 
 
-def _read(model: Model, table: Any, by: str | Sequence[str], sections: Any) -> tuple[Model, Dataset]:
+def _read(
+    model: Model, table: NativeTable, by: str | Sequence[str], sections: NativeTable | None
+) -> tuple[Model, Dataset]:
     if not isinstance(model, Model) or not model.form.shared or model.family.is_unpadded:
         raise TypeError("The first argument must be a jbayes.Model with shared= parameters.")
     rows, listed = Table(table, "the table"), None if sections is None else Table(sections, "sections=")
@@ -207,7 +309,7 @@ def _values(model: Model, positions: np.ndarray) -> dict[str, np.ndarray]:
         return unflatten(np.asarray(marginal.shared_values(model, positions)), model.known.shapes)
 
 
-def _distance(cholesky: np.ndarray, gradient: np.ndarray) -> float:
+def _newton_distance(cholesky: np.ndarray, gradient: np.ndarray) -> float:
     """The most that Newton's step for this gradient moves any coordinate, in its sds."""
     step = cholesky @ (cholesky.T @ gradient)
     return float(np.nan_to_num(np.abs(step) / np.linalg.norm(cholesky, axis=1), nan=np.inf).max())
@@ -224,36 +326,36 @@ class _Search(NamedTuple):
             raise ValueError("No section has a posterior, so there is nothing to pool. Look for impossible values.")
         return np.isfinite(found.log_evidence)
 
-    def slope(self, position: np.ndarray, grid: PriorGrid) -> _Slope:
+    def evaluate(self, position: np.ndarray, grid: PriorGrid) -> _Evaluation:
         found = self.blocks.run(marginal.scores, self.model, (position, grid))
         gradient = found.gradient.sum(0) + found.prior_gradient[0]
-        return _Slope(found.log_evidence.sum() + found.log_prior[0], gradient, found.gradient)
+        return _Evaluation(found.log_evidence.sum() + found.log_prior[0], gradient, found.gradient)
 
-    def solve_all(
+    def maximise(
         self, position: np.ndarray, grid: PriorGrid, precision: float
-    ) -> tuple[np.ndarray, _Slope, np.ndarray]:
-        """The mode, the slope there and the Cholesky factor of the covariance."""
-        best = position, self.slope(position, grid)
+    ) -> tuple[np.ndarray, _Evaluation, np.ndarray]:
+        """The mode, the evaluation there and the Cholesky factor of the covariance."""
+        best_position, best = position, self.evaluate(position, grid)
         for _ in range(_ROUNDS):
-            (start, at_start), cholesky = best, self._cholesky(best[1])
-            if _distance(cholesky, at_start.gradient) < precision:
+            start, cholesky = best_position, self._cholesky(best)
+            if _newton_distance(cholesky, best.gradient) < precision:
                 break
 
             def loss(
                 z: np.ndarray, start: np.ndarray = start, scale: np.ndarray = cholesky
             ) -> tuple[float, np.ndarray]:
-                nonlocal best
-                place = start + scale @ z
-                slope = best[1] if np.array_equal(place, best[0]) else self.slope(place, grid)
-                if slope.log_density > best[1].log_density and np.isfinite(slope.gradient).all():
-                    best = place, slope
-                return -slope.log_density, -scale.T @ slope.gradient
+                nonlocal best_position, best
+                trial = start + scale @ z
+                found = best if np.array_equal(trial, best_position) else self.evaluate(trial, grid)
+                if found.log_density > best.log_density and np.isfinite(found.gradient).all():
+                    best_position, best = trial, found
+                return -found.log_density, -scale.T @ found.gradient
 
             minimise(loss, np.zeros(len(start)), precision**2 / 4, _STEPS_A_ROUND)
-            if best[0] is start:
+            if best_position is start:
                 break
-        return *best, self._cholesky(best[1])
+        return best_position, best, self._cholesky(best)
 
-    def _cholesky(self, slope: _Slope) -> np.ndarray:
-        scores = np.nan_to_num(slope.scores - slope.scores.mean(0))
+    def _cholesky(self, evaluation: _Evaluation) -> np.ndarray:
+        scores = np.nan_to_num(evaluation.scores - evaluation.scores.mean(0))
         return np.linalg.cholesky(np.linalg.inv(scores.T @ scores + np.diag(self.prior_precision)))

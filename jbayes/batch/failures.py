@@ -19,6 +19,9 @@ from jbayes.model.section import Section
 from jbayes.model.status import FitWarning, Status
 from jbayes.tables import keys
 
+# The model is refused if over one section in so many refutes its claims, such as `linear=`. A claim that is false is
+# false for most sections, while one section alone may only be past what rounding allows.
+_ONE_REFUTED_IN = 10
 _ONE_AT_A_TIME = 2**15  # nodes of work that fill a chunk
 
 
@@ -27,8 +30,8 @@ def report_failures(solved: Solved) -> Solved:
     status, dataset = solved.report.status, solved.workload.dataset
     refuted = status == Status.INVALID_MODEL
     if refuted.any():
-        # A claim that is false is false for most sections; one section alone may only be past what rounding allows.
-        if refuted.sum() > np.sum((dataset.rows.counts > 0) & (status != Status.INVALID_DATA)) / 10:
+        testable = np.sum((dataset.rows.counts > 0) & (status != Status.INVALID_DATA))
+        if refuted.sum() > testable / _ONE_REFUTED_IN:
             raise solved.workload.model.refusal()
         status[refuted] = Status.INACCURATE
     messages = _of_shared(solved.workload.model)

@@ -1,4 +1,8 @@
-"""A function cannot be saved or compared, but its values can. These are how a saved fit knows its model."""
+"""How a saved fit recognises its model.
+
+A function cannot be saved or compared, but its values can. The *fingerprint* is the log prior and the log likelihood at
+some fixed points.
+"""
 
 from collections.abc import Mapping
 
@@ -22,10 +26,11 @@ from jbayes.priors.spread import elementwise
 
 _SECTIONS, _POINTS = 64, 48  # across the prior
 _HUGE = 1e6  # far out, terms of a log density cancel, and no two machines need agree on one that is larger
+_NEAR_UNDERFLOW = -700  # an underflow gives -inf on one machine, and some hundreds below zero on another
 
 
 def of(workload: Workload, report: Report) -> dict[str, np.ndarray]:
-    """At three points of every section's posterior, and at many across the priors of a few."""
+    """The fingerprint at three points of every section's posterior, and at many across the priors of a few."""
     points = workload.run(_across_the_prior, Conjugate(), _few(workload), work=_POINTS)
     found = {"fingerprint": _in_the_posterior(workload, report)}
     return found if points is None else found | {"prior_points": points, "at_prior_points": _at(workload, points)}
@@ -38,12 +43,12 @@ def mismatch(workload: Workload, report: Report, saved: Mapping[str, np.ndarray]
     if "prior_points" in saved:
         both = np.stack([_at(workload, saved["prior_points"]), saved["at_prior_points"]])
         both = np.clip(np.nan_to_num(both, nan=-_HUGE), -_HUGE, _HUGE)
-        # An underflow gives -inf on one machine and some hundreds below zero on another.
-        same &= (
-            np.isclose(both[0], both[1], rtol=1e-6, atol=1e-6)
-            | (both.max(axis=0) < -700) & (both.min(axis=0) == -_HUGE)
-        ).all((0, 1))
-    return None if same.all() else "likelihood" if same[0] else "prior"
+        is_underflow = (both.max(axis=0) < _NEAR_UNDERFLOW) & (both.min(axis=0) == -_HUGE)
+        same &= (np.isclose(both[0], both[1], rtol=1e-6, atol=1e-6) | is_underflow).all((0, 1))
+    if same.all():
+        return None
+    has_same_prior = same[0]
+    return "likelihood" if has_same_prior else "prior"
 
 
 def _few(workload: Workload) -> np.ndarray:

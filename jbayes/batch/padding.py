@@ -1,32 +1,50 @@
 """A ragged table as rectangular arrays, for `infer` under `vmap`."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
+from jaxtyping import Bool, Shaped
 
 from jbayes.batch.dataset import Ragged
 from jbayes.tables import frames, keys
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import NativeTable, Table
 
 _MOST_CELLS = 2**30
 
 
 class Padded(NamedTuple):
-    data: dict[str, np.ndarray]  # by section and row
-    mask: np.ndarray
-    keys: Any  # a table with a row a section, in the order that `fit` gives them
+    data: dict[str, Shaped[np.ndarray, "sections rows ..."]]
+    mask: Bool[np.ndarray, "sections rows"]
+    keys: NativeTable  # a row a section, in the order that `fit` gives them
 
 
-def pad(table: Any, by: str | Sequence[str], columns: Sequence[str] | None = None, length: int | None = None) -> Padded:
-    """Each section's rows in table order, then copies of its last, with a mask that is true for the real ones.
+def pad(
+    table: NativeTable, by: str | Sequence[str], columns: Sequence[str] | None = None, length: int | None = None
+) -> Padded:
+    """Turn a table into rectangular arrays, for `infer` under `jax.vmap`.
+
+    Each section has its rows in table order, and then copies of its last row.
 
     Args:
-        columns: by default all of numbers or booleans. Whole-number columns with no gaps stay whole.
-        length: rows a section; by default the most that any has. A fixed one spares a new compilation for a new table.
+        table: the observations, a row each, as in `fit`.
+        by: the column or columns that name a section.
+        columns: the columns to take; by default all that hold numbers or booleans, but for `by`. Integer and boolean
+            columns with no gaps keep their kind.
+        length: the rows in each section; by default the most that any has. A fixed length spares a new compilation for
+            a new table.
 
-    >>> data, mask, keys = pad(surveys, by="section")
+    Returns:
+        A named tuple. `data` has an array of shape (sections, length) for each column, and `mask` is true for the real
+        rows. `keys` is a table of the sections, in the order that `fit` gives them.
+
+    Example:
+        >>> data, mask, keys = jb.pad(surveys, by="section")
+        >>> data["age"].tolist()
+        [[2, 6, 9, 11], [3, 6, 9, 9]]
+        >>> mask[1].tolist()
+        [True, True, True, False]
     """
     rows, by = Table(table, "the table"), frames.as_names(by)
     groups, schema = keys.group(rows, by), rows.frame.schema

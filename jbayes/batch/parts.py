@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -26,18 +27,16 @@ _NODES_A_PART = 2**25
 _IN_FLIGHT = 256  # parts, each of which holds a copy of its rows
 
 
-def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: Any) -> Solved:
+def solve_in_parts(workload: Workload, executor: Executor | None, checkpoint: str | PathLike[str] | None) -> Solved:
     layout, count = workload.layout, len(workload)
     size = max(16, min(_NODES_A_PART // workload.engines[0].work(layout.dimension), 2**18, max(count // 16, 256)))
-    answers, pending = (
-        Answers.empty(count, len(labels(layout.shapes))),
-        dict[Future[Answers], tuple[slice, Workload, Path | None]](),
-    )
+    answers = Answers.empty(count, len(labels(layout.shapes)))
+    pending: dict[Future[Answers], tuple[slice, Workload, Path | None]] = {}
     quiet = replace(workload, settings=workload.settings.quiet)
     if checkpoint is not None:
         Path(checkpoint).mkdir(parents=True, exist_ok=True)
     if executor is not None:
-        shipped = _shipped(workload)
+        pickled = _pickled(workload)
 
     def keep(sections: slice, part: Workload, path: Path | None, found: Answers) -> None:
         if path is not None:
@@ -48,9 +47,8 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
     def drain(until: int) -> None:
         while len(pending) > until:
             # Those that succeeded are kept before a failure is raised.
-            for future in sorted(
-                wait(pending, return_when=FIRST_COMPLETED).done, key=lambda f: f.exception() is not None
-            ):
+            finished = wait(pending, return_when=FIRST_COMPLETED).done
+            for future in sorted(finished, key=lambda future: future.exception() is not None):
                 keep(*pending.pop(future), future.result())
 
     try:
@@ -61,12 +59,12 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
                     quiet, dataset=workload.dataset.take(np.arange(start, min(start + size, count))).compact()
                 )
                 path = None if checkpoint is None else Path(checkpoint) / f"{_digest(part)}.part"
-                if path is not None and (found := _kept(path, part)) is not None:
+                if path is not None and (found := _read_part(path, part)) is not None:
                     keep(sections, part, None, found)
                 elif executor is None:
                     keep(sections, part, path, solve_all(part).answers)
                 else:
-                    pending[executor.submit(_elsewhere, _answers, shipped, part.dataset)] = sections, part, path
+                    pending[executor.submit(_on_worker, _answers, pickled, part.dataset)] = sections, part, path
                     drain(_IN_FLIGHT)
             drain(0)
     finally:
@@ -76,7 +74,7 @@ def climb_in_parts(workload: Workload, executor: Executor | None, checkpoint: An
 
 
 def _digest(part: Workload) -> str:
-    """Of the numbers and the settings. The model is known by its fingerprint, inside the file."""
+    """A hash of the part's numbers and settings. The model is known by its fingerprint, inside the file."""
     dataset, settings = part.dataset, part.settings
     digest = hashlib.sha256(repr((dataset.layout, settings.method, settings.tol, settings.seed)).encode())
     numbers = dataset.rows.counts, dataset.rows.columns, dataset.attributes, part.model.known
@@ -85,7 +83,8 @@ def _digest(part: Workload) -> str:
     return digest.hexdigest()[:32]
 
 
-def _kept(path: Path, part: Workload) -> Answers | None:
+def _read_part(path: Path, part: Workload) -> Answers | None:
+    """The answers in a checkpoint, or None if it is missing, damaged or of another model."""
     try:
         arrays = archive.read(path, _KIND, _VERSION).arrays
     except (FileNotFoundError, ValueError):
@@ -96,30 +95,30 @@ def _kept(path: Path, part: Workload) -> Answers | None:
 def map_parts(
     executor: Executor,
     workload: Workload,
-    arguments: Callable[[np.ndarray], tuple[Any, ...]],
+    arguments: Callable[[np.ndarray], tuple[object, ...]],
     function: Callable[..., Result],
 ) -> list[Result]:
     """function(part, *arguments(its sections)) for some parts of the table."""
-    shipped, parts = _shipped(workload), np.array_split(np.arange(len(workload)), min(len(workload), _PARTS))
+    pickled, parts = _pickled(workload), np.array_split(np.arange(len(workload)), min(len(workload), _PARTS))
     futures = [
-        executor.submit(_elsewhere, function, shipped, workload.dataset.take(part).compact(), *arguments(part))
+        executor.submit(_on_worker, function, pickled, workload.dataset.take(part).compact(), *arguments(part))
         for part in parts
     ]
     return [future.result() for future in futures]
 
 
-def _shipped(workload: Workload) -> tuple[bytes, FitSettings]:
+def _pickled(workload: Workload) -> tuple[bytes, FitSettings]:
     import cloudpickle  # a likelihood is often a lambda
 
     return cloudpickle.dumps(workload.model), replace(workload.settings.quiet, devices=None)
 
 
-def _elsewhere(
-    function: Callable[..., Result], shipped: tuple[bytes, FitSettings], dataset: Dataset, *arguments: Any
+def _on_worker(
+    function: Callable[..., Result], pickled: tuple[bytes, FitSettings], dataset: Dataset, *arguments: object
 ) -> Result:
     import cloudpickle
 
-    model, settings = shipped
+    model, settings = pickled
     return function(Workload.of(cloudpickle.loads(model), dataset, settings), *arguments)
 
 

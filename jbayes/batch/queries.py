@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jbayes._jax import host, settings
 from jbayes._jax.traces import Traced
@@ -22,6 +23,8 @@ from jbayes.model.space import Parameters, Shapes, elements
 from jbayes.numerics.linalg import at
 from jbayes.posterior import bridging, correlating, deriving, functionals, given_shared, prediction, scoring
 from jbayes.posterior.summaries import Summaries, Way
+
+Quantities = ArrayLike | Mapping[str, ArrayLike]  # what a function of the parameters returns
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def mode(density: Density, law: Law, own: None, shared: None) -> Array:
     return jnp.stack(elements(functionals.mode(density, law), density.space.shapes))
 
 
-def closed_form(density: Density, law: Law, own: None, shared: None) -> Any:
+def closed_form(density: Density, law: Law, own: None, shared: None) -> list[dict[str, Array]]:
     terms = functionals.closed_terms(density, law)
     return [{name: value} for name, value in terms.items()]  # a dict would come back sorted
 
@@ -97,23 +100,25 @@ def score_given_shared(
 class Derive:
     """The summaries of each named quantity of transform(function(p, *arguments)), as `deriving.derive` gives them."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Quantities]
     transform: Callable[[Array], Array] | None = None
     moments: bool = True
     way: Way = Way.NODES
 
     @classmethod
-    def of(cls, function: Callable[[Parameters], Any], shapes: Shapes) -> "Derive":
+    def of(cls, function: Callable[[Parameters], Quantities], shapes: Shapes) -> "Derive":
         """For a function of the user's, which is traced now."""
 
-        def as_arrays(found: Any) -> Any:
+        def as_arrays(found: Quantities) -> dict[str, Array]:
             named = found if isinstance(found, Mapping) else {"": found}
             return {name: jnp.asarray(value, float) for name, value in named.items()}
 
         with settings.for_tables():
             return cls(Traced.of(function, tracing.ParameterTypes.of(shapes), finish=as_arrays))
 
-    def __call__(self, density: Density, law: Law, own: None, shared: tuple[Array, tuple[Any, ...]]) -> Any:
+    def __call__(
+        self, density: Density, law: Law, own: None, shared: tuple[Array, tuple[PyTree, ...]]
+    ) -> list[dict[str, Summaries]]:
         levels, arguments = shared
 
         def quantities(p: Parameters) -> list[dict[str, Array]]:
@@ -151,7 +156,7 @@ class Predict:
 
 @dataclass(frozen=True)
 class Score:
-    """The log predictive density of each of some rows, and its two chances. `own` is as for `Predict`."""
+    """The log predictive density of each of some rows, and its two CDF values. `own` is as for `Predict`."""
 
     is_seen: bool  # whether the rows are among the section's own, so that each must be taken out of the posterior
     way: Way = Way.NODES
@@ -168,7 +173,7 @@ class Score:
 def _for_each_row(
     prepare: Callable[[Row], Callable[[Row], Summaries]], rows: dict[str, Array], mask: Array, width: int
 ) -> Summaries:
-    """prepare(the first row) gives the function of a row, whose answer has this width."""
+    """Answer each real row with `width` summaries. prepare(the first row) gives the function that answers one."""
 
     def row(index: Array | int) -> Row:
         return {name: at(column, index) for name, column in rows.items()}

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event, Semaphore
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
+from jaxtyping import Int, PyTree
 from tqdm.auto import tqdm
 
 from jbayes._jax import settings
@@ -17,7 +19,7 @@ from jbayes.tables.keys import stable_order
 _NODES_IN_CACHE = 2**15
 _ROWS_IN_CACHE = 2**18
 _SHORT, _LONGEST_SHORT = 32, 128  # rows
-_WINDOW = 2**16
+_WINDOW = 2**16  # neighbouring sections, among which short ones are sorted
 _WORTH_SORTING = 32  # nodes a section
 _SPARE_THREADS = 4  # so that a compiled chunk is ready whenever a core falls idle
 _QUIET_SECONDS = 2.0
@@ -44,11 +46,13 @@ class Demand(NamedTuple):
 
 
 class Job(NamedTuple):
-    members: np.ndarray  # positions in the list that was cut up. A compiled program's repeat the last to fill it.
-    used: int
-    capacity: int
-    device: Any
-    on_host: bool
+    """One chunk of sections, and where it runs."""
+
+    members: Int[np.ndarray, " sections"]  # positions in the list; the last repeats to fill a compiled chunk
+    used: int  # how many members are not such repeats
+    capacity: int  # the rows that each section is padded to
+    device: jax.Device
+    on_host: bool  # whether NumPy interprets it, in place of a compiled program
 
 
 def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
@@ -62,7 +66,9 @@ def capacities(counts: np.ndarray, padding_is_free: bool) -> np.ndarray:
     return steps[np.searchsorted(steps, counts)]
 
 
-def cut(counts: np.ndarray, capacity_of: np.ndarray, demand: Demand, devices: Sequence[Any] | None) -> Iterator[Job]:
+def cut(
+    counts: np.ndarray, capacity_of: np.ndarray, demand: Demand, devices: Sequence[jax.Device] | None
+) -> Iterator[Job]:
     """Chunks of sections of like length, the longest first. With no `devices`, only much work leaves the first CPU."""
     for alike in reversed(_by_capacity(counts, capacity_of, demand.nodes)):
         capacity, nodes = int(capacity_of[alike[0]]), len(alike) * demand.nodes
@@ -88,7 +94,10 @@ def one_by_one(count: int) -> list[Job]:
 
 
 def _by_capacity(counts: np.ndarray, capacity_of: np.ndarray, nodes: int) -> list[np.ndarray]:
-    """A chunk takes as long as its longest section, so those are sorted, unless that would cost more than it saves."""
+    """The sections of each capacity. A chunk takes as long as its longest section, so they are sorted by length.
+
+    The sort is skipped where it would cost more than it saves.
+    """
     if nodes < _WORTH_SORTING and np.all(capacity_of == _SHORT):
         return [np.arange(len(counts))] if len(counts) else []
     # The shortest sections are sorted only among their neighbours, whose rows are in the cache together.
@@ -101,7 +110,7 @@ def _by_capacity(counts: np.ndarray, capacity_of: np.ndarray, nodes: int) -> lis
     return np.split(order, np.flatnonzero(np.diff(capacity_of[order])) + 1) if len(order) else []
 
 
-def _default_devices(much_work: bool) -> Sequence[Any]:
+def _default_devices(much_work: bool) -> Sequence[jax.Device]:
     if (device := default_device()) is not None:
         return jax.local_devices(backend=device)[:1] if isinstance(device, str) else [device]
     if much_work:
@@ -109,8 +118,8 @@ def _default_devices(much_work: bool) -> Sequence[Any]:
     return jax.local_devices(backend="cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None)[:1]
 
 
-def _width(device: Any, work: int, rows: int, count: int) -> int:
-    """A CPU's chunk fits its cache. An accelerator's fits its memory, and is one of a few sizes that suit the count."""
+def _width(device: jax.Device, work: int, rows: int, count: int) -> int:
+    """Sections in a chunk. It fits a CPU's cache or an accelerator's memory, where it is one of a few sizes."""
     if device.platform == "cpu":
         most = min(_NODES_IN_CACHE // work, _ROWS_IN_CACHE // rows)
     else:
@@ -129,13 +138,13 @@ def progress_bar(total: int, label: str, progress: bool | None) -> tqdm:
     return tqdm(total=total, desc=label, unit=" sections", disable=hidden, delay=delay, leave=False)
 
 
-def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[Event], Any]], size: int, bar: tqdm) -> Any:
+def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[Event], PyTree]], size: int, bar: tqdm) -> PyTree:
     """Gather prepare(job)(stop), a pytree with a row a member, into NumPy arrays with `size` rows. None with no job.
 
     XLA runs a chunk this small on one core. It lets go of the GIL, as NumPy does, so threads keep all cores busy.
     After an error or Ctrl-C, `stop` is set, and nothing waits for the chunks that are running.
     """
-    gathered: dict[str, Any] = {}
+    gathered: dict[str, tuple[list[np.ndarray], PyTreeDef]] = {}
     threads, stop = cores() + _SPARE_THREADS * (not all(job.on_host for job in jobs)), Event()
     room = {job.device: Semaphore(threads if job.device.platform == "cpu" else _CHUNKS_ON_DEVICE) for job in jobs}
 
@@ -147,11 +156,10 @@ def run(jobs: Sequence[Job], prepare: Callable[[Job], Callable[[Event], Any]], s
                 leaves = list(map(np.asarray, leaves)) if job.device.platform == "cpu" else jax.device_get(leaves)
         if "result" not in gathered:
             gathered.setdefault("result", ([np.empty((size, *x.shape[1:]), x.dtype) for x in leaves], structure))
-        members: Any = job.members[: job.used]
-        if np.all(np.diff(members) == 1):
-            members = slice(members[0], members[-1] + 1)
+        members = job.members[: job.used]
+        rows = slice(members[0], members[-1] + 1) if np.all(np.diff(members) == 1) else members
         for whole, part in zip(gathered["result"][0], leaves, strict=True):
-            whole[members] = part[: job.used]
+            whole[rows] = part[: job.used]
         return job.used
 
     # One job of each shape goes first, so that their programs compile side by side.

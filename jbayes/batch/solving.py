@@ -1,12 +1,16 @@
-"""Send every section up the ladder until its answer is good enough."""
+"""Send every section up the ladder of engines until its answer is accurate enough.
 
-from collections.abc import Callable
+Each engine that is tried is a *rung*. Its *placement* for a section says where it looked, such as a grid's position,
+and is kept so that a query can build the section's posterior again without a search.
+"""
+
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int, PyTree
 
 from jbayes._jax import host
 from jbayes.batch import programs
@@ -24,7 +28,7 @@ class Answers(NamedTuple):
     """NumPy arrays with a row a section."""
 
     report: Report
-    method: np.ndarray  # a place in METHODS
+    method: Int[np.ndarray, " sections"]  # an index into METHODS
 
     @classmethod
     def empty(cls, count: int, size: int) -> "Answers":
@@ -40,18 +44,21 @@ class Rung(NamedTuple):
     """The sections that tried an engine, in rising order, and where it looked for each."""
 
     engine: Engine
-    sections: np.ndarray
-    placements: Any
+    sections: Int[np.ndarray, " sections"]
+    placements: PyTree
 
 
 @dataclass
 class Solved:
-    """Answers that were loaded, merged or found elsewhere come without rungs. A query then climbs again for those."""
+    """A workload with its answers, and the rungs that found them.
+
+    Answers that were loaded, merged or found by an executor come without rungs. A query then solves again for those.
+    """
 
     workload: Workload
     answers: Answers
     rungs: list[Rung] | None = None
-    answered_by: Any = None  # the rung of each section's answer
+    answered_by: Int[np.ndarray, " sections"] | None = None  # the rung of each section's answer, where there are rungs
     obstacles: tuple[str, ...] = ()  # why rungs were left out
 
     @property
@@ -62,14 +69,13 @@ class Solved:
         self,
         query: programs.Query,
         work: int,
-        shared: Any = None,
+        shared: PyTree = None,
         sections: np.ndarray | None = None,
-        own: Callable[[np.ndarray], Any] | None = None,
-    ) -> Any:
+        own: programs.OwnInputs | None = None,
+    ) -> PyTree:
         """The query's answer for each of `sections`, by default all. It is NaN for a section with no posterior.
 
-        `work` is the least number of points that the query holds for a section. own(positions in `sections`) gives
-        their own inputs.
+        `work`, `shared` and `own` are as in `Workload.run`.
         """
         sections = np.arange(len(self.workload)) if sections is None else sections
         if self.rungs is None:
@@ -77,11 +83,12 @@ class Solved:
                 return solve_all(self.workload.take(sections)).ask(query, work, shared, None, own)
             again = solve_all(self.workload)
             self.answered_by, self.rungs = again.answered_by, again.rungs or []
+        assert self.answered_by is not None
         whole = None
         for index, rung in enumerate(self.rungs):
             chosen = np.flatnonzero(self.answered_by[sections] == index)
 
-            def inputs(members: np.ndarray, rung: Rung = rung, chosen: Any = chosen) -> Any:
+            def inputs(members: np.ndarray, rung: Rung = rung, chosen: np.ndarray = chosen) -> PyTree:
                 places = chosen[members]
                 placements = take(rung.placements, np.searchsorted(rung.sections, sections[places]))
                 return placements, own(places) if own else None
@@ -97,6 +104,7 @@ class Solved:
 
 
 def solve_all(workload: Workload) -> Solved:
+    """Run the first engine on every section, and each later one on the sections that are still inaccurate."""
     dataset, settings = workload.dataset, workload.settings
     report = Answers.empty(0, len(labels(dataset.layout.shapes))).report
     rungs: list[Rung] = []

@@ -1,7 +1,8 @@
 """A fit in a file: its rows, its answers and its settings, with a fingerprint of the model. See docs/tables.md."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from os import PathLike
 from typing import Any
 
 import jax
@@ -23,10 +24,10 @@ from jbayes.numerics.trees import take
 from jbayes.tables import archive, saved_keys
 
 _KIND, _VERSION = "fit", 2
-_ENGINES: dict[str, Any] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
+_ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Conjugate, Quadrature, NUTS)}
 
 
-def save(solved: Solved, path: Any) -> None:
+def save(solved: Solved, path: str | PathLike[str]) -> None:
     model, dataset, settings = solved.workload.model, solved.workload.dataset, solved.workload.settings
     method, (tables, key_forms) = settings.method, saved_keys.pack(dataset.keys)
     header = {
@@ -35,7 +36,7 @@ def save(solved: Solved, path: Any) -> None:
         "weight": model.weight,
         "columns": {name: np.dtype(dtype).kind for name, dtype in dataset.layout.columns.items()},
         "attributes": {name: np.dtype(dtype).kind for name, dtype in dataset.layout.attributes.items()},
-        "method": method if isinstance(method, str) else {"name": method.name, **dataclasses.asdict(method)},
+        "method": method if isinstance(method, str) else _pack_engine(method),
         "tol": settings.tol,
         "seed": settings.seed,
         "backend": str(dataset.keys.implementation),
@@ -56,18 +57,16 @@ def save(solved: Solved, path: Any) -> None:
     archive.write(path, _KIND, _VERSION, archive.Archive(header, arrays, tables))
 
 
-def load(path: Any, model: Model) -> Solved:
+def load(path: str | PathLike[str], model: Model) -> Solved:
     header, arrays, tables = archive.read(path, _KIND, _VERSION)
     try:
         columns = {name: arrays[f"column{k}"] for k, name in enumerate(header["columns"])}
         attributes = {name: arrays[f"attribute{k}"] for k, name in enumerate(header["attributes"])}
-        rows, dropped, answers = (
-            Ragged(columns, arrays["starts"], arrays["counts"], arrays.get("origins")),
-            arrays["dropped"],
-            unpack_answers(arrays),
-        )
-        method, backend, saved = header["method"], header["backend"], (header["parameters"], header["response"])
-        method = method if isinstance(method, str) else _engine(**method)
+        rows = Ragged(columns, arrays["starts"], arrays["counts"], arrays.get("origins"))
+        dropped, answers = arrays["dropped"], unpack_answers(arrays)
+        method, backend = header["method"], header["backend"]
+        parameters, response = header["parameters"], header["response"]
+        method = method if isinstance(method, str) else _unpack_engine(**method)
         settings = FitSettings(method, header["tol"], header["seed"])
     except (KeyError, TypeError):
         raise archive.damaged(path) from None
@@ -95,13 +94,13 @@ def load(path: Any, model: Model) -> Solved:
     given = header.get("given", int(np.max(rows.starts + rows.counts, initial=0)))
     workload = Workload(model, Dataset(keys, rows, attributes, dropped, layout, given), settings)
     if (
-        (labels(layout.shapes), model.response) != saved
+        (labels(layout.shapes), model.response) != (parameters, response)
         or set(layout.columns) != set(columns)
         or set(layout.attributes) != set(attributes)
     ):
         raise ValueError(
-            f"{path} was saved with a different model: one of {saved[0]}, "
-            f"with the response {saved[1]!r}, that reads {[*columns, *attributes]}."
+            f"{path} was saved with a different model: one of {parameters}, "
+            f"with the response {response!r}, that reads {[*columns, *attributes]}."
         )
     if difference := mismatch(workload, arrays):
         raise ValueError(f"{path} was saved with a different model: its {difference} gives other numbers.")
@@ -117,14 +116,20 @@ def _pack_shared(points: SharedPoints | None) -> dict[str, np.ndarray]:
 
 
 def _unpack_shared(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> SharedPoints:
+    """The leaves were saved in order, so a tree of zeros with the same structure puts them back."""
     blank: dict[str, Any] = dict.fromkeys(SharedPoints._fields, 0)
     blank["values"] = blank["sigma_points"] = dict.fromkeys(names, 0)
-    blank["report"] = Report(*[0] * len(Report._fields))
+    blank["report"] = Report._make([0] * len(Report._fields))
     leaves, structure = jax.tree.flatten(SharedPoints(**blank))
     return jax.tree.unflatten(structure, [arrays[f"shared{k}"] for k in range(len(leaves))])
 
 
-def _engine(name: str, ranges: Any = None, **fields: Any) -> Engine:
+def _pack_engine(engine: Engine) -> dict[str, object]:
+    fields = dataclasses.asdict(engine)  # type: ignore[call-overload]  # every engine that can be saved is a dataclass
+    return {"name": engine.name, **fields}
+
+
+def _unpack_engine(name: str, ranges: Iterable[tuple[str, object]] | None = None, **fields: object) -> Engine:
     return _ENGINES[name](**fields, **({"ranges": dict(ranges)} if ranges else {}))
 
 

@@ -1,7 +1,6 @@
 """Add rows to a fit. Only the sections that change are fitted again, unless they share parameters."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from jbayes.batch.solving import Answers, Solved, solve_all
 from jbayes.batch.workload import Workload
 from jbayes.numerics.trees import assign, take
 from jbayes.tables import keys
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import NativeTable, Table
 
 
-def update(old: Solved, table: Any, sections: Any) -> Solved:
+def update(old: Solved, table: NativeTable, sections: NativeTable | None) -> Solved:
     before, by = old.workload.dataset, old.workload.dataset.keys.columns
     listed = None if sections is None else Table(sections, "sections=")
     more = Dataset.read(Table(table, "the new table"), by, None, before.layout, old.workload.model)
@@ -32,7 +31,9 @@ def update(old: Solved, table: Any, sections: Any) -> Solved:
     changed = np.ones(len(joined), bool)
     changed[: len(before)] = counts[: len(before)] > 0
     for name, values in before.attributes.items():
-        changed[: len(before)] |= by_row(~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, True))
+        changed[: len(before)] |= by_row(
+            ~np.isclose(joined.attributes[name][: len(before)], values, 0, 0, equal_nan=True)
+        )
     order = _as_fit_would(joined)
     workload, changed = Workload.of(old.workload.model, joined.take(order), old.workload.settings), changed[order]
     known = workload.model.known
@@ -45,7 +46,7 @@ def update(old: Solved, table: Any, sections: Any) -> Solved:
 
 
 def _as_fit_would(dataset: Dataset) -> np.ndarray:
-    """By key, with sections that are only listed last."""
+    """The order in which `fit` would give these sections: by key, with those that are only listed last."""
     if not dataset.keys.columns:
         return np.zeros(1, int)
     order = keys.group(Table(dataset.keys, "the table"), dataset.keys.columns).starts

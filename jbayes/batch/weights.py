@@ -8,7 +8,7 @@ from jbayes.batch.dataset import Ragged
 from jbayes.batch.workload import Workload
 from jbayes.model.weights import is_valid
 
-_CUT = "units that count"  # a column of its own, since the likelihood may read the weights too
+_RECOUNTED = "units that count"  # a column of its own, since the likelihood may read the weights too
 _EXACT = 2**53  # floats count whole numbers up to this
 
 
@@ -20,7 +20,7 @@ def of_rows(rows: Ragged, weight: str | None) -> np.ndarray:
 
 
 def units(workload: Workload) -> np.ndarray:
-    """How many each section has: integers, unless some total is fractional."""
+    """How many units each section has: integers, unless some total is fractional."""
     rows, weight = workload.dataset.rows, workload.model.weight
     if weight is None:
         return rows.counts.copy()
@@ -46,6 +46,8 @@ def recounted(workload: Workload, units: np.ndarray) -> Workload:
     dataset = workload.dataset
     if workload.model.weight is None:
         return replace(workload, dataset=replace(dataset, rows=dataset.rows.without(units <= 0)))
-    rows = replace(dataset.rows, columns=dataset.rows.columns | {_CUT: units}).without(units <= 0)
-    layout = replace(dataset.layout, columns=dataset.layout.columns | {_CUT: float})
-    return Workload.of(workload.model.weighted_by(_CUT), replace(dataset, rows=rows, layout=layout), workload.settings)
+    rows = replace(dataset.rows, columns=dataset.rows.columns | {_RECOUNTED: units}).without(units <= 0)
+    layout = replace(dataset.layout, columns=dataset.layout.columns | {_RECOUNTED: float})
+    return Workload.of(
+        workload.model.weighted_by(_RECOUNTED), replace(dataset, rows=rows, layout=layout), workload.settings
+    )

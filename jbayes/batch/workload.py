@@ -1,13 +1,13 @@
-"""A model, a table's sections and the settings: all that a task needs to be run over them."""
+"""A `Workload` is a traced model, a table's sections and the fit's settings. It runs a task over those sections."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from threading import Event, Lock
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jbayes._jax import host
 from jbayes._jax import settings as jax_settings
@@ -20,16 +20,17 @@ from jbayes.model.beliefs import Model
 from jbayes.model.inspection import ColumnSource, Layout, inspect
 from jbayes.model.sharing import Known
 
-_VECTOR = 4096  # points, which vectorise by themselves; a second axis would only slow their gathers and scatters
+# So many points vectorise by themselves, and an axis of sections would only slow their gathers and scatters.
+_POINTS_THAT_VECTORISE = 4096
 
 
 @dataclass(frozen=True)
 class FitSettings:
-    method: Any
+    method: str | Engine
     tol: float
     seed: int
     progress: bool | None = None
-    devices: tuple[Any, ...] | None = None
+    devices: tuple[jax.Device, ...] | None = None
 
     @property
     def quiet(self) -> "FitSettings":
@@ -39,7 +40,7 @@ class FitSettings:
 def traced(
     model: Model, rows: ColumnSource, attributes: ColumnSource, counts: np.ndarray | None = None
 ) -> tuple[Model, Layout]:
-    """The model's trace and plan, for sections of these numbers of rows and for their first few rows."""
+    """The traced model and its layout, for sections with these `counts` of rows and for their first few rows."""
     longest = 0 if counts is None else int(counts.max(initial=0))
     if not model.family.is_unpadded:
         counts = np.append(2 ** np.arange(longest.bit_length()), longest)
@@ -63,7 +64,7 @@ class Workload:
 
     @classmethod
     def of(cls, model: Model, dataset: Dataset, settings: FitSettings) -> "Workload":
-        """With a model of the columns that the network has, traced for sections as long as its own."""
+        """Trace the model against the dataset's columns, for sections as long as the dataset's."""
         rows = ColumnSource.of("the fit", dataset.layout.columns, dataset.rows.columns)
         attributes = ColumnSource.of("the fit's sections=", dataset.layout.attributes, dataset.attributes)
         model, layout = traced(model, rows, attributes, dataset.rows.counts)
@@ -79,7 +80,7 @@ class Workload:
 
     @property
     def layout(self) -> Layout:
-        """Of the model as the engines see it."""
+        """The layout as the engines see it, with any parameters that are proven linear integrated out."""
         return self._simplified[1]
 
     @property
@@ -89,12 +90,14 @@ class Workload:
         return ladder.rungs(self.settings.method, self.layout, self.settings.tol)
 
     def knowing(self, known: Known) -> "Workload":
+        """The same sections, under a model that is given these shared parameters."""
         return replace(self, model=self.model.knowing(known))
 
     def take(self, sections: np.ndarray) -> "Workload":
         return replace(self, dataset=self.dataset.take(sections))
 
     def first_rows(self, counts: np.ndarray) -> "Workload":
+        """The same sections, each cut to its first `counts` rows."""
         return replace(self, dataset=replace(self.dataset, rows=replace(self.dataset.rows, counts=counts)))
 
     def run(
@@ -102,15 +105,18 @@ class Workload:
         task: programs.Task,
         engine: Engine,
         sections: np.ndarray,
-        own: Callable[[np.ndarray], Any] | None = None,
-        shared: Any = None,
+        own: programs.OwnInputs | None = None,
+        shared: PyTree = None,
         work: int = 1,
         purchases: host.Purchases | None = None,
-    ) -> Any:
-        """The task's result for each of `sections`, or None if there are none.
+    ) -> PyTree:
+        """The task's results as NumPy arrays with a row for each of `sections`, or None if there are no sections.
 
-        own(positions in `sections`) gives their own inputs. `work` is the least number of points that the task holds.
-        Tasks of one job share their `purchases`.
+        Args:
+            own: gives the inputs that differ by section, for some positions in `sections`.
+            shared: the input that is the same for all sections.
+            work: the least number of points that the task holds for a section, which sizes the chunks.
+            purchases: the record of what has been compiled, which the tasks of one job share.
         """
         model, dataset, dimension = self._simplified[0], self.dataset, self.layout.dimension
         purchases = purchases or host.Purchases()
@@ -120,24 +126,24 @@ class Workload:
             nodes=max(engine.work(dimension), work),
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
             suits_accelerator=engine.suits_accelerator,
-            in_lockstep=engine.in_lockstep(dimension) and work < _VECTOR,
+            in_lockstep=engine.in_lockstep(dimension) and work < _POINTS_THAT_VECTORISE,
             compiled_from=engine.compiled_from(dimension) - earlier if model.family.can_be_compiled else None,
         )
         # Capacities go by the whole table, so that every rung and query shares the kernels.
         capacities = _capacities(model, dataset.rows.counts, demand.padding_is_free)[sections]
         jobs = list(scheduling.cut(dataset.rows.counts[sections], capacities, demand, self.settings.devices))
-        placed, tracing = dict[Any, tuple[Model, Any]](), Lock()
+        on_device, tracing = dict[jax.Device, tuple[Model, PyTree]](), Lock()
 
-        def prepare(job: scheduling.Job) -> Callable[[Event], Any]:
+        def prepare(job: scheduling.Job) -> Callable[[Event], PyTree]:
             chunk, inputs = dataset.chunk(sections[job.members], job.capacity), own(job.members) if own else None
             with tracing:
                 if job.on_host and (run := programs.on_host(task, engine, job.capacity, model, chunk, inputs, shared)):
                     return partial(run, len(sections) / job.used, purchases)
-                if job.device not in placed:
-                    placed[job.device] = jax.device_put((model, shared), job.device)
+                if job.device not in on_device:
+                    on_device[job.device] = jax.device_put((model, shared), job.device)
                 shape = demand.in_lockstep, job.capacity, jax.tree.structure(model)
                 program = programs.compiled(task, engine, *shape, job.device.platform == "cpu")
-            return lambda stop: program(placed[job.device][0], chunk, inputs, placed[job.device][1])
+            return lambda stop: program(on_device[job.device][0], chunk, inputs, on_device[job.device][1])
 
         bar = scheduling.progress_bar(len(sections), engine.name, self.settings.progress)
         return scheduling.run(jobs, prepare, len(sections), bar)

@@ -23,7 +23,7 @@ CellRows = Iterator[tuple[int, Sequence[Cell]]]  # the row's number as its user 
 
 HEAD_ROWS = 200  # in which a header is sought
 _MOST_BYTES = 2 * 2**30
-_ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the first bytes of a zipped workbook, and of an xls file
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|head|meta|style|body|div|table)\b", re.IGNORECASE)
 _SEPARATORS = ";,\t|"
 

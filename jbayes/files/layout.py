@@ -13,7 +13,7 @@ from jbayes.files.headers import Header, Wanted, as_header, year_in
 from jbayes.tables.naming import missing_column
 
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|average|avg|mean|count)\b.{0,20}")
-_FOOTER_ROWS = 6
+_FOOTER_ROWS = 6  # at the end of a table, among which totals and remarks are sought
 
 
 class Lacking(ValueError):
@@ -52,7 +52,8 @@ def headers(grids: Sequence[CellGrid], wanted: Wanted, sheets: Sequence[str]) ->
 
 
 def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Header:
-    best = max(filter(None, found), key=_likelihood, default=None)
+    """The best of the headers, which must have every wanted column, and each only once."""
+    best = max(filter(None, found), key=_header_score, default=None)
     if best is None:
         raise ValueError(f"{name} is empty.")
     names = [text(cell) for cell in best.cells if text(cell)]
@@ -71,7 +72,7 @@ def _complete(found: Sequence[Header | None], wanted: Wanted, name: str) -> Head
     return best
 
 
-def _likelihood(header: Header) -> tuple[bool, int, int]:
+def _header_score(header: Header) -> tuple[bool, int, int]:
     """A header has the wanted names, and failing that it is the row with most words."""
     words = sum(any(map(str.isalpha, text(cell))) for cell in header.cells)
     years = max(map(len, header.years.values()), default=0)  # a single 2017 is as likely a cell of data
@@ -85,7 +86,7 @@ def _best_header(grid: CellGrid, wanted: Wanted) -> Header | None:
             header = as_header(grid, row, cells, wanted)
             if not header.missing:
                 return header
-            best = max(best or header, header, key=_likelihood)
+            best = max(best or header, header, key=_header_score)
     return best
 
 

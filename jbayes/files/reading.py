@@ -17,7 +17,9 @@ from jbayes.files.records import DROPPED, IGNORED, Column, Conventions, FileReco
 from jbayes.files.spellings import Spellings
 
 _UNSTATED = Conventions()
+# A warning is given where more rows than this have a problem, and also over a tenth of the file.
 _FEW_ROWS = 10
+_FEW_WORDS = 3  # distinct unreadable cells, which may fill most of a column that has some readable ones
 
 
 def read(
@@ -93,13 +95,13 @@ def _table(part: Part, columns: list[Column]) -> tuple[pa.Table, np.ndarray]:
 
 
 def _check_most_are_read(part: Part, name: str, kind: Kind, strays: list[cells.Cell], readable: int) -> None:
-    """A few words are strays. Where most cells are, this is the wrong column or a form that is not understood."""
+    """Refuse a column of which most cells are unreadable: it is the wrong one, or in a form that is not understood."""
     if strays.count(cells.NO_RESULT) > readable:
         raise ValueError(
             f"In {part.name}, {name} has formulas whose results were never stored. "
             "Open the workbook in a spreadsheet, calculate it, and save it."
         )
-    if len(strays) > readable and (not readable or len(set(strays)) > 3):
+    if len(strays) > readable and (not readable or len(set(strays)) > _FEW_WORDS):
         advice = " If they are dates, state their --date-format." * (kind is Kind.DATE)
         raise ValueError(
             f"{part.where(name, strays[0])} is not {kind.value}, nor are most cells of that column.{advice}"

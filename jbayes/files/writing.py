@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import narwhals as nw
 import pyarrow as pa
@@ -14,11 +14,14 @@ import pyarrow.compute as pc
 
 from jbayes.files.cells import FORMULA_START
 from jbayes.files.folder import SCRATCH
+from jbayes.tables.frames import NativeTable
 
 if TYPE_CHECKING:
     from xlsxwriter import Workbook
 
-_SHEET_ROWS = 2**20 - 1
+    from jbayes.tables.frames import NativeTable
+
+_SHEET_ROWS = 2**20 - 1  # the rows of an Excel sheet, less the header
 
 
 def write(table: pa.Table, path: Path) -> None:
@@ -30,7 +33,7 @@ def file_names(tables: Iterable[str], ending: str | None) -> list[str]:
     return [f"{name}.{ending or 'csv'}" for name in tables]
 
 
-def plain(native: Any) -> pa.Table:
+def plain(native: "NativeTable") -> pa.Table:
     """Any kind of table in Arrow, with dates that have no time of day."""
     table = nw.from_native(native, eager_only=True).to_arrow()
     columns = [column.cast(pa.date32()) if pa.types.is_timestamp(column.type) else column for column in table.columns]
@@ -46,6 +49,7 @@ def _without_nan(column: pa.Array) -> pa.Array:
 
 
 def _guarded(text: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Negative numbers are left alone."""
     guarded = pc.replace_substring_regex(text, f"^({FORMULA_START})", r"'\1")
     return pc.if_else(pc.match_substring_regex(text, r"^-[0-9]+(\.[0-9]+)?$"), text, guarded)
 
@@ -102,7 +106,7 @@ def _fill(book: "Workbook", table: pa.Table) -> None:
                     sheet.write_boolean(row, position, cell)
                 elif isinstance(cell, date):
                     sheet.write_datetime(row, position, cell, day)
-                elif isinstance(cell, int | float) and cell - cell == 0:
+                elif isinstance(cell, int | float) and cell - cell == 0:  # finite
                     sheet.write_number(row, position, cell)
                 elif cell is not None:
                     sheet.write_string(row, position, str(cell))

@@ -10,19 +10,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-DRAFT = re.compile(
-    r"\.[0-9a-f]{12}\.(csv|xlsx|parquet|json|geojson|toml|html|jbayes)"
-)  # as `replacing` names those of results
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The names that `replacing` gives to result files while they are being written.
+DRAFT = re.compile(r"\.[0-9a-f]{12}\.(csv|xlsx|parquet|json|geojson|toml|html|jbayes)")
 
 
 class Archive(NamedTuple):
     header: dict[str, Any]
     arrays: Mapping[str, np.ndarray]
-    tables: Mapping[str, Any]  # of Arrow
+    tables: Mapping[str, "pa.Table"]
 
 
 @contextmanager

@@ -22,13 +22,14 @@ from jbayes.tables.date_spellings import (
 
 Cell = TypeVar("Cell", bound=Hashable)
 
+# Where a spreadsheet's counts of days and Unix times start, and the ranges of numbers that are taken for them.
 _SERIAL_ZERO, _SERIALS = date(1899, 12, 30), (10_000, 80_000)
 _EPOCH, _SECONDS, _MILLISECONDS = date(1970, 1, 1), (1e8, 4e9), (1e11, 4e12)
 _JSON_DATE = re.compile(r"\\?/date\((\d{12,13})([+-]\d{4})?\)\\?/")
 _MONTH_POINT_YEAR = re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)\d\d)")
 _MONTH_AND_SHORT_DAY = re.compile(r"(\d\d?|[a-z]{3,9})[/ -]\d")
-_PROOFS_A_SLIP = 30
-_LONGEST_RECORD = 40  # years
+_PROOFS_A_SLIP = 30  # distinct dates that must prove an order, for each that is dropped as a slip against it
+_LONGEST_RECORD = 40  # years. A way to read the cells that spreads them over more is in doubt.
 
 
 class StatedFormat(NamedTuple):
@@ -59,7 +60,11 @@ def serial_day(number: float) -> date:
 
 
 class DateColumn(Generic[Cell]):
-    """Takes the count of rows that hold each distinct cell. The caller turns `others` into numbers, for `read`."""
+    """One column of dates, years or ages, given as the count of rows that hold each distinct cell.
+
+    It sorts the cells into `known` dates, `impossible` ones, those that depend on the order of day and month, and
+    `others`. The caller turns `others` into numbers and passes those to `read`.
+    """
 
     def __init__(self, cells: Mapping[Cell, int], spell: Callable[[Cell], str], stated: StatedFormat) -> None:
         self.counts, self.stated = cells, stated
@@ -80,8 +85,10 @@ class DateColumn(Generic[Cell]):
                 self._add(cell, spelling, only_plain=bool(formatted))
         self._read_two_years()
         self._read_month_point_year()
-        self._short = {cell: x[MONTH_AND_YEAR] for cell, x in self._doubtful.items() if MONTH_AND_YEAR in x}
-        self._ordered = {cell: found for cell, found in self._doubtful.items() if cell not in self._short}
+        self._months_and_years = {cell: x[MONTH_AND_YEAR] for cell, x in self._doubtful.items() if MONTH_AND_YEAR in x}
+        self._needing_order = {
+            cell: found for cell, found in self._doubtful.items() if cell not in self._months_and_years
+        }
         self._drop_slips()
         self.orders = self._possible_orders()
 
@@ -139,19 +146,23 @@ class DateColumn(Generic[Cell]):
 
     def _drop_slips(self) -> None:
         """A few slips among many dates that prove one order are unreadable cells, and no reason to stop."""
-        misfits = ([cell for cell, found in self._ordered.items() if x not in found] for x in (DAY_FIRST, MONTH_FIRST))
+        misfits = (
+            [cell for cell, found in self._needing_order.items() if x not in found] for x in (DAY_FIRST, MONTH_FIRST)
+        )
         fewer, more = sorted(misfits, key=len)
         for cell in fewer if _PROOFS_A_SLIP * len(fewer) <= len(more) else ():
-            del self._ordered[cell]
-        if len(self._short) < len(self.known) + len(self._ordered):  # among whole dates, 4/14 has lost a part
-            self._short = {}
+            del self._needing_order[cell]
+        if len(self._months_and_years) < len(self.known) + len(
+            self._needing_order
+        ):  # among whole dates, 4/14 has lost a part
+            self._months_and_years = {}
 
     def _possible_orders(self) -> set[str]:
-        orders = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}.intersection(*self._ordered.values())
-        if orders and self._ordered and self._against(YEAR_FIRST) is None:
+        orders = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}.intersection(*self._needing_order.values())
+        if orders and self._needing_order and self._first_misfit(YEAR_FIRST) is None:
             # 14/03/19 is seldom in 2014. But days that are taken for years scatter more widely than the true years.
             def span(order: str) -> int:
-                found = [_under(order, each).year for each in self._ordered.values()]
+                found = [_day_in_order(order, each).year for each in self._needing_order.values()]
                 return max(found) - min(found)
 
             usual = min(map(span, orders))
@@ -159,10 +170,10 @@ class DateColumn(Generic[Cell]):
                 orders.add(YEAR_FIRST)
         return orders
 
-    def _against(self, order: str) -> Cell | None:
+    def _first_misfit(self, order: str) -> Cell | None:
         """The first cell that cannot be read in this order."""
         fitting = {YEAR_FIRST, RARELY_YEAR_FIRST} if order == YEAR_FIRST else {order}
-        return next((cell for cell, found in self._ordered.items() if not fitting & found.keys()), None)
+        return next((cell for cell, found in self._needing_order.items() if not fitting & found.keys()), None)
 
     def read(
         self, numbers: Mapping[Cell, float], elsewhere: Collection[str], where: Callable[[Cell], str], advice: Advice
@@ -173,11 +184,11 @@ class DateColumn(Generic[Cell]):
             elsewhere: the orders that other columns and files have shown.
         """
         dates = self.known | self._months(where, advice)
-        if self._ordered:
+        if self._needing_order:
             order = self._order(elsewhere, where, advice)
-            dates |= {cell: _under(order, found) for cell, found in self._ordered.items()}
+            dates |= {cell: _day_in_order(order, found) for cell, found in self._needing_order.items()}
             if len(self.orders) == 1 or self.stated.order or len(elsewhere) == 1:
-                first = next(iter(self._ordered))
+                first = next(iter(self._needing_order))
                 self.remarks.append(f"dates are {order}, so {first} is {_in_words(dates[first])}")
         numbers = {**numbers, **self._years}
         cells, values = list(numbers), np.array(list(numbers.values()), float)
@@ -188,7 +199,7 @@ class DateColumn(Generic[Cell]):
                 dates[cells[k]] = serial_day(values[k])
                 self.remarks.append("numbers such as 43538 are taken as a spreadsheet's count of days")
         if np.sum(rows[values > _SERIALS[1]]) > sum(self.counts[cell] for cell in dates) + np.sum(rows) / 2:
-            dates |= {cell: day for cell, number in numbers.items() if (day := self._counted(number))}
+            dates |= {cell: day for cell, number in numbers.items() if (day := self._from_large_number(number))}
         if dates:
             for k in np.flatnonzero(years.is_year(values, self.stated.early)):
                 dates[cells[k]] = middle(values[k])
@@ -197,7 +208,7 @@ class DateColumn(Generic[Cell]):
         _, valid = years_or_ages(values, self.stated, lambda k: where(cells[k]), advice, rows)
         return {cells[k]: numbers[cells[k]] for k in np.flatnonzero(valid)}
 
-    def _counted(self, number: float) -> date | None:
+    def _from_large_number(self, number: float) -> date | None:
         """A date that is written as one large number."""
         for (low, high), unit, a_second in ((_SECONDS, "seconds", 1), (_MILLISECONDS, "milliseconds", 1000)):
             if low <= number < high:
@@ -208,37 +219,37 @@ class DateColumn(Generic[Cell]):
 
     def _months(self, where: Callable[[Cell], str], advice: Advice) -> dict[Cell, date]:
         """4/14 is April 2014, unless something suggests 14 April, or the two years 2013/14."""
-        if not self._short:
+        if not self._months_and_years:
             return {}
-        first, found = next(iter(self._short)), {day.year for day in self._short.values()}
+        first, found = next(iter(self._months_and_years)), {day.year for day in self._months_and_years.values()}
         has_days = any(_MONTH_AND_SHORT_DAY.fullmatch(self._spellings[cell]) for cell in self.others)
-        are_spans = all(day.month + 1 == day.year % 100 for day in self._short.values())
+        are_spans = all(day.month + 1 == day.year % 100 for day in self._months_and_years.values())
         is_scattered = bool(np.any(np.diff(sorted(found)) > _LONGEST_RECORD))
-        is_elsewhen = self.stated.year is not None and not 0 <= self.stated.year - max(found) <= 1
-        if has_days or are_spans or is_scattered or is_elsewhen:
+        is_of_another_year = self.stated.year is not None and not 0 <= self.stated.year - max(found) <= 1
+        if has_days or are_spans or is_scattered or is_of_another_year:
             form = re.sub(r"^\d+", "%m", re.sub(r"^[a-z]+", "%b", self._spellings[first][:-2])) + "%y"
             raise ValueError(
                 f"{where(first)} may be a month and a year, or not. If it is, {advice.format.format(form)}. "
                 "Otherwise write the whole date."
             )
-        self.remarks.append(f"dates are a month and a year, so {first} is {self._short[first]:%B %Y}")
-        return self._short
+        self.remarks.append(f"dates are a month and a year, so {first} is {self._months_and_years[first]:%B %Y}")
+        return self._months_and_years
 
     def _order(self, elsewhere: Collection[str], where: Callable[[Cell], str], advice: Advice) -> str:
         # A spreadsheet of the other order turns 03/04 into a date, wrongly, and leaves 25/04 as text.
-        late_days = not any({DAY_FIRST, MONTH_FIRST} <= found.keys() for found in self._ordered.values())
+        late_days = not any({DAY_FIRST, MONTH_FIRST} <= found.keys() for found in self._needing_order.values())
         if self._typed and late_days and max(day.day for day in self._typed) <= 12:
             raise ValueError(
-                f"{where(next(iter(self._ordered)))} is text among real dates, none of them after the 12th. "
+                f"{where(next(iter(self._needing_order)))} is text among real dates, none of them after the 12th. "
                 "The spreadsheet has probably swapped their days and months: use the file that it was made from."
             )
         if self.stated.order:
-            if (cell := self._against(self.stated.order)) is not None:
+            if (cell := self._first_misfit(self.stated.order)) is not None:
                 raise ValueError(f"{where(cell)} cannot be read {self.stated.order}.")
             return self.stated.order
-        not_day_first, not_month_first = self._against(DAY_FIRST), self._against(MONTH_FIRST)
+        not_day_first, not_month_first = self._first_misfit(DAY_FIRST), self._first_misfit(MONTH_FIRST)
         if not self.orders and not_day_first is not None and not_month_first is not None:
-            if self._against(YEAR_FIRST) is None:
+            if self._first_misfit(YEAR_FIRST) is None:
                 raise ValueError(
                     f"{where(not_day_first)} seems to start with its year. If so, give {advice.orders[YEAR_FIRST]}."
                 )
@@ -247,8 +258,8 @@ class DateColumn(Generic[Cell]):
                 "Write all the dates one way."
             )
         orders = sorted(self.orders & set(elsewhere) or self.orders)
-        for cell, found in self._ordered.items():
-            if len(days := sorted({_under(order, found) for order in orders})) > 1:
+        for cell, found in self._needing_order.items():
+            if len(days := sorted({_day_in_order(order, found) for order in orders})) > 1:
                 first = "the year" if YEAR_FIRST in orders else "day or month"
                 raise ValueError(
                     f"{where(cell)} may be {' or '.join(map(_in_words, days))}, and no date shows whether {first} is "
@@ -271,7 +282,7 @@ def years_or_ages(
     return kind, valid
 
 
-def _under(order: str, found: Mapping[str | None, date]) -> date:
+def _day_in_order(order: str, found: Mapping[str | None, date]) -> date:
     return found.get(order) or found[RARELY_YEAR_FIRST]
 
 

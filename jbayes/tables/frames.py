@@ -5,13 +5,17 @@ from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
+from jaxtyping import Int
 
 from jbayes.tables.column_dicts import as_arrow
 from jbayes.tables.naming import missing_column
 
 Frame = nw.DataFrame[Any]
+Series = nw.Series[Any]
 # A user's table: pandas, Polars, Arrow or a dict of columns. Results come back as the kind that went in.
 NativeTable: TypeAlias = Any
+# A column of results: its values or, for text, the distinct labels and the index of each row's label.
+ResultColumn = np.ndarray | tuple[Sequence[str], np.ndarray]
 
 _CELLS_TO_LOOK_AT = 1000
 
@@ -19,7 +23,7 @@ _CELLS_TO_LOOK_AT = 1000
 class Table:
     """A pandas, Polars or Arrow table, with the name that messages call it by. A dict of columns becomes Arrow."""
 
-    def __init__(self, native: Any, name: str) -> None:
+    def __init__(self, native: NativeTable, name: str) -> None:
         native = as_arrow(native, name) if isinstance(native, Mapping) else native
         frame = nw.from_native(native, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
@@ -33,7 +37,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def column(self, name: str) -> nw.Series[Any]:
+    def column(self, name: str) -> Series:
         if name not in self.frame.columns:
             raise missing_column(name, self.name, self.frame.columns)
         return self.frame.get_column(name)
@@ -61,7 +65,7 @@ class Table:
         return values
 
     def cell_shape(self, name: str) -> tuple[int, ...]:
-        """That of the first cell, in a column of lists or arrays."""
+        """The shape of the first cell in a column of lists or arrays, and () for any other column."""
         column = self.frame.get_column(name)
         if column.dtype not in (nw.Object, nw.List, nw.Array):
             return ()
@@ -69,29 +73,32 @@ class Table:
         return np.shape(np.array(first, object)) if isinstance(first, list | tuple | np.ndarray) else ()
 
     def whole_dtype(self, name: str) -> type | None:
-        """int or bool for a column that could be that."""
+        """`bool` for a column of booleans, `int` for one with no fractions, and otherwise None."""
         if self.column(name).dtype == nw.Boolean:
             return bool
         return None if np.any(self.numbers(name) % 1 > 0) else int
 
 
-def build(keys: Frame, repeats: int, columns: Mapping[str, Any]) -> Any:
-    """A native table: each row of `keys` repeated, then the columns. One may be (labels, the index of each row's)."""
+def build(keys: Frame, repeats: int | Int[np.ndarray, " sections"], columns: Mapping[str, ResultColumn]) -> NativeTable:
+    """A table of the same kind as `keys`: each of its rows `repeats` times over, and then the columns."""
     backend = keys.implementation
-    parts: dict[str, Any] = {}
+    parts: dict[str, Series | np.ndarray] = {}
     rows = np.repeat(np.arange(len(keys)), repeats)
     for name in keys.columns:
         parts[name] = keys.get_column(name)[rows]
     for name, values in columns.items():
-        is_text = isinstance(values, tuple)
-        parts[name] = nw.new_series(name, list(values[0]), nw.String, backend=backend)[values[1]] if is_text else values
+        if isinstance(values, tuple):
+            labels, indexes = values
+            parts[name] = nw.new_series(name, list(labels), nw.String, backend=backend)[indexes]
+        else:
+            parts[name] = values
     if backend.is_pandas():  # by default it would copy every column twice
         natives = {name: x.to_native().array if isinstance(x, nw.Series) else x for name, x in parts.items()}
         return backend.to_native_namespace().DataFrame(natives, copy=False)
     return nw.from_dict(parts, backend=backend).to_native()
 
 
-def extend(table: Table, columns: Mapping[str, np.ndarray]) -> Any:
+def extend(table: Table, columns: Mapping[str, np.ndarray]) -> NativeTable:
     """The table's own rows with more columns."""
     backend = table.frame.implementation
     if not table.frame.columns and not len(table):
@@ -100,16 +107,20 @@ def extend(table: Table, columns: Mapping[str, np.ndarray]) -> Any:
 
 
 def as_names(by: Any) -> list[str]:
-    return [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
+    """The distinct column names in an argument that may be one name, several or None."""
+    if by is None:
+        return []
+    return list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
 
 
 def check_free(names: Sequence[str], taken: Sequence[str], where: str) -> None:
+    """Refuse a user's column that has the name of a column in the results."""
     for name in names:
         if name in taken:
             raise ValueError(f"Column {name!r} of {where} has the name of a column in the results. Rename it.")
 
 
 def quantile_name(level: float) -> str:
-    """q05, q50, q2.5, q97.5."""
+    """The name of a quantile's column, such as q05, q50, q2.5 or q97.5."""
     percent = f"{100 * level:.10g}"
     return "q" + (percent.zfill(2) if percent.isdigit() else percent)

@@ -1,23 +1,27 @@
-"""Which rows belong to which section."""
+"""Group a table's rows into sections, and match sections between tables.
 
-from collections.abc import Mapping, Sequence
+A section's *key* is its values in the `by` columns. Keys are held as a frame with a row for each section.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
+from jaxtyping import Int
 
-from jbayes.tables.frames import Frame, Table
+from jbayes.tables.frames import Frame, NativeTable, Series, Table
 
 
 class Groups(NamedTuple):
     """Sections in the order of their keys. Section s has the rows order[starts[s] : starts[s] + counts[s]]."""
 
     keys: Frame
-    starts: np.ndarray
-    counts: np.ndarray
-    order: np.ndarray | None  # None where each section's rows already stand together
+    starts: Int[np.ndarray, " sections"]
+    counts: Int[np.ndarray, " sections"]
+    order: Int[np.ndarray, " rows"] | None  # None where each section's rows already stand together
 
     def of_rows(self) -> np.ndarray:
         """The section of each row of the table."""
@@ -59,7 +63,8 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
     return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
-def _comparable(table: Table, name: str) -> Any:
+def _comparable(table: Table, name: str) -> np.ndarray | Series:
+    """A key column in a form that sorts: an array of numbers or dates, or else a series of text."""
     column = table.column(name)
     if column.dtype.is_integer() and (values := column.to_numpy()).dtype.kind in "iu":
         return values
@@ -71,14 +76,15 @@ def _comparable(table: Table, name: str) -> Any:
     return nw.maybe_reset_index(column.cast(nw.String))
 
 
-def _changes(column: Any) -> np.ndarray:
+def _changes(column: np.ndarray | Series) -> np.ndarray:
+    """Whether each row after the first differs from the row before it."""
     if isinstance(column, np.ndarray) or len(column) < 2:
         return np.asarray(column[1:] != column[:-1]) if len(column) > 1 else np.zeros(0, bool)
     return np.asarray((nw.maybe_reset_index(column[1:]) != column[:-1]).to_numpy(), bool)
 
 
-def _codes(column: Any, heads: np.ndarray) -> np.ndarray:
-    """The rank of the key at each head among the distinct keys."""
+def _codes(column: np.ndarray | Series, heads: np.ndarray) -> np.ndarray:
+    """The rank, among the distinct keys, of the key in each of the rows `heads`."""
     values = column[heads]
     if isinstance(values, np.ndarray):
         return _ranks(values)
@@ -119,14 +125,17 @@ def match(known: Frame, wanted: Frame, where: str) -> np.ndarray:
     return np.array([positions.get(key, -1) for key in zip(*theirs, strict=True)], int)
 
 
-def _are_numbers(column: nw.Series[Any], values: Sequence[object]) -> set[bool]:
-    """Both answers for mixed ids, which may pass for text by their first rows, and neither for no ids."""
+def _are_numbers(column: Series, values: Sequence[object]) -> set[bool]:
+    """Whether the ids are numbers: {True} or {False}, both for mixed ids, and empty for no ids.
+
+    The dtype cannot tell, since mixed ids may pass for text by their first rows.
+    """
     if column.dtype.is_numeric() or column.dtype == nw.Boolean:
         return {column.dtype.is_numeric()} if values else set()
     return {issubclass(kind, Number) for kind in set(map(type, values))}
 
 
-def find(known: Frame, wanted: Any) -> np.ndarray:
+def find(known: Frame, wanted: NativeTable | Hashable) -> np.ndarray:
     """The positions, in order, of the sections in a table, or of the one whose key is a value or a tuple."""
     if not (isinstance(wanted, Mapping) or nw.dependencies.is_into_dataframe(wanted)):
         key = wanted if isinstance(wanted, tuple) else (wanted,)
@@ -140,12 +149,12 @@ def find(known: Frame, wanted: Any) -> np.ndarray:
     return np.sort(positions)
 
 
-def as_labels(keys: Frame) -> list[Any]:
+def as_labels(keys: Frame) -> list[Hashable]:
     """One value a section: its key, or the parts of it joined by slashes."""
     return [key[0] if len(key) == 1 else "/".join(map(str, key)) for key in _tuples(keys)]
 
 
-def _tuples(keys: Frame) -> Any:
+def _tuples(keys: Frame) -> Iterator[tuple[Hashable, ...]]:
     return zip(*(keys.get_column(name).to_list() for name in keys.columns), strict=True)
 
 

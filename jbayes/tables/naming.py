@@ -3,14 +3,13 @@
 import difflib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 
 class Missing(ValueError, KeyError):
     __str__ = ValueError.__str__
 
 
-def missing_column(name: Any, source: str, available: Sequence[Any]) -> Exception:
+def missing_column(name: object, source: str, available: Sequence[object]) -> Exception:
     names = {str(column).casefold(): column for column in available}
     wanted = str(name).casefold()
     with_the_word = [own for own in names if wanted in re.split(r"[\W_]+", own)]

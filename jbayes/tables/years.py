@@ -8,9 +8,10 @@ LAST_YEAR = 2500  # a database's 2999 and 9999 are after it
 _FIRST_YEAR = {False: 1901, True: 1000}  # by whether a date may be early
 _SPREADSHEETS_ZERO = 1900
 _DATABASES_ZEROS = (date(1899, 12, 30), date(1899, 12, 31), date(1753, 1, 1), date(1601, 1, 1))
+# Numbers that may stand for "unknown".
 _NEGATIVE_CODES = (-1, -9, -99)
 _CODES = (*_NEGATIVE_CODES, 0, 99)
-_OLDEST = 999  # which is a code itself
+_OLDEST = 999  # ages are below this, which is a code itself
 
 
 def is_year(years: np.ndarray, early: bool) -> np.ndarray:
@@ -38,6 +39,6 @@ def classify(numbers: np.ndarray, early: bool, rows: np.ndarray | int = 1) -> tu
 
 
 def like_short_years(ages: np.ndarray) -> np.ndarray:
-    """The 98 and 99 among 98, 99, 00 and 01."""
+    """Which ages look like years of two digits from the last century: the 98 and 99 among 98, 99, 00 and 01."""
     is_split = np.any(ages < 40) and not np.any(((ages >= 45) & (ages < 70)) | (ages % 1 > 0) | (ages >= 100))
     return (ages >= 80) & is_split

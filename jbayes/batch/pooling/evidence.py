@@ -1,20 +1,25 @@
-"""The likelihood of the shared parameters: the product of every section's evidence given them."""
+"""The likelihood of the shared parameters: the product of every section's evidence given them.
+
+Each section is searched once, at one value of the shared parameters. That placement is its *anchor*, from which its
+rule starts at other values. A *pair* is one section at one such value, and is the unit of cost.
+"""
 
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 
 from jbayes._jax import host
 from jbayes.batch.parts import map_parts
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import Hint
 from jbayes.engines.pooled import Conditioned
-from jbayes.engines.pooled.conditional import EFFORTS
+from jbayes.engines.pooled.conditional import EFFORTS, Effort
 from jbayes.engines.quadrature.engine import Placement
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.model.beliefs import Model
@@ -27,16 +32,16 @@ from jbayes.numerics.trees import assign, take
 _PAIRS_AT_ONCE = 2**20  # of a section and a point
 _FEWEST_POINTS = 64  # at which a fit takes every section's evidence
 _WORTH_SHIPPING = 2**19  # pairs
-_SOUND = 2e-3  # nats of error in one evidence, past which the next effort is tried
-_FAILED = 0.3  # and past which its rule has failed
+_SOUND_ERROR = 2e-3  # nats of error in one evidence, past which the next effort is tried
+_FAILED_ERROR = 0.3  # and past which its rule has failed
 _DIFFERENT = 0.02  # nats between the evidences from a quick search and a careful one
-# A point this many nats below the anchor's holds no mass, whatever its exact height. A section whose rule has failed is
-# meanwhile taken to lie no more than so far below its own.
+# A point this many nats below the anchor's holds no mass, whatever its exact density. A section whose rule has failed
+# is meanwhile taken to lie no more than so far below its own.
 _HOPELESS, _LEAST_HOPE = 60.0, 20.0
 
 
 def unflatten(points: np.ndarray, shapes: Shapes) -> dict[str, np.ndarray]:
-    """From the elements along a last axis."""
+    """Named parameters from an array that has all their elements along its last axis."""
     parts = np.split(points, np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])[:-1], axis=-1)
     return {name: x.reshape(x.shape[:-1] + shape) for (name, shape), x in zip(shapes.items(), parts, strict=True)}
 
@@ -50,7 +55,8 @@ def _anchor(engine: Conditioned, model: Model, section: Section, values: Values,
 def _evidence(
     engine: Conditioned, model: Model, section: Section, own: tuple[Placement, Values], shared: None
 ) -> tuple[Array, Array]:
-    found = engine.solve(engine.density(model.given(own[1]), section), own[0])
+    anchor, values = own
+    found = engine.solve(engine.density(model.given(values), section), anchor)
     return found.log_evidence, found.evidence_error
 
 
@@ -61,17 +67,20 @@ def purchases_for(workload: Workload) -> host.Purchases:
 
 @dataclass
 class Evidence:
-    """Of the sections that have a posterior. A point is a row of all the shared parameters' elements."""
+    """The log likelihood of the shared parameters, from the sections that have a posterior.
+
+    A point is a row of all the shared parameters' elements.
+    """
 
     workload: Workload
     shapes: Shapes
     anchors: Placement
-    efforts: np.ndarray  # the first that each section tries, as a place in EFFORTS
-    at_anchor: np.ndarray | None  # each section's log evidence there, once that is near the mode
+    efforts: Int[np.ndarray, " sections"]  # the first that each section tries, as an index into EFFORTS
+    at_anchor: Float[np.ndarray, " sections"] | None  # each section's log evidence there, once that is near the mode
     executor: Executor | None
     purchases: host.Purchases
     pairs: int = 0  # evaluated so far
-    is_wary: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
+    caps_failures: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
 
     @classmethod
     def anchored(
@@ -82,11 +91,11 @@ class Evidence:
         executor: Executor | None,
         purchases: host.Purchases,
     ) -> "Evidence":
-        """At the first of the points at which each section has a posterior. One that has none at any is left out."""
+        """Anchor each section at the first of the points at which it has a posterior. One with none is left out."""
         workload = replace(workload.knowing(Known(unflatten(points[0], shapes))), settings=workload.settings.quiet)
         sections = np.arange(len(workload))
 
-        def place(effort: Any, sections: np.ndarray, point: np.ndarray) -> Placement:
+        def place(effort: Effort, sections: np.ndarray, point: np.ndarray) -> Placement:
             def values(members: np.ndarray) -> dict[str, np.ndarray]:
                 return unflatten(np.tile(point, (len(members), 1)), shapes)
 
@@ -137,7 +146,9 @@ class Evidence:
         return len(self) * Conditioned().work(self.workload.layout.dimension)
 
     def finer(self) -> "Evidence":
-        return replace(self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), is_wary=False)
+        return replace(
+            self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), caps_failures=False
+        )
 
     def refine(self) -> bool:
         """Make every section's first effort the wide one. False if it is that already."""
@@ -146,27 +157,27 @@ class Evidence:
         return was_rough
 
     @property
-    def height(self) -> float:
+    def total_at_anchor(self) -> float:
         return 0.0 if self.at_anchor is None else float(self.at_anchor.sum())
 
-    def __call__(self, points: np.ndarray) -> np.ndarray:
+    def __call__(self, points: Float[np.ndarray, "points elements"]) -> Float[np.ndarray, " points"]:
         """The log likelihood at each row."""
         self.pairs += len(points) * len(self)
         if self.executor is not None and len(points) * len(self) >= _WORTH_SHIPPING:
-            return np.sum(map_parts(self.executor, self.workload, self._arguments(points), _total_elsewhere), axis=0)
+            return np.sum(map_parts(self.executor, self.workload, self._arguments(points), _total_on_worker), axis=0)
         size = max(_PAIRS_AT_ONCE // max(len(self), 1), 1)
         totals = [self._total(points[start : start + size]) for start in range(0, len(points), size)]
         return np.concatenate(totals)
 
-    def _arguments(self, points: np.ndarray) -> Any:
+    def _arguments(self, points: np.ndarray) -> Callable[[np.ndarray], tuple[object, ...]]:
         return lambda sections: (
             points,
-            self.is_wary,
+            self.caps_failures,
             self.shapes,
             *take((self.anchors, self.efforts, self.at_anchor), sections),
         )
 
-    def _total(self, points: np.ndarray) -> np.ndarray:
+    def _total(self, points: Float[np.ndarray, "points elements"]) -> Float[np.ndarray, " points"]:
         shape = len(self), len(points)
         found, error = np.full(shape, -np.inf), np.full(shape, np.inf)
         is_wanted = is_finite = np.isfinite(points).all(axis=1)
@@ -174,7 +185,7 @@ class Evidence:
             is_first = (self.efforts == effort)[:, None]
             # A rule that has lost the mass gives noise, which a search of the shared parameters would take for modes.
             is_lost = (error == np.inf) & (EFFORTS[effort] != "searched")
-            is_due = (self.efforts <= effort)[:, None] & (is_first | is_lost | (is_wanted & (error > _SOUND)))
+            is_due = (self.efforts <= effort)[:, None] & (is_first | is_lost | (is_wanted & (error > _SOUND_ERROR)))
             sections, places = np.nonzero(is_finite & is_due)
             if len(sections):
                 new, new_error = self._pairs(effort, sections, points[places])
@@ -185,12 +196,14 @@ class Evidence:
                 drop = found - self.at_anchor[:, None]
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
                 is_wanted = hope.sum(axis=0, where=(self.efforts <= effort)[:, None]) > -_HOPELESS
-        if self.is_wary:  # a prior too narrow for floats, as far down a funnel, can give any height at all
+        if self.caps_failures:  # a prior too narrow for floats, as far down a funnel, can give any evidence at all
             ceiling = np.asarray(self.anchors.findings.modes.log_mass)
-            found = np.where(error < _FAILED, found, np.minimum(found, ceiling))
+            found = np.where(error < _FAILED_ERROR, found, np.minimum(found, ceiling))
         return found.sum(axis=0)
 
     def _pairs(self, effort: int, sections: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log evidence of each section at its own row of `points`, and the error of that."""
+
         def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
             return take(self.anchors, sections[members]), unflatten(points[members], self.shapes)
 
@@ -199,5 +212,16 @@ class Evidence:
         return found
 
 
-def _total_elsewhere(workload: Workload, points: np.ndarray, is_wary: bool, *fields: Any) -> np.ndarray:
-    return Evidence(workload, *fields, executor=None, purchases=host.Purchases(), is_wary=is_wary)(points)  # type: ignore[misc]
+def _total_on_worker(
+    workload: Workload,
+    points: np.ndarray,
+    caps_failures: bool,
+    shapes: Shapes,
+    anchors: Placement,
+    efforts: np.ndarray,
+    at_anchor: np.ndarray | None,
+) -> np.ndarray:
+    evidence = Evidence(
+        workload, shapes, anchors, efforts, at_anchor, None, host.Purchases(), caps_failures=caps_failures
+    )
+    return evidence(points)

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 from numpyro.distributions import biject_to
 
 from jbayes._jax.traces import Traced
@@ -31,8 +32,8 @@ _SHORTEST = 16  # rows, to which a section is padded at least
 
 
 class PriorGrid(NamedTuple):
-    scores: np.ndarray  # a row a node, in the prior's sds
-    log_volume: np.ndarray  # of a cell
+    scores: Float[np.ndarray, "nodes dimension"]  # in the prior's sds
+    log_volume: Float[np.ndarray, ""]  # of a cell
 
     @classmethod
     def of(cls, nodes: int, dimension: int, stretch: float = 1.0, shift: float = 0.0) -> "PriorGrid":
@@ -45,14 +46,14 @@ class PriorGrid(NamedTuple):
 class Scores(NamedTuple):
     """A row a section. Gradients are in the shared parameters' coordinates."""
 
-    log_evidence: np.ndarray
-    gradient: np.ndarray
-    log_prior: np.ndarray  # of the shared parameters, and so alike in every row
-    prior_gradient: np.ndarray
+    log_evidence: Float[np.ndarray, " sections"]
+    gradient: Float[np.ndarray, "sections dimension"]
+    log_prior: Float[np.ndarray, " sections"]  # of the shared parameters, and so alike in every row
+    prior_gradient: Float[np.ndarray, "sections dimension"]
 
 
 def capacities(counts: np.ndarray) -> np.ndarray:
-    """Each is a program to compile, so there are few."""
+    """The padded length for each count of rows. Every distinct one is a program to compile, so there are few."""
     steps = _SHORTEST * 4 ** np.arange(11)
     return steps[np.searchsorted(steps, counts)]
 
@@ -140,10 +141,8 @@ class Blocks:
         return cls(jobs, {id(job): dataset.chunk(job.members, job.capacity) for job in jobs}, len(counts))
 
     def run(self, task: Callable[..., Result], model: Model, shared: object) -> Result:
-        structure, kinds = (
-            jax.tree.structure(model),
-            {(job.capacity, job.device.platform == "cpu") for job in self.jobs},
-        )
+        structure = jax.tree.structure(model)
+        kinds = {(job.capacity, job.device.platform == "cpu") for job in self.jobs}
         compiled = {size: programs.compiled(task, None, True, size, structure, on_cpu) for size, on_cpu in kinds}
 
         def prepare(job: scheduling.Job) -> Callable[[Event], Result]:

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from jbayes._jax import host
 from jbayes._jax.backend import default_device
 from jbayes._jax.host.callbacks import OfPoints
 from jbayes.batch.dataset import Dataset, Ragged
 from jbayes.batch.pooling.evidence import unflatten
+from jbayes.batch.programs import Task
 from jbayes.batch.solving import Solved, solve_all
 from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.contract import Engine, Law
@@ -26,7 +28,7 @@ from jbayes.model.density import Density
 from jbayes.model.family import OwnModel
 from jbayes.model.inspection import ColumnSource
 from jbayes.model.section import Section
-from jbayes.model.sharing import Known, SharedPoints
+from jbayes.model.sharing import Known, SharedPoints, Values
 from jbayes.model.space import as_vector
 from jbayes.numerics import newton, sobol
 from jbayes.numerics.newton import Laplace
@@ -54,7 +56,10 @@ class _SharedFamily(OwnModel):
 
 @dataclass(frozen=True)
 class Outer:
-    """Points are rows of all the shared parameters' elements, and positions are rows of their coordinates."""
+    """The outer problem, which is to find the shared parameters once every section is integrated out.
+
+    Points are rows of all the shared parameters' elements, and positions are rows of their unconstrained coordinates.
+    """
 
     workload: Workload
 
@@ -85,6 +90,7 @@ class Outer:
 
     @contextmanager
     def under(self, likelihood: OfPoints) -> Iterator[Workload]:
+        """The workload with this function as its likelihood, for as long as the context lasts."""
         dataset, device = self.workload.dataset, default_device()
 
         def as_the_caller_would(points: np.ndarray) -> np.ndarray:
@@ -99,13 +105,13 @@ class Outer:
         return self._each(self.workload, _values, positions)
 
     def across_the_prior(self, count: int) -> np.ndarray:
-        """Points, of which the first is at its centre."""
+        """Points scattered across the prior, of which the first is at its centre."""
         z = sobol.scattered(count, self.dimension).T
         z[0] = 0
         return self._each(self.workload, _in_the_prior, z)
 
     def centre(self) -> Laplace:
-        """Of the prior, as a start."""
+        """A normal approximation at the centre of the prior, from which to start a search."""
         return self._each(self.workload, _centre, np.zeros(1))
 
     def search(self, likelihood: OfPoints) -> Laplace:
@@ -120,14 +126,15 @@ class Outer:
             return self._each(workload, _climb, starts, np.float64(precision))
 
     @staticmethod
-    def _each(workload: Workload, task: Any, inputs: Any, shared: Any = None) -> Any:
+    def _each(workload: Workload, task: Task, inputs: PyTree, shared: PyTree = None) -> PyTree:
+        """Run the task on the one section, once for each row of `inputs`."""
         count = len(jax.tree.leaves(inputs)[0])
         return workload.run(
             task, Quadrature("quick"), np.zeros(count, int), lambda members: take(inputs, members), shared
         )
 
     def tabulate(self, solved: Solved) -> SharedPoints:
-        """The likelihood that it was solved under must still be registered."""
+        """The solved posterior as weighted points. Call it inside the `under` in which it was solved."""
         values, positions, log_weight = take(solved.ask(_wide_points, TABLE_POINTS), 0)
         is_live = np.isfinite(positions).all(axis=1) & (log_weight > -np.inf)
         if not is_live.any():  # there is no posterior, and so no section will have one
@@ -150,7 +157,7 @@ class Outer:
         table = values, standard, log_weight, strata, -np.log(interest[strata]), sigma_points
         return SharedPoints(*table, take(solved.report, 0), np.zeros((), int), np.zeros((), int))
 
-    def by_name(self, points: np.ndarray) -> dict[str, Any]:
+    def by_name(self, points: np.ndarray) -> Values:
         return unflatten(points, self.workload.layout.shapes)
 
 

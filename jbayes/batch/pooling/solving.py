@@ -1,6 +1,6 @@
 """Find the posterior of the shared parameters.
 
-A small network's likelihood is handed to the engines as it is. A large one's is dear and close to a parabola, so the
+A small table's likelihood is handed to the engines as it is. A large one's is costly and close to a parabola, so the
 engines get a polynomial through a few of its values, which further values then check.
 """
 
@@ -25,12 +25,13 @@ from jbayes.numerics.strata import thinned
 from jbayes.numerics.surrogate import Surrogate
 from jbayes.numerics.trees import take
 
-_FEW = 64  # sections, on which modes are searched for. With fewer, the posterior is seldom near normal.
-_DEAR = 2048  # nodes in all the sections' rules, from which a polynomial is tried
+_SECTIONS_TO_SEARCH = 64  # for modes. With fewer, the posterior is seldom near normal.
+_NODES_WORTH_A_POLYNOMIAL = 2048  # in all the sections' rules together
 _GROWTH = 8  # of the sections in use, from one climb to the next
 _ANCHOR_POINTS = 12  # a section that has a posterior at none of these is left out
 _PRECISION = 1.0  # sds, of a mode
-_LIGHT = 25.0  # nats below the heaviest mode, past which another is dropped
+_NEGLIGIBLE = 25.0  # nats below the heaviest mode, past which another is dropped
+_DISTINCT = 3  # sds from every heavier mode, within which a mode is taken for the same one
 _ENGINES_SHARE = 0.85  # of tol. The rest is for the sections' evidences.
 _ENGINES_SHARE_OF_A_POLYNOMIAL = 0.5  # whose points are cheap
 _DESIGN_WIDTH = 1.3  # of the first points, over the normal approximation's
@@ -52,7 +53,7 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
         return workload.knowing(prior_alone(workload))
     modes, evidence = approach(outer, with_rows, executor=executor)
     found = None
-    if len(modes.log_mass) == 1 and evidence.nodes >= _DEAR:
+    if len(modes.log_mass) == 1 and evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL:
         found = _by_polynomial(outer, evidence, take(modes, 0), settings.tol)
     points = _exactly(outer, evidence, settings.tol) if found is None else found
     is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
@@ -63,7 +64,11 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
         left_out=np.asarray(len(with_rows) - len(evidence)),
     )
     return workload.knowing(
-        Known(take(points.sigma_points, 0), points, is_near_normal=found is not None and len(evidence) >= _FEW)
+        Known(
+            take(points.sigma_points, 0),
+            points,
+            is_near_normal=found is not None and len(evidence) >= _SECTIONS_TO_SEARCH,
+        )
     )
 
 
@@ -98,8 +103,8 @@ def approach(
         points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
         return Evidence.anchored(sections, outer.workload.layout.shapes, points, executor, purchases)
 
-    stages = int(np.log(max(len(workload) / _FEW, 1)) / np.log(_GROWTH) + 0.67)
-    counts = np.geomspace(len(workload), min(_FEW, len(workload)), stages + 1).round().astype(int)[::-1]
+    stages = int(np.log(max(len(workload) / _SECTIONS_TO_SEARCH, 1)) / np.log(_GROWTH) + 0.67)
+    counts = np.geomspace(len(workload), min(_SECTIONS_TO_SEARCH, len(workload)), stages + 1).round().astype(int)[::-1]
     evidence = anchored(counts[0], start)
     modes = outer.search(evidence) if start is None else outer.climb_from(evidence, start, precision)
     for fewer, count in pairwise(counts):
@@ -115,18 +120,23 @@ def _distinct(modes: Laplace) -> Laplace:
     kept: list[int] = []
     for place in np.argsort(-modes.log_mass):
         gaps = (np.linalg.solve(modes.cholesky[k], modes.position[place] - modes.position[k]) for k in kept)
-        if modes.log_mass[place] > modes.log_mass.max() - _LIGHT and all(np.abs(gap).max() > 3 for gap in gaps):
+        if modes.log_mass[place] > modes.log_mass.max() - _NEGLIGIBLE and all(
+            np.abs(gap).max() > _DISTINCT for gap in gaps
+        ):
             kept.append(place)
     if not kept:
         raise ValueError("No value of the shared parameters was found at which every section's data are possible.")
     return take(modes, np.array(kept))
 
 
-def _tabulate(outer: Outer, likelihood: OfPoints, height: float) -> SharedPoints:
-    """The engines see the likelihood less its `height`, which float32 could not hold to a hundredth."""
-    with outer.under(lambda points: likelihood(points) - height) as workload:
+def _tabulate(outer: Outer, likelihood: OfPoints, offset: float) -> SharedPoints:
+    """The posterior under this log likelihood.
+
+    The engines see it less `offset`, since float32 could not hold its whole size to a hundredth.
+    """
+    with outer.under(lambda points: likelihood(points) - offset) as workload:
         found = outer.tabulate(solve_all(workload))
-    return found._replace(report=found.report._replace(log_evidence=found.report.log_evidence + height))
+    return found._replace(report=found.report._replace(log_evidence=found.report.log_evidence + offset))
 
 
 def _exactly(outer: Outer, evidence: Evidence, tol: float) -> SharedPoints:
@@ -136,21 +146,25 @@ def _exactly(outer: Outer, evidence: Evidence, tol: float) -> SharedPoints:
         return evidence(points)
 
     while True:
-        found = _tabulate(outer, within_budget, evidence.height)
+        found = _tabulate(outer, within_budget, evidence.total_at_anchor)
         if found.report.status > Status.INACCURATE:
             return found
-        rough = _roughness(outer, evidence, found)
-        if found.report.error + rough <= tol or rough < (1 - _ENGINES_SHARE) * tol or not evidence.refine():
-            return _with_error(found, rough)
+        evidence_error = _evidence_error(outer, evidence, found)
+        if (
+            found.report.error + evidence_error <= tol
+            or evidence_error < (1 - _ENGINES_SHARE) * tol
+            or not evidence.refine()
+        ):
+            return _with_error(found, evidence_error)
 
 
 def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) -> SharedPoints | None:
-    """None if no polynomial will do."""
+    """The posterior under a polynomial through the log likelihood, or None if no polynomial will do."""
     outer = outer.within(_ENGINES_SHARE_OF_A_POLYNOMIAL * tol)
     count = max(surrogate.fewest_points(outer.dimension), _FEWEST_POINTS)
     z = special.ndtri(sobol.uniform(count, outer.dimension)).T
     points = outer.points(mode.position + _DESIGN_WIDTH * z @ mode.cholesky.T)
-    values, rough, spare = evidence(points), None, (1 - _ENGINES_SHARE_OF_A_POLYNOMIAL) * tol / 2
+    values, evidence_error, spare = evidence(points), None, (1 - _ENGINES_SHARE_OF_A_POLYNOMIAL) * tol / 2
     while np.isfinite(values).all() and len(points) <= _MOST_POINTS:
         polynomial = Surrogate.fit(points, values)
         found = _tabulate(outer, polynomial, values.max())
@@ -159,13 +173,13 @@ def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) 
         checks, weight = _sample(outer, found, max(len(points) // 3, _FEWEST_CHECKS), start=len(points))
         exact = evidence(checks)
         misfit = _moved_by(exact - polynomial(checks), checks, weight)
-        rough = _roughness(outer, evidence, found) if rough is None else rough
-        if found.report.error + misfit + rough <= tol:
-            return _with_error(found, misfit + rough)
-        if rough > spare and evidence.refine():
-            values, rough = evidence(points), None
-        elif misfit < spare or rough > tol:
-            return _with_error(found, misfit + rough)
+        evidence_error = _evidence_error(outer, evidence, found) if evidence_error is None else evidence_error
+        if found.report.error + misfit + evidence_error <= tol:
+            return _with_error(found, misfit + evidence_error)
+        if evidence_error > spare and evidence.refine():
+            values, evidence_error = evidence(points), None
+        elif misfit < spare or evidence_error > tol:
+            return _with_error(found, misfit + evidence_error)
         else:
             more = _sample(outer, found, len(points), start=len(points) + 1)[0]
             points, values = np.vstack([points, checks, more]), np.concatenate([values, exact, evidence(more)])
@@ -195,7 +209,7 @@ def _moved_by(change: np.ndarray, points: np.ndarray, weight: np.ndarray) -> flo
     return float(min(2 * size, np.abs(covariances).max() + 2 * size * np.linalg.norm(weight) + size**2))
 
 
-def _roughness(outer: Outer, evidence: Evidence, table: SharedPoints) -> float:
+def _evidence_error(outer: Outer, evidence: Evidence, table: SharedPoints) -> float:
     """The error that comes from the sections' evidences, by a finer rule at a few points."""
     points, weight = _sample(outer, table, int(np.clip(_NODES_OF_A_CHECK // max(evidence.nodes, 1), 3, 64)))
     return _moved_by(evidence.finer()(points) - evidence(points), points, weight)

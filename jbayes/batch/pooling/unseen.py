@@ -11,7 +11,7 @@ from jbayes.tables.frames import Table
 
 
 def with_unseen(fitted: Solved, table: Table) -> Solved:
-    """With those that the table names. What their prior reads is taken from their first rows there."""
+    """The fit with the table's unseen sections added. What their prior reads is taken from their first rows there."""
     dataset = fitted.workload.dataset
     groups = keys.group(table, dataset.keys.columns)
     new = np.flatnonzero(keys.match(dataset.keys, groups.keys, table.name) < 0)
@@ -28,5 +28,6 @@ def with_unseen(fitted: Solved, table: Table) -> Solved:
     answers = jax.tree.map(lambda *both: np.concatenate(both), fitted.answers, more.answers)
     if fitted.rungs is None or more.rungs is None:
         return Solved(workload, answers)
+    assert fitted.answered_by is not None and more.answered_by is not None
     rungs = fitted.rungs + [rung._replace(sections=len(dataset) + rung.sections) for rung in more.rungs]
     return Solved(workload, answers, rungs, np.append(fitted.answered_by, len(fitted.rungs) + more.answered_by))
