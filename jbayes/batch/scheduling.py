@@ -1,5 +1,6 @@
 """Cut sections into chunks, and run them on all cores and devices."""
 
+from jaxtyping import Int, PyTree
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.tree_util import PyTreeDef
-from jaxtyping import Int, PyTree
 from tqdm.auto import tqdm
 
 from jbayes._jax import settings
@@ -86,11 +86,6 @@ def cut(
             members = alike[start : start + width]
             full = members if len(members) == width else np.pad(members, (0, width - len(members)), "edge")
             yield Job(full, len(members), capacity, chosen[turn % len(chosen)], on_host=False)
-
-
-def one_by_one(count: int) -> list[Job]:
-    """A job for each of so many chunks that the caller has cut itself."""
-    return [Job(np.array([place]), 1, 0, _default_devices(False)[0], on_host=False) for place in range(count)]
 
 
 def _by_capacity(counts: np.ndarray, capacity_of: np.ndarray, nodes: int) -> list[np.ndarray]:
