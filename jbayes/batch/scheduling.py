@@ -1,6 +1,5 @@
 """Cut sections into chunks, and run them on all cores and devices."""
 
-from jaxtyping import Int, PyTree
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.tree_util import PyTreeDef
+from jaxtyping import Int, PyTree
 from tqdm.auto import tqdm
 
 from jbayes._jax import settings
