@@ -9,39 +9,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree
 from numpyro.distributions import Delta, Distribution
 
 from jbayes._jax import host
 from jbayes._jax.graph import is_traced
 from jbayes.model import weights
 from jbayes.model.description import describe
-from jbayes.model.family import Family, OwnModel
+from jbayes.model.family import Family, OwnModel, StatedPrior
 from jbayes.model.section import Row, Section
-from jbayes.model.sharing import AllPriors, Known, Shared, SharedPoints, Values, conditioned
+from jbayes.model.sharing import AllPriors, Known, Prior, Priors, Shared, SharedPoints, Values, conditioned
 from jbayes.model.status import Status
 from jbayes.model.translation import translate
 from jbayes.priors.dependent import Given, parents, parents_first
 from jbayes.priors.packing import pack, unpack
 from jbayes.priors.truncated import with_exact_tails
 from jbayes.priors.validity import argument_checks, has_valid_arguments
+from jbayes.tables.frames import NativeTable
 
 CANNOT_PREDICT = "Only a model with likelihood= can predict: a log likelihood gives no distribution."
-_DERIVED = "by_section", "names", "shared", "linear_is_proven", "weight"  # the fields of a form that are no arguments
+# The fields of `_ModelStructure` that are not passed on to `Model` as they stand.
+_DERIVED = "by_section", "names", "shared", "linear_is_proven", "weight"
+
+PriorBySection = Callable[[Row], StatedPrior]
 
 
 @dataclass(frozen=True)
 class _ModelStructure:
     """All of a model but its prior's numbers: what decides the compiled program."""
 
-    likelihood: Callable[..., Any] | None
-    log_likelihood: Callable[..., Any] | None
-    log_joint_likelihood: Callable[..., Any] | None
+    likelihood: Callable[..., Distribution] | None
+    log_likelihood: Callable[..., ArrayLike] | None
+    log_joint_likelihood: Callable[..., ArrayLike] | None
     response: str | None
     linear: tuple[str, ...]
     family: Family
-    by_section: Callable[..., Any] | None
+    by_section: PriorBySection | None
     names: tuple[str, ...] | None  # of the priors that are packed from a dict, whose order a pytree would lose
-    shared: tuple[str, ...]  # the first of those
+    shared: tuple[str, ...]  # the shared parameters, which come first in `names`
     linear_is_proven: bool = False
     weight: str | None = None  # the column that says how many units a row stands for
 
@@ -50,30 +56,44 @@ class _ModelStructure:
 class Model:
     """A likelihood, in one of three forms, and a prior.
 
+    In the functions, `p` is a dict of the parameters and `row` a dict of one row's values. Write them with `jax.numpy`.
+    A model is a pytree whose leaves are its prior's numbers, so new numbers compile nothing.
+
     Args:
-        likelihood: `(p, row) -> distribution` of the column `response`.
-        log_likelihood: `(p, row) -> number`. Such a model cannot predict.
-        log_joint_likelihood: `(p, data, mask) -> number`, for rows that depend on each other.
-        response: the column that is observed. Rows that lack it are dropped.
-        prior: a dict of NumPyro distributions and `given` priors, or a function of the section that returns one.
-        shared: priors, as in `prior`, of parameters that all sections have in common. The likelihood reads them from
-            `p`, and a section's priors are `given` them.
-        linear: parameters to integrate out exactly. The log posterior must be quadratic in them, which is checked.
-        family: the extra knowledge of a ready model.
+        prior: A dict with a NumPyro distribution or a `given` prior for each parameter, or a function of the section
+            that returns such a dict.
+        likelihood: A function `(p, row)` that gives the NumPyro distribution of the column `response`.
+        response: The column that is observed. Rows that lack it are dropped.
+        log_likelihood: A function `(p, row)` that gives one row's log likelihood. Such a model cannot predict.
+        log_joint_likelihood: A function `(p, data, mask)` that gives the log likelihood of a whole section, for rows
+            that depend on each other. The columns in `data` are padded, and `mask` marks the real rows.
+        shared: Priors, as in `prior`, of parameters that all sections have in common. The likelihood reads them from
+            `p`, and a section's priors may be `given` them.
+        linear: The parameters to integrate out exactly. The log posterior must be quadratic in them, which is checked.
+        family: What a ready model knows beyond its likelihood, such as a closed form. Leave it out for your own model.
 
-    A model is a pytree whose leaves are its prior's numbers.
-
-    >>> Model(likelihood=lambda p, row: dist.Poisson(p["rate"]), response="cracks", prior={"rate": dist.Gamma(2, 1)})
+    Example:
+        >>> cracking = jb.Model(
+        ...     likelihood=lambda p, row: dist.Poisson(p["rate"] * row["km"]),
+        ...     response="cracks",
+        ...     prior={"rate": dist.Gamma(2, 1)},
+        ... )
+        >>> print(cracking)
+        Model
+          likelihood: <lambda>
+          response: 'cracks'
+          prior:
+            rate ~ Gamma(concentration=2, rate=1)
     """
 
     def __init__(
         self,
         *,
-        prior: Any,
-        likelihood: Callable[..., Any] | None = None,
+        prior: StatedPrior | PriorBySection,
+        likelihood: Callable[..., Distribution] | None = None,
         response: str | None = None,
-        log_likelihood: Callable[..., Any] | None = None,
-        log_joint_likelihood: Callable[..., Any] | None = None,
+        log_likelihood: Callable[..., ArrayLike] | None = None,
+        log_joint_likelihood: Callable[..., ArrayLike] | None = None,
         shared: Shared = None,
         linear: Sequence[str] = (),
         family: Family | None = None,
@@ -88,7 +108,8 @@ class Model:
         linear = (linear,) if isinstance(linear, str) else tuple(dict.fromkeys(linear or ()))
         by_section = prior if callable(prior) and not isinstance(prior, Distribution) else None
         stated = prior if shared is None else _with_shared(prior, shared, linear)
-        names, given_family = tuple(stated) if isinstance(stated, Mapping) else None, family
+        names = tuple(stated) if isinstance(stated, Mapping) else None
+        given_family = family
         family = (family or OwnModel()).sharing(tuple(shared or ()))
         # A ready model is its own likelihood.
         functions: list[Any] = [
@@ -100,24 +121,44 @@ class Model:
         )
         if by_section is None and (names is not None or not family.is_ready):
             check_priors(self._by_parameter(prior, shared or {}), shared or ())
-        self.numbers = pack(tuple(stated.values())) if names else None if by_section else pack(stated)
+        self.numbers: PyTree
+        if isinstance(stated, Mapping) and names:
+            self.numbers = pack(tuple(stated.values()))
+        else:
+            self.numbers = None if by_section else pack(stated)
         self.known: Known | None = None
 
     @classmethod
     def from_numpyro(
-        cls, model: Callable[..., Any], *, linear: Sequence[str] = (), example: Any = None, **fixed: Any
+        cls, model: Callable[..., object], *, linear: Sequence[str] = (), example: NativeTable = None, **fixed: object
     ) -> "Model":
-        """A NumPyro model of one section. Its arguments with no default, or a default of None, are the columns.
+        """Read a NumPyro model of one section as a `Model`.
 
         Args:
-            example: some rows of data, by column, of which only the shapes are read. It is needed only where a column
-                holds a vector for each row.
-            fixed: values for its other arguments.
+            model: The NumPyro model. Its arguments with no default, or with a default of None, are the columns.
+            linear: The parameters to integrate out exactly, as in `Model`.
+            example: Some rows of data, by column, of which only the shapes are read. It is needed only where a column
+                holds a vector for each row, or where the model takes a fixed number of rows.
+            **fixed: Values for the model's other arguments.
+
+        Returns:
+            A model whose parameters are the latent sites. It can predict if its rows are independent and its one
+            observed site is a column as it stands.
+
+        Example:
+            >>> import numpyro
+            >>> def cracking(cracks=None):
+            ...     rate = numpyro.sample("rate", dist.Gamma(2, 1))
+            ...     numpyro.sample("cracks", dist.Poisson(rate), obs=cracks)
+            >>> translated = jb.Model.from_numpyro(cracking)
+            >>> translated.response, list(translated.prior)
+            ('cracks', ['rate'])
         """
         return cls(**translate(model, example, fixed), linear=linear)
 
     @property
     def response(self) -> str | None:
+        """The name of the observed column, or None if the model names none."""
         return self.form.response
 
     @property
@@ -130,7 +171,10 @@ class Model:
 
     @property
     def prior(self) -> Any:
-        """The prior as it was stated."""
+        """The prior of a section's own parameters, in the form in which it was stated.
+
+        That is a dict by parameter, a function of the section, or one object such as a `NormalInverseGamma`.
+        """
         if self.form.by_section:
             return self.form.by_section
         if self.form.names is None:
@@ -138,8 +182,8 @@ class Model:
         return {name: prior for name, prior in self.packed_priors.items() if name not in self.form.shared}
 
     @property
-    def shared(self) -> dict[str, Any]:
-        """The priors of the parameters that sections share."""
+    def shared(self) -> dict[str, Prior]:
+        """The priors of the parameters that sections share, by name. The dict is empty if they share none."""
         return dict(list(self.packed_priors.items())[: len(self.form.shared)]) if self.form.shared else {}
 
     @property
@@ -148,15 +192,27 @@ class Model:
         return self.known.points if self.known is not None and self.form.shared else None
 
     @property
-    def packed_priors(self) -> dict[str, Any]:
+    def packed_priors(self) -> dict[str, Prior]:
+        """The priors that were stated by name, with the shared ones first."""
         return dict(zip(self.form.names or (), unpack(self.numbers or ()), strict=True))
 
-    def with_prior(self, prior: Any, *, shared: Shared = None, family: Family | None = None) -> "Model":
-        """The same likelihood under another prior.
+    def with_prior(
+        self, prior: StatedPrior | PriorBySection, *, shared: Shared = None, family: Family | None = None
+    ) -> "Model":
+        """Give the same likelihood another prior.
 
         Args:
-            shared: as in `Model`. By default they stay as they are.
-            family: as in `Model`. By default it follows the prior.
+            prior: The new prior of all of a section's own parameters, as in `Model`.
+            shared: New priors of the shared parameters, as in `Model`. By default they stay as they are.
+            family: As in `Model`. By default it follows the prior.
+
+        Returns:
+            A new model. This one does not change.
+
+        Example:
+            >>> steeper = model.with_prior(model.prior | {"rate": dist.Normal(0.1, 0.03)})
+            >>> print(f"{steeper.prior['rate'].mean:.2f}")
+            0.10
         """
         form = {name: value for name, value in vars(self.form).items() if name not in _DERIVED}
         form["family"] = family or self.family.under(prior)
@@ -170,7 +226,7 @@ class Model:
         return Model.tree_unflatten(replace(self.form, weight=weight), (self.numbers, self.known))
 
     def with_proven_linear(self, names: tuple[str, ...]) -> "Model":
-        """For the engines, which then check no claim."""
+        """The model with these parameters as `linear=`. Its trace has proved that, so the engines do not check it."""
         return Model.tree_unflatten(replace(self.form, linear=names, linear_is_proven=True), (self.numbers, self.known))
 
     def knowing(self, known: Known | None) -> "Model":
@@ -180,8 +236,8 @@ class Model:
         """With its shared parameters at these values. To the engines it is then a model like any other."""
         return self.knowing(Known(values))
 
-    def with_known_values(self, p: Mapping[str, Any]) -> Mapping[str, Any]:
-        """With the shared parameters' values, where it lacks them."""
+    def with_known_values(self, p: Mapping[str, Array]) -> Mapping[str, Array]:
+        """`p`, with the values of any shared parameters that it lacks."""
         return p if self.known is None else ChainMap(p, self.known.values)  # type: ignore[arg-type]
 
     def refusal(self) -> ValueError:
@@ -189,10 +245,11 @@ class Model:
         claim = f"Cannot integrate out {list(self.form.linear)}" if self.form.linear else "Cannot use this model"
         return ValueError(f"{claim}: {Status.INVALID_MODEL.advice}.")
 
-    def stated_prior(self, attributes: Row) -> Any:
+    def stated_prior(self, attributes: Row) -> StatedPrior:
+        """The prior of the section that has these attributes, as it was stated."""
         return self.prior(self.with_known_values(attributes)) if self.form.by_section else self.prior
 
-    def _by_parameter(self, stated: Any, shared: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _by_parameter(self, stated: StatedPrior, shared: Priors) -> Priors:
         if not shared or not isinstance(stated, Mapping):
             return self.family.priors(stated)
         _check_apart(stated, shared)
@@ -201,7 +258,7 @@ class Model:
             raise ValueError(f"The prior names {unread}, but this model's parameters are {list(priors)}.")
         return {name: prior for name, prior in priors.items() if name not in shared}
 
-    def priors(self, attributes: Row) -> Mapping[str, Any]:
+    def priors(self, attributes: Row) -> Priors:
         """One distribution or `given` for each of a section's own parameters."""
         priors = self._by_parameter(self.stated_prior(attributes), self.shared)
         check_priors(priors, self.form.shared)
@@ -210,6 +267,7 @@ class Model:
         return {name: conditioned(prior, self.known.values) for name, prior in priors.items()}
 
     def linear(self, attributes: Row) -> tuple[str, ...]:
+        """The parameters to integrate out: those in `linear=`, or else those that a ready model knows of."""
         stated = self.stated_prior(attributes)
         is_known_to_family = not (self.form.shared and isinstance(stated, Mapping))
         return self.form.linear or tuple(self.family.linear(stated) if is_known_to_family else ())
@@ -217,19 +275,20 @@ class Model:
     def has_closed_form(self, attributes: Row) -> bool:
         return not self.form.shared and self.family.conjugate(self.stated_prior(attributes)) is not None
 
-    def observation(self, p: Mapping[str, Any], row: Row) -> Distribution:
+    def observation(self, p: Mapping[str, Array], row: Row) -> Distribution:
         """The distribution of a row's response."""
         p = self.with_known_values(p)
         found = self.family.predictive(p, row)
         if found is None and self.form.likelihood is None:
             raise ValueError(CANNOT_PREDICT)
-        found = self.form.likelihood(p, row) if found is None and self.form.likelihood else found
+        if found is None and self.form.likelihood:
+            found = self.form.likelihood(p, row)
         if not isinstance(found, Distribution):
             raise TypeError("likelihood= must return a NumPyro distribution. For a number, use log_likelihood=.")
         return with_exact_tails(found)
 
-    def row_log_likelihood(self, p: Mapping[str, Any], row: Row) -> Array:
-        """Of one unit, whatever the row's weight."""
+    def row_log_likelihood(self, p: Mapping[str, Array], row: Row) -> Array:
+        """The log likelihood of one row, counted once whatever its weight."""
         if self.form.log_likelihood:
             term = jnp.asarray(self.form.log_likelihood(self.with_known_values(p), row))
             if term.size != 1:
@@ -242,8 +301,9 @@ class Model:
         return jnp.where(possible, jnp.sum(found.log_prob(value)), -jnp.inf)
 
     def log_likelihood(
-        self, p: Mapping[str, Any], section: Section, looped: bool = True, saturate: bool = False
-    ) -> Array:
+        self, p: Mapping[str, Array], section: Section, looped: bool = True, saturate: bool = False
+    ) -> Float[Array, ""]:
+        """The log likelihood of a whole section. `looped` and `saturate` are passed to `Section.total`."""
         if self.form.log_joint_likelihood is None:
             return weights.total(self.weight, section, lambda row: self.row_log_likelihood(p, row), looped, saturate)
         joint, p = self.form.log_joint_likelihood, self.with_known_values(p)
@@ -253,17 +313,17 @@ class Model:
     def __repr__(self) -> str:
         return describe(self)
 
-    def tree_flatten(self) -> tuple[tuple[Any, Known | None], _ModelStructure]:
+    def tree_flatten(self) -> tuple[tuple[PyTree, Known | None], _ModelStructure]:
         return (self.numbers, self.known), self.form
 
     @classmethod
-    def tree_unflatten(cls, form: _ModelStructure, children: tuple[Any, Known | None]) -> "Model":
+    def tree_unflatten(cls, form: _ModelStructure, children: tuple[PyTree, Known | None]) -> "Model":
         model = object.__new__(cls)
         model.form, (model.numbers, model.known) = form, children
         return model
 
 
-def _with_shared(prior: Any, shared: Mapping[str, Any], linear: Sequence[str]) -> dict[str, Any]:
+def _with_shared(prior: object, shared: Priors, linear: Sequence[str]) -> dict[str, Prior]:
     """All the priors that are stated by name."""
     if not isinstance(shared, Mapping) or not shared:
         raise TypeError(f"shared= must be a dict with a distribution for each parameter, not {shared!r}.")
@@ -280,12 +340,12 @@ def _with_shared(prior: Any, shared: Mapping[str, Any], linear: Sequence[str]) -
     return {**shared, **(prior if isinstance(prior, Mapping) else {})}
 
 
-def _check_apart(own: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
+def _check_apart(own: Priors, shared: Priors) -> None:
     if both := [name for name in own if name in shared]:
         raise ValueError(f"{both} cannot be in both prior= and shared=.")
 
 
-def check_priors(priors: Any, shared: Collection[str] = ()) -> None:
+def check_priors(priors: object, shared: Collection[str] = ()) -> None:
     if not isinstance(priors, Mapping) or not priors:
         raise TypeError(f"The prior must be a dict with a distribution for each parameter, not {priors!r}.")
     for name, prior in priors.items():
@@ -294,7 +354,7 @@ def check_priors(priors: Any, shared: Collection[str] = ()) -> None:
     parents_first(priors, shared)
 
 
-def check_prior(name: str, prior: Any) -> None:
+def check_prior(name: str, prior: object) -> None:
     if hasattr(prior, "misfit"):
         raise TypeError(f"The prior of {name!r} is an elicitation's result. Give its .prior.")
     if not isinstance(prior, Distribution):
@@ -314,7 +374,7 @@ def check_prior(name: str, prior: Any) -> None:
 
 
 def _has_point_mass(prior: object) -> bool:
-    """At any depth: expanded, transformed or as a component of a mixture."""
+    """Whether it holds a `Delta` at any depth: expanded, transformed or as a component of a mixture."""
     if isinstance(prior, list | tuple):
         return any(map(_has_point_mass, prior))
     return isinstance(prior, Delta) or (isinstance(prior, Distribution) and _has_point_mass([*vars(prior).values()]))

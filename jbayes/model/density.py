@@ -1,13 +1,18 @@
-"""The log density that engines explore, sum and sample."""
+"""The log density that engines explore, sum and sample.
+
+It is a function of the unconstrained coordinates `u`, with any linear parameters integrated out. A *node* is a point
+of a quadrature rule, and `steps` are standard normal numbers that move the linear parameters from their mean there.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from jbayes._jax import host, lanes
 from jbayes._jax.fusion import flatten, stack
@@ -16,15 +21,19 @@ from jbayes.model import fisher
 from jbayes.model.beliefs import Model
 from jbayes.model.collapse import LinearConditional, collapse, is_by_row, is_unrolled
 from jbayes.model.section import Section
-from jbayes.model.space import Parameters, Space, assemble, elements
+from jbayes.model.space import Parameters, Scalars, Space, assemble, elements
 from jbayes.numerics import least_squares
 from jbayes.numerics.gradients import through_live_nodes, with_gradient_of
 
 _NUMBERS_AT_ONCE = 2**18
 _NODES_AT_ONCE = 2**15
 
+_Result = TypeVar("_Result")
+
 
 class Point(NamedTuple):
+    """The density and the parameters at one point."""
+
     log_density: Array  # of the coordinates, with the linear parameters integrated out
     log_joint: Array  # of all the parameters on their own scales, with the linear ones at their mean
     parameters: Parameters
@@ -32,24 +41,30 @@ class Point(NamedTuple):
 
 
 class Nodes(NamedTuple):
-    """Many points, along the last axis. All but the log density have a row for each element of the parameters."""
+    """The density and the parameters' elements at many points."""
 
-    log_density: Array
-    values: Array
-    marginal: Array  # the values on their marginal scales
-    variance: Array  # of an element that is integrated out and not drawn; else zero
+    log_density: Float[Array, " points"]
+    values: Float[Array, "elements points"]
+    marginal: Float[Array, "elements points"]  # the values on their marginal scales
+    variance: Float[Array, "elements points"]  # of an element that is integrated out and not drawn; else zero
 
 
 class Density:
-    """The unnormalised posterior of one section. Where it is not a finite number, it is zero."""
+    """The unnormalised posterior of one section. Where it is not a finite number, it is zero.
+
+    Args:
+        plain: Whether the coordinates are the parameters themselves, and not unconstrained ones.
+        looped: Whether rows are summed in a loop. If not, it is the rows that are vectorised.
+    """
 
     def __init__(self, model: Model, section: Section, plain: bool = False, looped: bool = True) -> None:
         self.model, self.section, self.looped = model, section, looped
-        stated, settings = model.priors(section.attributes), (model.linear(section.attributes), plain)
-        self.space = space = Space(stated, settings[0])
+        stated, linear = model.priors(section.attributes), model.linear(section.attributes)
+        self.space = space = Space(stated, linear)
         priors, noise = fisher.derive(model, section, stated, space), _noise_parameters(model, section, space)
-        if plain or priors is not stated or (noise and list(space.free_shapes)[-len(noise) :] != noise):
-            self.space = Space(priors, *settings, last=noise)
+        is_noise_last = not noise or list(space.free_shapes)[-len(noise) :] == noise
+        if plain or priors is not stated or not is_noise_last:
+            self.space = Space(priors, linear, plain, last=noise)
         self._remember_traces()
 
     def _of(self, section: Section) -> "Density":
@@ -76,7 +91,7 @@ class Density:
         model, space = self.model, self.space
         return is_unrolled(model, self.section, space, space.linear_size) or is_by_row(model, space)
 
-    def frozen(self, function: Callable[["Density"], Any], nodes: int) -> Any:
+    def frozen(self, function: Callable[["Density"], _Result], nodes: int) -> _Result:
         """function(density), with no gradient, for work that holds about so many nodes.
 
         A reverse gradient needs loops over every row of the padding. This gives a caller's `vmap` what the driver
@@ -86,51 +101,53 @@ class Density:
             return function(self)
         return self.attempt(lambda density, _: (function(density), True), nodes, 1)
 
-    def attempt(self, function: Callable[["Density", Array], tuple[Any, Any]], nodes: int, attempts: int) -> Any:
+    def attempt(
+        self, function: Callable[["Density", Array], tuple[_Result, Array | bool]], nodes: int, attempts: int
+    ) -> _Result:
         """As `frozen`, for function(density, attempt), which gives a result and whether that is good enough."""
 
         density = self._of(self.section.without_gradient())
         return lanes.in_blocks(partial(function, density), self.section.end, max(_NODES_AT_ONCE // nodes, 1), attempts)
 
-    def __call__(self, u: Any, prior_weight: Array | float = 1.0) -> Array:
-        """The model's kernel: one serves every search."""
+    def __call__(self, u: Float[Array, " dimension"], prior_weight: Array | float = 1.0) -> Float[Array, ""]:
+        """The log density at u. Every search calls this, so that they all share one compiled kernel."""
         return self._log_density(list(jnp.append(u, prior_weight)))
 
     def _kernel(self, u_and_weight: list[Array]) -> Array:
-        """Each is a number of its own, and so is contiguous across points."""
+        """The coordinates and the prior's weight are separate scalars, so that each is contiguous across points."""
         return host.kernel(lambda: self.point(u_and_weight[:-1], u_and_weight[-1]).log_density)
 
-    def point(self, u: Any, prior_weight: Array | float = 1.0) -> Point:
+    def point(self, u: Scalars, prior_weight: Array | float = 1.0) -> Point:
         """`u` is an array or a list. In a tensor grid a list lets `vmap` skip the axes that a term does not need.
 
         The log prior of the coordinates is multiplied by `prior_weight`.
         """
         return self._point(list(u) if len(u) <= 8 else u, jnp.asarray(prior_weight, jnp.result_type(float)))
 
-    def _evaluate(self, u: Any, prior_weight: Array) -> Point:
+    def _evaluate(self, u: Scalars, prior_weight: Array) -> Point:
         space = self.space
         parameters, log_prior, log_jacobian = space.constrain(u)
         if space.linear_shapes:
-            given = collapse(self.model, self.section, space, parameters, prior_weight)
-            parameters |= assemble(given.mean, space.linear_shapes)
+            conditional = collapse(self.model, self.section, space, parameters, prior_weight)
+            parameters |= assemble(conditional.mean, space.linear_shapes)
         else:
             log_likelihood = self.model.log_likelihood(parameters, self.section, self.looped, space.proper is False)
-            given = LinearConditional([], [], log_likelihood, 0.0, False)
-        log_density = prior_weight * (log_prior + log_jacobian) + given.peak + given.log_volume
-        return Point(_finite(log_density), _finite(log_prior + given.peak), parameters, given)
+            conditional = LinearConditional([], [], log_likelihood, 0.0, False)
+        log_density = prior_weight * (log_prior + log_jacobian) + conditional.peak + conditional.log_volume
+        return Point(_finite(log_density), _finite(log_prior + conditional.peak), parameters, conditional)
 
     def node(self, u: Array, steps: Array | None = None) -> Nodes:
         """As `nodes`, at one point and with no gradient."""
         return _stack(self._node(u, steps))
 
-    def draws(self, points: Array, steps: Array) -> tuple[Parameters, Array]:
+    def draws(self, points: Float[Array, "dimension points"], steps: Array) -> tuple[Parameters, Array]:
         """The parameters at each column of `points`, along their first axis, and the log densities."""
         nodes = self.nodes(points, steps[: self.space.linear_size])
         parameters = assemble(nodes.values, self.space.shapes)
         return {name: jnp.moveaxis(value, -1, 0) for name, value in parameters.items()}, nodes.log_density
 
-    def _node(self, u: Any, steps: Array | None = None) -> Nodes:
-        """Lists in place of rows."""
+    def _node(self, u: Scalars, steps: Array | None = None) -> Nodes:
+        """As `node`, but with lists of scalars in place of arrays of elements, which `_stack` then joins."""
         space, point = self.space, self.point(u)
         variance = {name: jnp.zeros(shape) for name, shape in space.shapes.items()}
         if steps is None:
@@ -141,7 +158,7 @@ class Density:
         lists: Any = elements(parameters, space.shapes), space.on_marginal_scale(u, parameters)
         return Nodes(point.log_density, *lists, elements(variance, space.shapes))  # type: ignore[call-arg]
 
-    def nodes(self, points: Array, steps: Array | None = None) -> Nodes:
+    def nodes(self, points: Float[Array, "dimension points"], steps: Array | None = None) -> Nodes:
         """Evaluate at each column of `points`. With `steps` of normal noise, the linear parameters are drawn."""
         found = self.frozen(lambda density: density._nodes(points, steps), points.shape[1])
         return self._differentiable(found, points, partial(self._nodes, steps=steps))
@@ -152,11 +169,11 @@ class Density:
             return _stack(lax.map(lambda column: self._node(*column), columns, batch_size=self._batch))
         return _stack(host.vmap(self._node, 1)(points, steps))
 
-    def on_tensor(self, axes: Sequence[Array], function: Callable[[Any], Any]) -> Any:
+    def on_tensor(self, axes: Sequence[Array], function: Callable[[Scalars], PyTree]) -> PyTree:
         """function(u), along a first axis, on a grid whose k-th coordinate varies along only the first k + 1 axes."""
         if self._batch:
             return lax.map(function, flat_nodes(axes).T, batch_size=self._batch)
-        evaluate: Any = lambda *u: function(u)  # noqa: E731
+        evaluate: Callable[..., PyTree] = lambda *u: function(u)  # noqa: E731
         for depth in reversed(range(len(axes))):
             evaluate = host.vmap(evaluate, [0 if k >= depth else None for k in range(len(axes))])
         return jax.tree.map(lambda x: flatten(x).reshape(axes[-1].size, *x.shape[len(axes) :]), evaluate(*axes))
@@ -165,19 +182,19 @@ class Density:
         found = self.frozen(lambda density: _stack(density.on_tensor(axes, density._node)), axes[-1].size)
         return self._differentiable(found, flat_nodes(axes), self._nodes)
 
-    def _differentiable(self, found: Nodes, points: Array, evaluate: Any) -> Nodes:
+    def _differentiable(self, found: Nodes, points: Array, evaluate: Callable[[Array], Nodes]) -> Nodes:
         if not self.section.differentiable:
             return found
         return through_live_nodes(found, found.log_density, points, evaluate)
 
 
 def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]:
-    """Those that the likelihood's location does not read. On a grid's last axes, they share its evaluations."""
+    """The parameters that the likelihood's location does not read. On a grid's last axes, they share its values."""
     if model.form.likelihood is None or space.dimension not in (2, 3):
         return []
     row = section.row(0)
 
-    def location(name: str, value: Array) -> Any:
+    def location(name: str, value: Array) -> Array:
         return getattr(model.observation({**space.typical, name: value}, row), "loc", value)
 
     return [
@@ -185,14 +202,17 @@ def _noise_parameters(model: Model, section: Section, space: Space) -> list[str]
     ]
 
 
-def flat_nodes(axes: Sequence[Array]) -> Array:
+def flat_nodes(axes: Sequence[Array]) -> Float[Array, "dimension nodes"]:
     """A tensor grid's nodes, as columns."""
     shape = axes[-1].shape
     return stack(jnp.broadcast_to(x.reshape(x.shape + (1,) * (len(shape) - x.ndim)), shape).ravel() for x in axes)
 
 
 def _finite(log_density: Array) -> Array:
-    """The gradient does not read the value, so one in the prior alone need not compute the likelihood."""
+    """With minus infinity in place of NaN and of plus infinity.
+
+    The gradient does not read the value, so a gradient in the prior alone need not compute the likelihood.
+    """
     return with_gradient_of(log_density, jnp.where(log_density < jnp.inf, log_density, -jnp.inf))
 
 

@@ -4,21 +4,25 @@ The score comes from automatic differentiation, and its expectation from quadrat
 a section is first probed: where log I is a straight line in u, as for every location, scale and rate, the line is used.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float
 from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions.constraints import Constraint
 from scipy.special import ndtr
 
 from jbayes._jax import loops
 from jbayes.model import weights
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Row, Section
+from jbayes.model.sharing import Priors
+from jbayes.model.space import Parameters, Space
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.trees import take
 from jbayes.priors.improper import Unnormalised
@@ -26,12 +30,20 @@ from jbayes.priors.jeffreys import Jeffreys
 from jbayes.priors.normalising import normalise
 from jbayes.priors.spread import centre_and_spread, from_uniform, is_real, moments_of
 
-_SCORES = np.linspace(-5.2, 5.2, 32)
+# Three rules for an expectation over the response. `_nodes` chooses among them.
+_NORMAL_SCORES = np.linspace(-5.2, 5.2, 32)
 _SINH = np.linspace(-3.2, 3.2, 64)
 _LATTICE = np.arange(128)
 
+# A rule that loses more of the response's mass than this would give a wrong number, so the information is then NaN.
+_MOST_OVERFLOWED, _MOST_MISSED = 1e-5, 3e-3
+# A prior cannot be derived where log √I changes its shape with the other parameters by more than this, beyond rounding,
+_MOST_CHANGE_OF_SHAPE = 2e-3
+# or where the squared mean of the score, which should be zero, is more than this share of I.
+_MOST_BIAS = 0.1
 
-def derive(model: Model, section: Section, priors: Mapping[str, Any], space: Any) -> Mapping[str, Any]:
+
+def derive(model: Model, section: Section, priors: Priors, space: Space) -> Priors:
     """The priors, with each `Jeffreys` replaced by its density. `space` treats them as flat."""
     if not any(isinstance(prior, Jeffreys) for prior in priors.values()):
         return priors
@@ -47,6 +59,7 @@ def derive(model: Model, section: Section, priors: Mapping[str, Any], space: Any
     }
     if not any(isinstance(prior, Jeffreys) for prior in priors.values()):
         return priors
+    # The information is probed with the other parameters at their centre, and at two places shifted from it.
     shifts = 0.7 * np.cos(1 + np.outer([0, 1, 2], 2.1 + np.arange(space.dimension))) * [[0], [1], [1]]
     linear = {
         name: space.typical[name] + 0.4 * shifts[:, :1].reshape(-1, *[1] * len(shape))
@@ -63,22 +76,28 @@ def derive(model: Model, section: Section, priors: Mapping[str, Any], space: Any
 
 
 class _Power(Unnormalised):
-    def __init__(self, power: float, support: Any) -> None:
+    """A Jeffreys prior that a ready model knows to be a power of the parameter."""
+
+    def __init__(self, power: float, support: Constraint) -> None:
         self._power, self._support = power, support
         super().__init__()
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: ArrayLike) -> Array:
         return self._power * jnp.log(value) if self._power else jnp.zeros_like(value)
 
 
 class _Information:
-    def __init__(self, model: Model, section: Section, name: str, support: Any) -> None:
+    """A section's Fisher information about one parameter."""
+
+    def __init__(self, model: Model, section: Section, name: str, support: Constraint) -> None:
         self.model, self.section, self.name, self.support = model, section, name, support
 
-    def _response(self, others: Any, row: Row) -> Callable[[Array], Distribution]:
+    def _response(self, others: Parameters, row: Row) -> Callable[[Array], Distribution]:
         return lambda u: self.model.observation({**others, self.name: biject_to(self.support)(u)}, row)
 
-    def sums(self, u: Array, others: Any, wanted: Any = True, curved: Any = True) -> Array:
+    def sums(
+        self, u: Array, others: Parameters, wanted: Array | bool = True, curved: Array | bool = True
+    ) -> Float[Array, " 3"]:
         """I; the part of it that a score linear in the response would not give; and the squared mean of the score."""
 
         def of_row(row: Row) -> Array:
@@ -95,21 +114,22 @@ class _Information:
         return section.fold(add, jnp.zeros(3))
 
 
-def _only_if(wanted: Any, compute: Callable[[], Array]) -> Array:
+def _only_if(wanted: Array | bool, compute: Callable[[], Array]) -> Array:
     """Three numbers, or zeros. Unlike `cond`, under `vmap` it costs nothing if no lane wants them."""
     return loops.fori_loop(0, jnp.asarray(wanted, int), lambda *_: compute(), jnp.zeros(3))
 
 
-def _expectations(response: Callable[[Array], Distribution], u: Array, curved: Any) -> Array:
+def _expectations(response: Callable[[Array], Distribution], u: Array, curved: Array | bool) -> Array:
+    """One row's terms of `_Information.sums`. A count whose score is not `curved` in it needs no quadrature."""
     at = response(u)
     if at.shape():
         raise ValueError("Cannot derive a Jeffreys prior: the likelihood must be of one number a row.")
     centre = slope = known = jnp.zeros(())
     if at.is_discrete and moments_of(at) is not None:
         # The part of the score that is linear in the response has a known variance, so no lattice need resolve it.
-        centre, moved = jax.jvp(lambda u: response(u).mean.astype(float), (u,), (jnp.ones_like(u),))
-        slope = jnp.where(at.variance > 0, moved / at.variance, 0)
-        known = slope * moved
+        centre, mean_slope = jax.jvp(lambda u: response(u).mean.astype(float), (u,), (jnp.ones_like(u),))
+        slope = jnp.where(at.variance > 0, mean_slope / at.variance, 0)
+        known = slope * mean_slope
     else:
         curved = True
 
@@ -117,13 +137,15 @@ def _expectations(response: Callable[[Array], Distribution], u: Array, curved: A
         y, log_width = _nodes(at)
         log_pdf, score = jax.jvp(lambda u: response(u).log_prob(y), (u,), (jnp.ones_like(u),))
         usable = at.support(y) & jnp.isfinite(log_pdf + score)  # type: ignore[misc]
-        log_weight = jnp.asarray((-(_SCORES**2) / 2).tolist()) if log_width is None else log_pdf + log_width
+        log_weight = jnp.asarray((-(_NORMAL_SCORES**2) / 2).tolist()) if log_width is None else log_pdf + log_width
         weight = jax.nn.softmax(jnp.where(usable, log_weight, -jnp.inf))
         # Responses that overflow, or a rule that misses some of the mass, would give a wrong number.
         if log_width is None:
-            lost = jnp.sum(jnp.where(usable, 0, jax.nn.softmax(log_weight))) > 1e-5
+            lost = jnp.sum(jnp.where(usable, 0, jax.nn.softmax(log_weight))) > _MOST_OVERFLOWED
         else:
-            lost = (not at.is_discrete) & (jnp.abs(jnp.sum(jnp.where(usable, jnp.exp(log_weight), 0)) - 1) > 3e-3)
+            lost = (not at.is_discrete) & (
+                jnp.abs(jnp.sum(jnp.where(usable, jnp.exp(log_weight), 0)) - 1) > _MOST_MISSED
+            )
         weight = jnp.where(lost, jnp.nan, weight)
         rest = jnp.where(usable, score - slope * (y - centre), 0)
         square = jnp.sum(weight * rest**2)
@@ -141,7 +163,7 @@ def _nodes(at: Distribution) -> tuple[Array, Array | None]:
         stride = jnp.maximum(jnp.floor(sd / 8), 1)
         first = jnp.maximum(jnp.round(at.mean - 40 * stride), 0)
         return first + stride * _LATTICE + jnp.floor(stride / 2), jnp.zeros(())
-    if (y := from_uniform(at, jnp.asarray(ndtr(_SCORES).tolist()))) is not None:
+    if (y := from_uniform(at, jnp.asarray(ndtr(_NORMAL_SCORES).tolist()))) is not None:
         return y, None
     (centre, spread), transform = centre_and_spread(at), biject_to(at.support)
     if hasattr(at, "concentration"):  # a small shape has a long tail on the log scale, which its moments do not show
@@ -153,7 +175,9 @@ def _nodes(at: Distribution) -> tuple[Array, Array | None]:
 
 
 class _Derived(Unnormalised):
-    def __init__(self, information: _Information, others: Any) -> None:
+    """The Jeffreys prior √I. `others` holds three values of each parameter, of which the density uses the first."""
+
+    def __init__(self, information: _Information, others: Parameters) -> None:
         self._support, self._information = information.support, information
         self._others = take(others, 0)
         super().__init__()
@@ -163,25 +187,27 @@ class _Derived(Unnormalised):
         )
         probes = jnp.asarray(np.concatenate([-steps[::-1], steps]).tolist())
         total, curved, bias = jax.vmap(jax.vmap(information.sums, (0, None), 1), (None, 0), 1)(probes, others)
-        heights, noise = jnp.log(total) / 2, 30 * eps**0.5
+        log_roots, rounding = jnp.log(total) / 2, 30 * eps**0.5
 
         # On a log or logit scale the outer probes may be lost to overflow, and the line is then continued past them.
-        found = jnp.isfinite(heights[0])
+        found = jnp.isfinite(log_roots[0])
         first, last = jnp.argmax(found), len(probes) - 1 - jnp.argmax(found[::-1])
-        self._slope = (heights[0, last] - heights[0, first]) / (probes[last] - probes[first])
-        on_line = jnp.abs(heights[0] - heights[0, first] - self._slope * (probes - probes[first])) < noise
+        self._slope = (log_roots[0, last] - log_roots[0, first]) / (probes[last] - probes[first])
+        on_line = jnp.abs(log_roots[0] - log_roots[0, first] - self._slope * (probes - probes[first])) < rounding
         silent = jnp.all(total[0] == 0)  # the rows say nothing of it
         self._straight = silent | (jnp.all(on_line) if real else jnp.all(on_line | ~found) & (found.sum() >= 6))
-        self._slope = jnp.where(silent | (jnp.abs(self._slope) * probes[-1] < noise), 0, self._slope)
-        self._curved = jnp.any(curved > noise * total)
+        self._slope = jnp.where(silent | (jnp.abs(self._slope) * probes[-1] < rounding), 0, self._slope)
+        self._curved = jnp.any(curved > rounding * total)
         far = np.inf if real else -0.55 * np.log(eps)
         self._limits = jnp.where(found[0] | real, -far, probes[first]), jnp.where(found[-1] | real, far, probes[last])
 
         # Its shape must be the same wherever the other parameters stand, and the score must have a mean of zero.
-        gap = (heights[1:] - heights[0])[:, 3:-3]
+        gap = (log_roots[1:] - log_roots[0])[:, 3:-3]
         spread = jnp.nanmax(gap, axis=1) - jnp.nanmin(gap, axis=1)
         self.derivable = silent | (
-            ~jnp.any(spread > 2e-3 + noise) & ~jnp.any((bias > 0.1 * total)[:, 3:-3]) & jnp.isfinite(heights[0]).any()
+            ~jnp.any(spread > _MOST_CHANGE_OF_SHAPE + rounding)
+            & ~jnp.any((bias > _MOST_BIAS * total)[:, 3:-3])
+            & jnp.isfinite(log_roots[0]).any()
         )
 
     def _log_root(self, u: Array) -> Array:
@@ -192,12 +218,12 @@ class _Derived(Unnormalised):
             return jnp.log(jnp.where(self._straight, 1, found)) / 2
 
         held = lax.stop_gradient(jnp.clip(u, *self._limits))
-        height, slope = lax.stop_gradient(jax.jvp(direct, (held,), (jnp.ones_like(held),)))
+        log_root, slope = lax.stop_gradient(jax.jvp(direct, (held,), (jnp.ones_like(held),)))
         slope = jnp.nan_to_num(slope, posinf=0, neginf=0)
         beyond = lax.stop_gradient(u) - held
-        return jnp.where(self._straight, self._slope * u, height + slope * beyond + tangent_of(slope * u))
+        return jnp.where(self._straight, self._slope * u, log_root + slope * beyond + tangent_of(slope * u))
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: ArrayLike) -> Array:
         transform = biject_to(self._support)
         u = transform.inv(jnp.asarray(value, float))
         return self._log_root(u) - transform.log_abs_det_jacobian(u, value)

@@ -17,12 +17,12 @@ from jbayes.priors import Jeffreys
 from jbayes.tables.frames import Table
 from jbayes.tables.naming import Missing, missing_column
 
-_PLANS_KEPT = 128
+_LAYOUTS_KEPT = 128
 
 
 @dataclass(frozen=True)
 class ColumnSource(Mapping[str, ShapeDtypeStruct]):
-    """Columns on offer. All are given to the model as floats, unless it fails on that, as in `b[row["lane"]]`."""
+    """The columns that a model may read. It gets floats, unless it fails on those, as `b[row["lane"]]` does."""
 
     name: str  # for messages
     shapes: Mapping[str, tuple[int, ...]]  # of one row's value in each column
@@ -31,7 +31,7 @@ class ColumnSource(Mapping[str, ShapeDtypeStruct]):
 
     @classmethod
     def of(cls, name: str, dtypes: Mapping[str, type], arrays: Mapping[str, np.ndarray]) -> "ColumnSource":
-        """Columns that a plan has already read."""
+        """Columns that a layout has already read."""
         shapes = {column: arrays[column].shape[1:] for column in dtypes}
         return cls(name, shapes, lambda column: None if dtypes[column] is float else dtypes[column])
 
@@ -57,10 +57,12 @@ class ColumnSource(Mapping[str, ShapeDtypeStruct]):
 
 @dataclass(frozen=True)
 class Layout:
+    """What a model reads of a table, and how large it is."""
+
     columns: dict[str, type]  # the dtype of each that is read, with the response
     predictors: tuple[str, ...] | None  # those that a prediction reads; None if the model cannot predict
-    attributes: dict[str, type]
-    shapes: dict[str, tuple[int, ...]]
+    attributes: dict[str, type]  # likewise the dtypes of what a prior by section reads
+    shapes: dict[str, tuple[int, ...]]  # of the parameters
     dimension: int
     has_closed_form: bool
     needs_care: bool  # the prior is improper whatever its numbers, or is a mixture
@@ -68,7 +70,7 @@ class Layout:
 
 
 def inspect(model: Model, rows: ColumnSource, attributes: ColumnSource, lengths: Sequence[int]) -> tuple[Model, Layout]:
-    """The traced model and its plan. `lengths` are the numbers of rows that a joint likelihood will be shown."""
+    """The traced model and its layout. `lengths` are the numbers of rows that a joint likelihood will be shown."""
 
     def attempt(floats: frozenset[str] | None) -> tuple[Model, Layout]:
         sources = replace(rows, floats=floats), replace(attributes, floats=floats)
@@ -77,16 +79,18 @@ def inspect(model: Model, rows: ColumnSource, attributes: ColumnSource, lengths:
         response = sources[0].dtype(str(model.response)) if model.response in rows.shapes else None
         offered = tuple(tuple(source.shapes.items()) for source in sources)
         key = structure, tuple(map(jnp.shape, leaves)), offered, floats, response, jnp.result_type(float)
-        return traced, _layout(_Question(key, traced, *sources, lengths[0]))
+        return traced, _layout(_LayoutRequest(key, traced, *sources, lengths[0]))
 
     try:
         return attempt(None)
     except (TypeError, IndexError, ValueError) as error:
         if isinstance(error, Missing):
             raise
+    # It needs an integer or a boolean. Offer every column as one that can be, and then try each as a float again.
     floats = frozenset[str]()
     found = attempt(floats)
-    for name in [name for name, dtype in (found[1].columns | found[1].attributes).items() if dtype is not float]:
+    _, layout = found
+    for name in [name for name, dtype in (layout.columns | layout.attributes).items() if dtype is not float]:
         try:
             found, floats = attempt(floats | {name}), floats | {name}
         except (TypeError, IndexError, ValueError):
@@ -95,8 +99,8 @@ def inspect(model: Model, rows: ColumnSource, attributes: ColumnSource, lengths:
 
 
 @dataclass
-class _Question:
-    """Known by its key alone. The rest is let go once it is answered, since a source holds a whole table."""
+class _LayoutRequest:
+    """The argument of `_layout`, which caches by `key` alone. It then deletes the rest, which holds whole tables."""
 
     key: Hashable
     model: Model = field(compare=False)
@@ -109,6 +113,8 @@ class _Question:
 
 
 class _Recorder(Mapping[str, Array]):
+    """A row of ones that records which columns are read."""
+
     def __init__(self, source: ColumnSource, leading: tuple[int, ...] = ()) -> None:
         self.source, self.leading = source, leading
         self.read: dict[str, type] = {}
@@ -124,10 +130,10 @@ class _Recorder(Mapping[str, Array]):
         return len(self.source)
 
 
-@lru_cache(maxsize=_PLANS_KEPT)
-def _layout(question: _Question) -> Layout:
-    section, row, new_row = (_Recorder(source) for source in (question.attributes, question.rows, question.rows))
-    plans, length = [], question.length
+@lru_cache(maxsize=_LAYOUTS_KEPT)
+def _layout(request: _LayoutRequest) -> Layout:
+    section, row, new_row = (_Recorder(source) for source in (request.attributes, request.rows, request.rows))
+    layouts, length = [], request.length
 
     def run(model: Model) -> None:
         space = Space(model.priors(section), model.linear(section))
@@ -144,7 +150,7 @@ def _layout(question: _Question) -> Layout:
             and model.family.predictive(model.with_known_values(space.typical), row) is None
         ):
             raise ValueError("A Jeffreys prior needs likelihood=: a log likelihood gives no distribution to average.")
-        if model.response is not None:
+        if model.response is not None:  # to look a column up is to record it
             row[model.response]
         if model.weight is not None:
             row[model.weight]
@@ -163,10 +169,10 @@ def _layout(question: _Question) -> Layout:
             if closed
             else linearity.find(model, Section.masked(blank, jnp.ones(length, bool)), space)
         )
-        plans.append(
+        layouts.append(
             Layout(row.read, predictors, section.read, space.shapes, space.dimension, closed, needs_care, linear)
         )
 
-    jax.eval_shape(run, question.model)
-    del question.model, question.rows, question.attributes
-    return plans[0]
+    jax.eval_shape(run, request.model)
+    del request.model, request.rows, request.attributes
+    return layouts[0]

@@ -23,9 +23,9 @@ class LinearPart(NamedTuple):
     """Parameters in which the log posterior is proven to be quadratic. They include any that the model names."""
 
     names: tuple[str, ...] = ()
-    size: int = 0
-    dimension: int = 0  # that is left
-    is_unrolled: bool = False  # see `collapse`
+    size: int = 0  # their number of elements
+    dimension: int = 0  # the number of coordinates that are left
+    is_unrolled: bool = False  # see `collapse.is_unrolled`
 
 
 def find(model: Model, section: Section, space: Space) -> LinearPart:

@@ -1,19 +1,25 @@
-"""One section's data, and sums over its rows."""
+"""One section's data, and sums over its rows.
+
+A *section* is a group of rows with a posterior of its own. Sections are padded to a common length, and a mask marks
+the *real* rows, those that are not padding.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, PyTree, Shaped
 
 from jbayes._jax import host, loops
 from jbayes._jax.staging import Staged
 from jbayes.numerics.linalg import at
 
 Carry = TypeVar("Carry")
-Row = Mapping[str, Any]
+Row = Mapping[str, Array]  # one row's value in each column
 
 _BLOCK = 32  # rows
 
@@ -23,12 +29,12 @@ _BLOCK = 32  # rows
 class Section:
     """Masked rows hold a copy of a real row, so that they cannot put NaN into a gradient."""
 
-    rows: dict[str, Array]
-    mask: Array
+    rows: dict[str, Shaped[Array, "rows ..."]]
+    mask: Bool[Array, " rows"]
     attributes: dict[str, Array]  # what a prior by section reads
-    valid: Array  # false where a number is missing
-    size: Array  # how many rows are real
-    end: Array  # none is from here on
+    valid: Bool[Array, ""]  # false where a number is missing
+    size: Int[Array, ""]  # how many rows are real
+    end: Int[Array, ""]  # one past the index of the last real row
     # Whether a reverse gradient may be taken. That needs loops of a fixed length, so padding then costs time.
     differentiable: bool = field(metadata={"static": True})
 
@@ -51,7 +57,8 @@ class Section:
     def row(self, index: Array | int) -> dict[str, Array]:
         return {name: at(column, index) for name, column in self.rows.items()}
 
-    def stage(self, function: Callable[[Row], Any], saturate: bool = False) -> Staged:
+    def stage(self, function: Callable[[Row], PyTree], saturate: bool = False) -> Staged:
+        """The function, rewritten for a loop over rows so that what they share is computed once."""
         return Staged(function, self.row(0), saturate)
 
     def fold(self, step: Callable[[Carry, Row, Array], Carry], start: Carry) -> Carry:
@@ -83,7 +90,7 @@ class Section:
         turns = self.end if stride == 1 else (self.end + stride - 1) // stride
         return host.kernel(lambda: loops.fori_loop(0, host.longest(turns), body, start))
 
-    def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Array:
+    def total(self, function: Callable[[Row], Array], looped: bool = True, saturate: bool = False) -> Float[Array, ""]:
         """The sum of function(row) over the real rows. Without the loop it is the rows that are vectorised."""
         staged = Staged(lambda row: jnp.sum(function(row)).astype(float), self.row(0), saturate)
         if not looped:
@@ -93,7 +100,7 @@ class Section:
             lambda total, row, real: total + jnp.where(real, staged(row), 0), jnp.zeros((), jnp.result_type(float))
         )
 
-    def all(self, predicate: Callable[[Row], Any]) -> Array:
+    def all(self, predicate: Callable[[Row], ArrayLike]) -> Bool[Array, ""]:
         return self.fold(lambda holds, row, real: holds & (jnp.all(predicate(row)) | ~real), jnp.asarray(True))
 
 

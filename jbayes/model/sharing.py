@@ -3,37 +3,43 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 from numpyro.distributions import Distribution
 
 from jbayes.priors.dependent import Given
 
-Numbers = Any  # NumPy's arrays in a fit, and JAX's inside a program
-Values = dict[str, Numbers]
-Shared = Mapping[str, Distribution | Given] | None  # priors, as `shared=` takes them
+Numbers = Array | np.ndarray  # NumPy's arrays in a fit, and JAX's inside a program
+Values = dict[str, Any]  # by parameter. The arrays are either all NumPy's or all JAX's, as for `Numbers`.
+Prior: TypeAlias = Distribution | Given  # of one parameter
+Priors = Mapping[str, Prior]
+Shared = Priors | None  # as `shared=` takes them
 
 
 class SharedPoints(NamedTuple):
     """The posterior of the shared parameters, as weighted points along a first axis, of which some lie far out."""
 
     values: Values
-    standard: Numbers  # their unconstrained coordinates, less the mean and whitened
-    log_weight: Numbers
-    strata: Numbers  # the places of a stratified sample, neighbours together.
-    log_strata_weight: Numbers
+    standard: Float[Numbers, "points dimension"]  # their unconstrained coordinates, less the mean and whitened
+    log_weight: Float[Numbers, " points"]
+    strata: Int[Numbers, " draws"]  # the indexes of the points in a stratified sample, with neighbours together
+    log_strata_weight: Float[Numbers, " draws"]
     sigma_points: Values  # at the mean, then √d sds up each of the d axes, and then as far down
-    report: Any  # of the engine that found them
-    used: Numbers  # how many sections speak for them
-    left_out: Numbers  # and how many have rows, but no posterior
+    report: Any  # the `Report` of the engine that found them
+    used: Numbers  # how many sections inform them
+    left_out: Numbers  # how many sections have rows, but no posterior
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Known:
-    values: Values  # that the model is conditioned on
+    """What a model holds of its shared parameters: values to condition on and, after a fit, their posterior."""
+
+    values: Values
     points: SharedPoints | None = None
     is_near_normal: bool = field(default=False, metadata={"static": True})  # so that sigma points can stand for it
     is_final: bool = field(default=False, metadata={"static": True})  # a fit takes the points as they are
@@ -43,11 +49,11 @@ class Known:
         return {name: value.shape for name, value in self.values.items()}
 
 
-class AllPriors(dict[str, Any]):
+class AllPriors(dict[str, Prior]):
     """Shared priors and a section's own. A ready model takes its parameters from these, and leaves the rest."""
 
 
-def conditioned(prior: Distribution | Given, values: Mapping[str, Array]) -> Distribution | Given:
+def conditioned(prior: Prior, values: Mapping[str, Numbers]) -> Prior:
     """The prior, with those of its parents filled in that have values."""
     if not isinstance(prior, Given) or not any(name in values for name in prior.names):
         return prior
@@ -60,6 +66,6 @@ def conditioned(prior: Distribution | Given, values: Mapping[str, Array]) -> Dis
     return found if all(isinstance(bound, int | float) for bound in jax.tree.leaves(found.support)) else remaining
 
 
-def _filled_in(prior: Given, values: Mapping[str, Array], names: tuple[str, ...], *others: Array) -> Distribution:
+def _filled_in(prior: Given, values: Mapping[str, Numbers], names: tuple[str, ...], *others: Array) -> Distribution:
     both = {**values, **dict(zip(names, others, strict=True))}
     return prior.function(*(both[name] for name in prior.names))

@@ -1,4 +1,7 @@
-"""Trace all the code that a user has put into a model. The trace is all that the engines know of that code."""
+"""Trace all the code that a user has put into a model. The trace is all that the engines know of that code.
+
+To *pin* a distribution of the user's own class is to replace its methods by their traces, since they are code too.
+"""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,19 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import ShapeDtypeStruct
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 from numpyro.distributions import Distribution
 
 from jbayes._jax.traces import Offer, Traced, holds_code_from_outside
 from jbayes.model.beliefs import Model, check_prior, check_priors
 from jbayes.model.sharing import Known
+from jbayes.model.space import Shapes
 from jbayes.priors import NaturalConjugate
 from jbayes.priors.dependent import Given, parents_first, resolve
 from jbayes.priors.packing import Pinned, pack, unpack
 from jbayes.priors.spread import moments_of
 from jbayes.priors.truncated import with_exact_tails
 from jbayes.tables.naming import Missing
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 _KNOWN_CODE = ("numpyro", "jbayes")
 
@@ -64,7 +68,7 @@ def trace(model: Model, row: Offer, attributes: Offer, lengths: Sequence[int]) -
     if form.names is not None:
         packed = dict(zip(form.names, numbers or (), strict=True))
 
-        def pin_packed(name: str, prior: Distribution) -> Any:
+        def pin_packed(name: str, prior: Distribution) -> PyTree:
             return _pin_packed(packed[name], prior)
 
         def trace_packed() -> None:
@@ -102,17 +106,20 @@ def _floats(shape: tuple[int, ...] = ()) -> ShapeDtypeStruct:
     return ShapeDtypeStruct(shape, jnp.result_type(float))
 
 
-def _trace_of_a_number(function: Callable[..., Any]) -> Traced:
-    """Also in float64, in which a family's closed form is worked out."""
+def _trace_of_a_number(function: Callable[[jax.Array], ArrayLike]) -> Traced:
+    """The trace of a function of one number. It also covers float64, in which closed forms are worked out."""
     traced = Traced.of(function, _floats())
     with jax.enable_x64(True):
         return Traced.of(traced, _floats())
 
 
 def _trace_priors(
-    stated: Any, shapes: dict[str, tuple[int, ...]], pin: Callable[[str, Distribution], Any], shared: Sequence[str] = ()
+    stated: Any,
+    shapes: dict[str, tuple[int, ...]],
+    pin: Callable[[str, Distribution], PyTree],
+    shared: Sequence[str] = (),
 ) -> Any:
-    """Also fills in the parameters' `shapes`."""
+    """The stated prior with each `Given` traced and each distribution pinned. It also fills in `shapes`."""
     if not isinstance(stated, Mapping):
         return stated
     check_priors(stated, shared)
@@ -131,8 +138,8 @@ def _trace_priors(
     return traced
 
 
-def _pin(name: str, prior: Any) -> Any:
-    """A prior of the user's own class has code in its methods too."""
+def _pin(name: str, prior: Distribution) -> Distribution:
+    """The prior, with any code of the user's in it traced."""
     check_prior(name, prior)
     if isinstance(prior, NaturalConjugate):
         return NaturalConjugate(prior.k1, prior.k2, prior.support, prior.h and Traced.of(prior.h, _floats()))
@@ -141,8 +148,8 @@ def _pin(name: str, prior: Any) -> Any:
     return prior
 
 
-def _pin_packed(packed: Any, prior: Distribution) -> Any:
-    """The same, with the prior's numbers still data."""
+def _pin_packed(packed: PyTree, prior: Distribution) -> PyTree:
+    """As `_pin`, for a packed prior. Its numbers stay data, so that new ones compile nothing."""
     if isinstance(packed, Pinned):
         return packed
     if isinstance(prior, NaturalConjugate):
@@ -160,14 +167,15 @@ def _pin_packed(packed: Any, prior: Distribution) -> Any:
     return Pinned(packed, Traced.of(log_prob, _floats(prior.shape()), *examples))
 
 
-def _pin_likelihood(found: Any) -> Any:
-    if isinstance(found, Distribution) and holds_code_from_outside(found, _KNOWN_CODE):
-        found = _with_traced_methods(found, ["log_prob", "cdf", "icdf"])
-        found.traced_moments = moments_of(found)
-    return found
+def _pin_likelihood(found: object) -> object:
+    if not isinstance(found, Distribution) or not holds_code_from_outside(found, _KNOWN_CODE):
+        return found
+    pinned = _with_traced_methods(found, ["log_prob", "cdf", "icdf"])
+    pinned.traced_moments = moments_of(pinned)
+    return pinned
 
 
-def _with_traced_methods(distribution: Distribution, methods: list[str]) -> Any:
+def _with_traced_methods(distribution: Distribution, methods: list[str]) -> Distribution:
     """A copy, on which those of the methods that it has are traces."""
     distribution = with_exact_tails(distribution)
     pinned = object.__new__(type(distribution))

@@ -4,6 +4,7 @@ Each function takes the name of the column of weights, or None. With None it add
 """
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +12,10 @@ from jax import Array
 
 from jbayes.model.section import Row, Section
 
+_Term = TypeVar("_Term", bound=Array | float)
 
-def times(weight: str | None, row: Row, term: Array) -> Array:
+
+def times(weight: str | None, row: Row, term: _Term) -> Array | _Term:
     """One unit's term, for all the units of its row."""
     return term if weight is None else row[weight] * term
 
@@ -25,7 +28,7 @@ def total(
 
 
 def units(weight: str | None, section: Section) -> Array:
-    """How many the section's rows stand for. Its `size` is what they cost."""
+    """How many units the section's rows stand for. Its `size` counts the rows themselves."""
     return section.size if weight is None else jnp.sum(jnp.where(section.mask, section.rows[weight], 0), dtype=float)
 
 

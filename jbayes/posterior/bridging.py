@@ -43,6 +43,6 @@ def log_mass(density: Density, law: Law) -> Summaries:
 
 
 def _log_mean(weight: Array, log_factor: Array) -> tuple[Array, Array]:
-    """And its standard error, were the points independent."""
+    """The logarithm of a factor's weighted mean, and its standard error if the points were independent."""
     log_mean, share = functionals.tilt(jnp.log(weight), log_factor)
     return log_mean, jnp.sqrt(jnp.sum((share - weight) ** 2))

@@ -4,6 +4,7 @@ from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
@@ -17,7 +18,7 @@ _UNIT = 0.5  # in which a correlation's error is measured, so that the default `
 
 
 def correlation(density: Density, law: Law, way: Way) -> Summaries:
-    """The matrix. It is NaN for an element that does not vary."""
+    """The correlation matrix. It is NaN for an element that does not vary."""
     vector = partial(as_vector, names=density.space.shapes)
     if way is Way.NODES and (lattice := Lattice.of(density, law)) is not None:
         r, error = lattice.correlations(lattice.evaluate(vector))
@@ -27,7 +28,7 @@ def correlation(density: Density, law: Law, way: Way) -> Summaries:
     return Summaries(jnp.clip((r + r.T) / 2, -1, 1), jnp.where(jnp.isnan(r), 0, error / _UNIT))
 
 
-def _by_points(values: Array, points: Points) -> Summaries:
+def _by_points(values: Float[Array, "elements points"], points: Points) -> Summaries:
     """A point moves the correlation r of the standard scores x and y by its weight times xy − r(x² + y²)/2."""
     weight = points.weight
     offset = values - values[:, :1]  # so that a constant has no spread at all

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
@@ -21,7 +22,7 @@ def derive(
     density: Density,
     law: Law,
     function: Vector,
-    levels: Array,
+    levels: Float[Array, " levels"],
     way: Way,
     transform: Transform | None = None,
     moments: bool = True,
@@ -44,12 +45,13 @@ def derive(
     if not moments:
         return found._replace(errors=found.errors.at[:, :2].set(0))
     if (far := functionals.far_points(density, law, is_wide=way.value > 0)) is not None:
-        return FarPoints(far[1], host.vmap(quantity, out_axes=1)(far[0])).checked(found)
+        far_parameters, shares = far
+        return FarPoints(shares, host.vmap(quantity, out_axes=1)(far_parameters)).checked(found)
     return found
 
 
-def parameter_quantiles(density: Density, law: Law, levels: Array, way: Way) -> Summaries:
-    """With no moments, and a row an element. The first way is the law's own."""
+def parameter_quantiles(density: Density, law: Law, levels: Float[Array, " levels"], way: Way) -> Summaries:
+    """The quantiles alone, with a row for each element. By `Way.NODES` they are the law's own."""
     if way is Way.NODES:
         return Summaries(*law.quantiles(density, levels))
 

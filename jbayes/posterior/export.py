@@ -1,24 +1,29 @@
 """Draws, in ArviZ's containers."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Shaped
 
 from jbayes.model.beliefs import Model
 from jbayes.model.section import Row
 from jbayes.model.space import Parameters
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataTree
 
 
 class Pointwise(NamedTuple):
     """Log likelihoods by draw and reading. Sections are ragged, so all their readings share one dimension."""
 
     response: str | None
-    values: np.ndarray
-    rows: np.ndarray  # the label of each reading
+    values: Float[np.ndarray, "draws rows"]
+    rows: Shaped[np.ndarray, " rows"]  # the label of each reading
 
     def for_each_unit(self, units: np.ndarray) -> "Pointwise":
         """With each reading repeated, as ArviZ has no weights."""
@@ -39,17 +44,17 @@ def check_pointwise(model: Model) -> None:
         )
 
 
-def log_likelihoods(model: Model, draws: Parameters, row: Row) -> Array:
+def log_likelihoods(model: Model, draws: Parameters, row: Row) -> Float[Array, " draws"]:
     """Of one row, at each draw."""
     return jax.vmap(lambda p: jnp.sum(model.row_log_likelihood(p, row)).astype(float))(draws)
 
 
 def to_arviz(
     draws: Mapping[str, np.ndarray],
-    sections: Mapping[str, list[Any]],
+    sections: Mapping[str, Sequence[object]],
     pointwise: Pointwise | None,
     shared: Collection[str] = (),
-) -> Any:
+) -> "InferenceData | DataTree":
     """An `InferenceData` from ArviZ 0.x, or a `DataTree` from 1.x. Axes are the draw, `sections`, then elements.
 
     A `shared` parameter has no axis of sections.

@@ -1,4 +1,7 @@
-"""What follows from any engine's law: functions of the parameters, samples and the mode."""
+"""What follows from any engine's law: functions of the parameters, samples and the mode.
+
+A *law* is a posterior as an engine computed it. It turns *noise*, which is a set of Sobol points, into weighted points.
+"""
 
 from dataclasses import replace
 
@@ -6,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
@@ -19,33 +23,39 @@ from jbayes.posterior.summaries import Points, Way
 
 RESPONSE_NOISE = 2  # dimensions kept for drawing a response
 _FAR_RADII = 12.0 * 1.5 ** np.arange(5)  # sds
+_LEAST_WEIGHT = 1e-30  # a point with no more than this counts as having none
 
 
 def noise_for(density: Density, law: Law, way: Way, with_response: bool = False) -> Noise:
-    own, size = density.space.dimension * law.has_own_rule, density.space.dimension + density.space.linear_size
+    """As many Sobol points as that way takes, with dimensions for the parameters and for a response."""
+    space = density.space
+    own, size = space.dimension * law.has_own_rule, space.dimension + space.linear_size
     if way.value <= 0:
         return Noise(law.point_count, size + RESPONSE_NOISE + 1)
-    count = (
-        min(max(way.value, law.point_count), law.most_points) if law.independent_count() is None else law.point_count
-    )
+    is_sampled = law.independent_count() is not None
+    count = law.point_count if is_sampled else min(max(way.value, law.point_count), law.most_points)
     return Noise(count, size + RESPONSE_NOISE + 1, wide_rows=(own, size + with_response))
 
 
 def weighted_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, Points]:
-    """A point of no weight is replaced, so that f(p) is finite at all of them."""
+    """The parameters at the law's points, along their first axis, and the points' weights.
+
+    A point of no weight is replaced by a heavy one, so that f(p) is finite at all of them.
+    """
     parameters, log_weight = law.points(density, noise)
     weight = jax.nn.softmax(jnp.where(jnp.isfinite(log_weight), log_weight + noise.log_weight(), -jnp.inf))
-    live = weight > 1e-30
-    heavy = jnp.max(
-        jnp.where(weight > 0.5 / len(weight), jnp.arange(len(weight), dtype=jnp.int32), 0)
-    )  # argmax is slow
+    live = weight > _LEAST_WEIGHT
+    # A point of over half the mean weight will do, and argmax is slow.
+    heavy = jnp.max(jnp.where(weight > 0.5 / len(weight), jnp.arange(len(weight), dtype=jnp.int32), 0))
     parameters = {name: jnp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, x[heavy]) for name, x in parameters.items()}
     limit = law.independent_count()
     margin = jnp.ones(()) if limit is None else 2 * lax.stop_gradient(lax.rsqrt(limit * jnp.sum(weight**2)))
-    return parameters, Points(jnp.where(weight <= 1e-30, 0, weight), margin, noise.is_wide)
+    return parameters, Points(jnp.where(weight <= _LEAST_WEIGHT, 0, weight), margin, noise.is_wide)
 
 
-def tilt(log_weight: Array, log_factor: Array) -> tuple[Array, Array]:
+def tilt(
+    log_weight: Float[Array, " points"], log_factor: Float[Array, " points"]
+) -> tuple[Float[Array, ""], Float[Array, " points"]]:
     """The logarithm of a factor's weighted mean, and each point's share of it."""
     log_terms = jnp.where(log_weight > -jnp.inf, log_weight + log_factor, -jnp.inf)
     top = log_terms.max()
@@ -61,9 +71,9 @@ def far_points(density: Density, law: Law, is_wide: bool = False) -> tuple[Param
     if (outline := law.outline()) is None:
         return None
     centre, cholesky = lax.stop_gradient(outline)
-    headings = linalg.product(cholesky, cholesky.T) / linalg.row_norms(cholesky)
+    directions = linalg.product(cholesky, cholesky.T) / linalg.row_norms(cholesky)
     radii = np.outer([-1, 1], _FAR_RADII[-1:] if is_wide else _FAR_RADII).ravel()
-    u = centre[:, None] + jnp.hstack([0 * centre[:, None], (headings[:, :, None] * radii).reshape(len(centre), -1)])
+    u = centre[:, None] + jnp.hstack([0 * centre[:, None], (directions[:, :, None] * radii).reshape(len(centre), -1)])
     parameters, log_density = density.frozen(
         lambda own: own.draws(u, jnp.zeros((own.space.linear_size, u.shape[1]))), 64
     )
@@ -72,7 +82,7 @@ def far_points(density: Density, law: Law, is_wide: bool = False) -> tuple[Param
 
 
 def held_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, Points]:
-    """The same, but held still under differentiation, so that the weights carry all of the gradient.
+    """As `weighted_points`, but held still under differentiation, so that the weights carry all of the gradient.
 
     A regression and `linear=` move their points with the data, which would hide the slope of a function that jumps.
     """
@@ -87,9 +97,8 @@ def held_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, P
     def log_density(u: Array, p: Parameters) -> tuple[Parameters, Array]:
         free, log_prior, log_jacobian = space.constrain(u)
         p = p | free
-        return p, log_prior + log_jacobian + space.linear_log_prior(p) + density.model.log_likelihood(
-            p, density.section
-        )
+        log_all_priors = log_prior + log_jacobian + space.linear_log_prior(p)
+        return p, log_all_priors + density.model.log_likelihood(p, density.section)
 
     chosen = jnp.where(live, jnp.arange(len(weight)), jnp.argmax(jnp.where(live, weight, 0)))
     moved, log_densities = host.vmap(log_density)(*take((coordinates, parameters), chosen))
@@ -113,7 +122,7 @@ def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:
 
 
 def mode(density: Density, law: Law) -> Parameters:
-    """The peak of the joint density on the parameters' own scales, climbed to from the best of many points."""
+    """The peak of the joint density on the parameters' own scales, by Newton steps from the best of many points."""
     space = density.space
     if (exact := law.mode()) is not None:
         return assemble(exact, space.shapes)
@@ -133,8 +142,8 @@ def mode(density: Density, law: Law) -> Parameters:
         log_joint, start, jnp.diag(jnp.minimum(spread, space.widest) / 10), space.widest, 500, precision=None
     ).end
     # A last Newton step of no length, whose derivative is the implicit one.
-    slope = jax.jacfwd(log_joint)(top.position)
-    step = linalg.product(top.cholesky, linalg.product(top.cholesky.T, jnp.where(jnp.isfinite(slope), slope, 0)))
+    gradient = jax.jacfwd(log_joint)(top.position)
+    step = linalg.product(top.cholesky, linalg.product(top.cholesky.T, jnp.where(jnp.isfinite(gradient), gradient, 0)))
     at_top = density.point(top.position + (step - lax.stop_gradient(step))).parameters
     return {name: at_top[name] for name in space.shapes}
 

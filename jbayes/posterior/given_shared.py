@@ -35,25 +35,26 @@ def sample(density: Density, law: PooledLaw, key: Array, places: Array) -> Param
 
 
 def log_evidences(density: Density, law: PooledLaw, count: int) -> tuple[Array, Array]:
-    """At a stratified sample of the shared parameters, and their errors."""
+    """The section's log evidences at a stratified sample of the shared parameters, and their errors."""
     return law.log_evidence_given(density, stratified_sample(shared_points(density), count)[0])
 
 
 def score(density: Density, law: PooledLaw, chances: Chances, row: Row, with_row: tuple[Array, Array]) -> Summaries:
-    """As `scoring` gives it, for a section that lacks the row though the shared parameters have seen it.
+    """A row's score, as `scoring` gives it, in a section that lacks it though the shared parameters have seen it.
 
     Given those, the row's predictive density g is a ratio of evidences, so weights of 1/g take it out of them too.
 
     Args:
         with_row: the `log_evidences` of the whole section.
     """
-    count = len(with_row[0])
+    log_with, error_with = with_row
+    count = len(log_with)
     shared, weight = stratified_sample(shared_points(density), count)
-    without = law.log_evidence_given(density, shared)
-    log_mean, share = functionals.tilt(jnp.log(weight), without[0] - with_row[0])
+    log_without, error_without = law.log_evidence_given(density, shared)
+    log_mean, share = functionals.tilt(jnp.log(weight), log_without - log_with)
     # Where 1/g has a heavy tail, the sample misses about as much as its heaviest point has gained.
-    unseen, of_evidences = 2 * jnp.max(share - weight), jnp.sum(share * without[1])
-    error = stratified_error(weight, share / weight) + unseen + of_evidences + jnp.sum(share * with_row[1])
+    unseen, of_evidences = 2 * jnp.max(share - weight), jnp.sum(share * error_without)
+    error = stratified_error(weight, share / weight) + unseen + of_evidences + jnp.sum(share * error_with)
 
     noise = functionals.noise_for(density, law, Way.POINTS)
     noise = replace(noise, count=max(_POINTS_FOR_CHANCES, _FEWEST_FOR_A_VALUE * count))

@@ -1,13 +1,14 @@
 """One section's posterior, as a pure JAX function."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool
+from numpy.typing import ArrayLike
 
 from jbayes._jax import settings
 from jbayes._jax.cache import bounded_jit
@@ -19,6 +20,7 @@ from jbayes.engines.sampling import NUTS
 from jbayes.model.beliefs import Model
 from jbayes.model.inspection import ColumnSource, inspect
 from jbayes.model.section import Section
+from jbayes.model.sharing import Numbers
 from jbayes.model.space import Space
 from jbayes.model.status import DEFAULT_TOL, Status
 from jbayes.numerics.gradients import only_where, tangent_of, with_gradient_of, with_unknown_slope
@@ -28,27 +30,39 @@ from jbayes.posterior.result import Posterior
 @settings.standard()
 def infer(
     model: Model,
-    data: Mapping[str, Any],
+    data: Mapping[str, ArrayLike],
     *,
-    mask: Any = None,
+    mask: Numbers | Sequence[bool] | None = None,
     weight: str | None = None,
-    section: Mapping[str, Any] | None = None,
-    method: Any = "auto",
+    section: Mapping[str, ArrayLike] | None = None,
+    method: str | Engine = "auto",
     key: Array | None = None,
     tol: float = DEFAULT_TOL,
 ) -> Posterior:
-    """The posterior of one section. It works under `jit`, `vmap` and `scan`, and but for NUTS under `grad`.
+    """Compute the posterior of one section, as a pure JAX function.
+
+    It works under `jit`, `vmap` and `scan` and, except with NUTS, under `grad`. It computes in JAX's default float
+    type. Unlike `fit`, it runs one engine at one effort and gives no warning, so look at the result's `ok`.
 
     Args:
-        data: an array for each column, with a row on each index of its first axis.
-        mask: true for the rows that count. The others may hold anything. Rows whose response is NaN do not count.
-        weight: a column that counts like rows, as in `fit`.
-        section: what a prior by section reads.
-        method: an engine, or its name. One engine is run at one effort; `fit` climbs a ladder of them.
-        key: for NUTS.
-        tol: the largest error, in posterior sds, that is "ok".
+        model: The likelihood and the prior. It must have no shared parameters.
+        data: An array for each column, with the rows along its first axis.
+        mask: True for the rows that count. The others may hold anything. A row whose response is NaN does not count.
+        weight: The name of a column that says how many like units each row stands for, as in `fit`.
+        section: The values that a prior by section reads, by name.
+        method: "auto", "conjugate", "quadrature" or "nuts", or an engine such as `jb.Quadrature()`. "auto" is the
+            closed form if there is one, else quadrature, and NUTS above eight dimensions.
+        key: A random key, which only NUTS needs.
+        tol: The largest estimated error, in posterior sds, that is "ok".
 
-    >>> infer(jb.models.bernoulli("failed", prior={"p": dist.Beta(1, 2)}), {"failed": [1, 0, 0]}).mean["p"]
+    Returns:
+        The `Posterior`, which is a pytree.
+
+    Example:
+        >>> failures = jb.models.bernoulli("failed", prior={"p": dist.Beta(1, 2)})
+        >>> posterior = jb.infer(failures, {"failed": [1, 0, 0]})
+        >>> print(posterior.method, posterior.ok, f"{posterior.mean['p']:.2f}")
+        conjugate True 0.33
     """
     ladder.check_tol(tol)
     if model.form.shared:
@@ -56,28 +70,29 @@ def infer(
             "infer takes one section, which shares nothing. Give the table to jbayes.fit, or move shared= into prior=."
         )
     model = model.weighted_by(weight)
-    data, section = _as_arrays(data), _as_arrays({} if section is None else section)
+    columns, of_section = _as_arrays(data), _as_arrays({} if section is None else section)
     if model.family.is_unpadded and mask is not None:
         raise ValueError("This model reads its rows as a whole, so a mask would change it. Give only the real rows.")
-    lengths = [len(column) for column in data.values() if column.ndim]
+    lengths = [len(column) for column in columns.values() if column.ndim]
     length = len(mask) if mask is not None else lengths[0] if lengths else 0
-    if np.ndim(mask) > 1:
+    if mask is not None and np.ndim(mask) > 1:
         raise ValueError(f"infer takes one section, but the mask has the shape {np.shape(mask)}. Map it with jax.vmap.")
-    if model.family.is_ready and model.response in data and data[model.response].ndim > 1:
+    if model.family.is_ready and model.response in columns and columns[model.response].ndim > 1:
         raise ValueError(
             f"infer takes one section, with one number a row, but {model.response!r} has the shape "
-            f"{data[model.response].shape}. For many sections, map it with jax.vmap."
+            f"{columns[model.response].shape}. For many sections, map it with jax.vmap."
         )
-    model, layout = inspect(model, _source("data", data, 1), _source("section=", section, 0), [max(length, 1)])
+    model, layout = inspect(model, _source("data", columns, 1), _source("section=", of_section, 0), [max(length, 1)])
     model, layout = ladder.simplified(method, model, layout)
     engine = ladder.single(method, layout)
     if key is None and isinstance(engine, NUTS):
         raise ValueError("NUTS needs a random key: infer(..., key=jax.random.key(0)).")
 
-    rows, attributes = {n: data[n] for n in layout.columns}, {n: section[n] for n in layout.attributes}
-    sizes = {name: column.shape[:1] for name, column in rows.items()} | (
-        {} if mask is None else {"mask": np.shape(mask)}
-    )
+    rows = {name: columns[name] for name in layout.columns}
+    attributes = {name: of_section[name] for name in layout.attributes}
+    sizes = {name: column.shape[:1] for name, column in rows.items()}
+    if mask is not None:
+        sizes["mask"] = np.shape(mask)
     if len(set(sizes.values())) > 1 or any(len(size) != 1 for size in sizes.values()):
         raise ValueError(f"Every column, and the mask, must have one entry a row, but their shapes start {sizes}.")
     given = [jax.dtypes.canonicalize_dtype(x.dtype) for x in rows.values() if jnp.issubdtype(x.dtype, jnp.floating)]
@@ -87,30 +102,32 @@ def infer(
         mask &= ~jnp.asarray(model.family.is_silent(rows, model.response)).reshape(len(mask), -1).all(axis=1)
     if weight is not None:
         mask &= jnp.asarray(rows[weight] != 0)
-    (rows, whole_rows), (attributes, whole) = _cast(rows, layout.columns), _cast(attributes, layout.attributes)
-    checks = [x.all() for x in whole.values()] + [jnp.all(x.T | ~mask) for x in whole_rows.values()]
-    prepared, law, report, cliff = _infer(engine, model, (rows, mask, attributes, jnp.all(jnp.array(checks))), key, tol)
+    cast_rows, rows_unchanged = _cast(rows, layout.columns)
+    cast_attributes, attributes_unchanged = _cast(attributes, layout.attributes)
+    checks = [x.all() for x in attributes_unchanged.values()] + [jnp.all(x.T | ~mask) for x in rows_unchanged.values()]
+    valid = jnp.all(jnp.array(checks))
+    prepared, law, report, cliff = _infer(engine, model, (cast_rows, mask, cast_attributes, valid), key, tol)
     if not is_traced(report.status) and report.status == Status.INVALID_MODEL:
         raise model.refusal()
     model = only_where(report.status <= Status.INACCURATE, model)
     return Posterior(model, prepared, law, report, cliff, jnp.asarray(tol), engine, tuple(layout.shapes.items()), dtype)
 
 
-def _as_arrays(columns: Any) -> dict[str, Any]:
-    def as_array(column: Any) -> Any:
+def _as_arrays(columns: Mapping[str, ArrayLike]) -> dict[str, Numbers]:
+    def as_array(column: ArrayLike) -> Numbers:
         traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(column))
         return jnp.asarray(column) if traced else np.array(column)
 
     return {name: as_array(column) for name, column in columns.items()}
 
 
-def _source(name: str, columns: Mapping[str, Any], leading: int) -> ColumnSource:
+def _source(name: str, columns: Mapping[str, Numbers], leading: int) -> ColumnSource:
     return ColumnSource(
         name, {n: c.shape[leading:] for n, c in columns.items()}, lambda n: bool if columns[n].dtype == bool else int
     )
 
 
-def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+def _cast(columns: Mapping[str, Numbers], dtypes: Mapping[str, type]) -> tuple[dict[str, Array], dict[str, Array]]:
     """The columns in the dtypes that the model needs and, for those made whole, where that changed no value."""
     for name, column in columns.items():
         if column.dtype.kind in "USOMm":
@@ -119,7 +136,8 @@ def _cast(columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> tuple[dict[s
     return cast, {name: cast[name] == column for name, column in columns.items() if dtypes[name] is not float}
 
 
-def _padded(rows: dict[str, Array], mask: Array, attributes: dict[str, Array], valid: Array) -> Section:
+def _padded(rows: dict[str, Array], mask: Bool[Array, " rows"], attributes: dict[str, Array], valid: Array) -> Section:
+    """A section of at least one row, with a copy of its first real row in place of each that is masked."""
     if not len(mask):
         rows = {name: jnp.ones((1, *column.shape[1:]), column.dtype) for name, column in rows.items()}
         mask = jnp.zeros(1, bool)
@@ -132,7 +150,10 @@ def _padded(rows: dict[str, Array], mask: Array, attributes: dict[str, Array], v
 
 
 def _columns_that_move_a_cliff(model: Model, section: Section) -> list[str]:
-    """Nodes stand still under differentiation, so a gradient would leave out that the cliff passes over them."""
+    """The columns on which the place of a *cliff* depends: a jump in the likelihood, or an edge of its support.
+
+    Nodes stand still under differentiation, so a gradient would leave out that the cliff passes over them.
+    """
     if model.family.is_ready:
         return []
     p = Space(model.priors(section.attributes)).typical
@@ -153,7 +174,11 @@ def _columns_that_move_a_cliff(model: Model, section: Section) -> list[str]:
 
 @bounded_jit
 def _infer(
-    engine: Engine, model: Model, data: tuple[Any, ...], key: Any, tol: Any
+    engine: Engine,
+    model: Model,
+    data: tuple[dict[str, Array], Array, dict[str, Array], Array],
+    key: Array | None,
+    tol: Array | float,
 ) -> tuple[Section, Law, Report, Array | None]:
     section = _padded(*data).checked(model.family.optional)
     frozen = engine.density(*lax.stop_gradient((model, section)))

@@ -2,11 +2,14 @@
 
 They are smooth in the data too. Their error estimates are large for a jump, a kink or a pole, and the caller then
 turns to points.
+
+A *probe* is a node with its linear parameters moved by a fixed step, which shows how a function changes with them. A
+*dead* node is one whose weight is too small to count.
 """
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import logit
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law, level_error, unless_far
@@ -29,6 +33,7 @@ from jbayes.posterior.summaries import Summaries, bulk_sd, moment_errors, with_h
 from jbayes.priors.spread import centre_and_spread, moments_of
 
 _MOST_PROBED = 16  # linear elements. The probes hold the square of their number at each node.
+_CHECK_COUNT = 4  # the steps that `_checks` gives
 
 
 class Lattice(NamedTuple):
@@ -39,7 +44,7 @@ class Lattice(NamedTuple):
     """
 
     grid: Grid
-    weight: Array
+    weight: Float[Array, " nodes"]
     points: Parameters
     live_points: Parameters  # the same with a gradient, and with dead nodes moved to the heaviest
 
@@ -47,27 +52,28 @@ class Lattice(NamedTuple):
     def of(cls, density: Density, law: Law) -> "Lattice | None":
         if density.space.linear_size > _MOST_PROBED or (nodes := law.nodes(density, _steps)) is None:
             return None
-        grid, weight, points, again = nodes
+        grid, weight, points, moving_points = nodes
 
         def live(x: Array, moving: Array) -> Array:
             alive = (weight > grid_law.DEAD).reshape(-1, *[1] * (x.ndim - 2))
             return jnp.where(alive, x + tangent_of(moving), x[:, jnp.argmax(weight), None])
 
         points = lax.stop_gradient(points)
-        return cls(grid, weight, points, jax.tree.map(live, points, again))
+        return cls(grid, weight, points, jax.tree.map(live, points, moving_points))
 
-    def evaluate(self, function: Callable[[Parameters], Array]) -> Array:
-        """A vector function, by probe, element and node."""
+    def evaluate(self, function: Callable[[Parameters], Array]) -> Float[Array, "probes elements nodes"]:
+        """A vector function of the parameters, at every probe of every node."""
         each = host.vmap(host.vmap(function, out_axes=1))
         if host.is_tracing():  # no gradient is taken there
             return each(self.points)
         return lax.stop_gradient(each(self.points)) + tangent_of(each(self.live_points))
 
-    def _tidy(self, rows: Array) -> Array:
+    def _without_overflow(self, rows: Array) -> Array:
+        """With the heaviest node's value in place of a huge or NaN one at a dead node."""
         usable = (self.weight > grid_law.DEAD) | (jnp.abs(rows) < jnp.finfo(rows.dtype).max ** 0.1)
         return jnp.where(usable, rows, rows[..., jnp.argmax(self.weight), None])
 
-    def _moments(self, values: Array, variance: Array, existing: Any = 2) -> grid_error.Moments:
+    def _moments(self, values: Array, variance: Array, existing: Array | int = 2) -> grid_error.Moments:
         middle = lax.stop_gradient(values[:, jnp.argmax(self.weight)])
         found = Weighted(self.weight, Nodes(self.weight, values, values, variance), middle, self.weight[0])
         return grid_error.moments(self.grid, found, jnp.full(len(values), existing), False)
@@ -78,9 +84,9 @@ class Lattice(NamedTuple):
 
     def summarise(
         self,
-        values: Array,
-        levels: Array,
-        noise: Any = 0.0,
+        values: Float[Array, "probes elements nodes"],
+        levels: Float[Array, " levels"],
+        noise: Array | float = 0.0,
         transform: Callable[[Array], Array] | None = None,
     ) -> Summaries:
         """From what `evaluate` gave, a row for each element.
@@ -90,10 +96,12 @@ class Lattice(NamedTuple):
             transform: an increasing function, of whose values the summaries then are. It takes no noise or linear part.
         """
         centre, moves = values[0], values[1:] - values[0]
-        slopes = moves[:-4]
+        slopes = moves[:-_CHECK_COUNT]
         straight = jnp.sum(_checks(len(slopes))[:, :, None, None] * slopes, axis=1) if len(moves) else moves
-        bend = lax.stop_gradient(jnp.sum(jnp.abs(moves[-4:] - straight), axis=0)) / 4
-        centre, variance, bend = map(self._tidy, (centre, noise + jnp.sum(slopes**2, axis=0), bend))
+        nonlinearity = lax.stop_gradient(jnp.sum(jnp.abs(moves[-_CHECK_COUNT:] - straight), axis=0)) / _CHECK_COUNT
+        centre, variance, nonlinearity = map(
+            self._without_overflow, (centre, noise + jnp.sum(slopes**2, axis=0), nonlinearity)
+        )
         quantity = centre if transform is None else transform(centre)
         moments = self._moments(quantity, variance)
         smooth = grid_law.node_kernels(self.grid, self.weight, centre, variance)
@@ -104,20 +112,20 @@ class Lattice(NamedTuple):
         bounded = 4 * jnp.tanh(offset / (4 * sd[:, None]))  # far nodes may be enormous
         cube, weight = bounded.reshape(-1, *self.grid.shape), self.weight.reshape(self.grid.shape)
         rough = reduce(jnp.maximum, (_roughness(cube, weight, axis) for axis in range(weight.ndim)))
-        crooked = rough + 2 * jnp.sqrt(jnp.sum(self.weight * bend**2, axis=1)) / sd
-        of_quantiles = unless_far(crooked[:, None] + misses / sd[:, None], levels)
+        shape_error = rough + 2 * jnp.sqrt(jnp.sum(self.weight * nonlinearity**2, axis=1)) / sd
+        of_quantiles = unless_far(shape_error[:, None] + misses / sd[:, None], levels)
         is_chance = jnp.all((quantity >= 0) & (quantity <= 1) & (variance == 0), axis=1)
         # A transform leaves the nested rules to speak for the moments; roughness before it is the quantiles' concern.
-        floor = crooked if transform is None else 0
+        floor = shape_error if transform is None else 0
         own = [moments.sd * jnp.maximum(floor, x) for x in (moments.mean_error, moments.sd_error)]
         of_moments = moment_errors(moments.mean, moments.sd, own, is_chance)
         of_moments = jnp.where(is_chance[:, None], of_moments, self._in_tails(of_moments, moments, quantity, variance))
         values = jnp.column_stack([moments.mean, moments.sd, quantiles if transform is None else transform(quantiles)])
         return Summaries(values, lax.stop_gradient(jnp.hstack([of_moments, of_quantiles])))
 
-    def correlations(self, values: Array) -> Summaries:
-        """The matrix, from what `evaluate` gave for elements that are straight in the linear parameters."""
-        centre, slopes = self._tidy(values[0]), self._tidy(values[1:-4] - values[0])
+    def correlations(self, values: Float[Array, "probes elements nodes"]) -> Summaries:
+        """The correlation matrix, from what `evaluate` gave for elements that are straight in the linear parameters."""
+        centre, slopes = self._without_overflow(values[0]), self._without_overflow(values[1:-_CHECK_COUNT] - values[0])
         variance = jnp.sum(slopes**2, axis=0)
         moments = self._moments(centre, variance)
         scores = jnp.concatenate([(centre - moments.mean[:, None])[None], slopes]) / moments.sd[:, None]
@@ -126,7 +134,9 @@ class Lattice(NamedTuple):
         of_sd = self._in_tails(errors, moments, centre, variance)[:, 1]
         return Summaries(found, of_sd + of_sd[:, None])
 
-    def mix(self, response: Callable[[Parameters], Any], existing: Any, levels: Array) -> Summaries:
+    def mix(
+        self, response: Callable[[Parameters], dist.Distribution], existing: Array | int, levels: Array
+    ) -> Summaries:
         """The summaries of a response whose CDF is the sum of the nodes' own. `existing` counts its moments."""
         nodes = take(self.live_points, 0)
         heaviest = response(take(nodes, jnp.argmax(self.weight)))
@@ -151,7 +161,8 @@ class Lattice(NamedTuple):
         )
         of_quantiles = unless_far(level_error(2 * (gaps + rough / 8), levels), levels)
 
-        own = jax.vmap(lambda p: moments_of(response(p)))(only_where(existing >= 1, nodes))
+        moving_nodes = only_where(existing >= 1, nodes)  # type: ignore[arg-type]
+        own = jax.vmap(lambda p: moments_of(response(p)))(moving_nodes)
         means, variances = own or jnp.full((2, len(self.weight)), jnp.nan)
         means, variances = jnp.where(existing >= 1, means, 1), jnp.where(existing >= 2, variances, 1)
         moments = self._moments(means[None], variances[None], existing)

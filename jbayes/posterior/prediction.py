@@ -1,12 +1,15 @@
-"""The summaries of a new row's response."""
+"""The summaries of a new row's response.
+
+`exactly`, `by_nodes` and `by_points` each do the work that rows share, and return a function of a row.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Law
@@ -26,8 +29,11 @@ Predictor = Callable[[Row], Summaries]
 _WITH_CDF = dist.Weibull, dist.LogNormal, dist.Exponential, dist.Logistic, dist.Gumbel, dist.HalfNormal
 
 
-def exactly(density: Density, law: Law, row: Row, levels: Array) -> Predictor | None:
-    """For rows like this one. None where there is no closed form, as for a unit that has aged and remembers it."""
+def exactly(density: Density, law: Law, row: Row, levels: Float[Array, " levels"]) -> Predictor | None:
+    """A predictor in closed form for rows like this one, or None if there is none.
+
+    There is none for a unit that has already aged, unless its lifetime is memoryless.
+    """
 
     def predict(row: Row) -> Summaries | None:
         if (found := law.predict(density, row, levels)) is None:
@@ -40,8 +46,10 @@ def exactly(density: Density, law: Law, row: Row, levels: Array) -> Predictor | 
     return None if has_aged or not law.can_predict(density, row) else predict  # type: ignore[return-value]
 
 
-def by_nodes(density: Density, law: Law, row: Row, levels: Array, moments: bool = True) -> Predictor | None:
-    """For rows like this one. None where a lattice cannot."""
+def by_nodes(
+    density: Density, law: Law, row: Row, levels: Float[Array, " levels"], moments: bool = True
+) -> Predictor | None:
+    """A predictor on a `Lattice` for rows like this one, or None if the law or the response allows none."""
     model = density.model
     example = model.observation(density.space.typical, row)
     is_normal = type(example) is dist.Normal
@@ -52,7 +60,7 @@ def by_nodes(density: Density, law: Law, row: Row, levels: Array, moments: bool 
 
     def normal(row: Row) -> Summaries:
         def mean_and_variance(p: Parameters) -> Array:
-            response: Any = model.observation(p, row)
+            response: dist.Normal = model.observation(p, row)
             return jnp.hstack([response.loc, jnp.where(response.scale > 0, response.variance, jnp.nan)])
 
         found = lattice.evaluate(mean_and_variance)
@@ -65,7 +73,8 @@ def by_nodes(density: Density, law: Law, row: Row, levels: Array, moments: bool 
     return _with_tails(density, law, normal if is_normal else mixed)
 
 
-def by_points(density: Density, law: Law, levels: Array, way: Way, moments: bool = True) -> Predictor:
+def by_points(density: Density, law: Law, levels: Float[Array, " levels"], way: Way, moments: bool = True) -> Predictor:
+    """A predictor that draws responses at the law's weighted points. It takes any distribution of one number."""
     model = density.model
     noise = functionals.noise_for(density, law, way, with_response=True)
     parameters, points = functionals.weighted_points(density, law, noise)
@@ -101,14 +110,16 @@ def where_possible(density: Density, row: Row, found: Summaries) -> Summaries:
 
 
 def _with_tails(density: Density, law: Law, predict: Predictor, is_wide: bool = False) -> Predictor:
+    """The predictor, with what the far tails might add to the moments counted as error."""
     far = functionals.far_points(density, law, is_wide)
 
     def checked(row: Row) -> Summaries:
         found = predict(row)
         if far is None or moments_of(density.model.observation(density.space.typical, row)) is None:
             return found
-        return FarPoints(far[1], *host.vmap(lambda p: moments_of(density.model.observation(p, row)))(far[0])).checked(
-            found
-        )
+        parameters, shares = far
+        moments = host.vmap(lambda p: moments_of(density.model.observation(p, row)))(parameters)
+        assert moments is not None
+        return FarPoints(shares, *moments).checked(found)
 
     return checked

@@ -1,7 +1,5 @@
 """Responses from one point's distribution, for a prediction by points."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,25 +9,26 @@ from jax import Array
 from jbayes._jax import host
 from jbayes.priors.spread import from_uniform, moments_of
 
-_RANDOM = 8  # at each point, for a distribution that Sobol points cannot be sent through
+_RANDOM_DRAWS = 8  # at each point, for a distribution that Sobol points cannot be sent through
 _WIDENING = 2.0  # the scale of the logistic that reaches the far tails, in the response's sds
 
 
-def draw(response: Any, uniform: Array, index: Array, is_wide: bool) -> tuple[Array, Array]:
+def draw(response: dist.Distribution, uniform: Array, index: Array, is_wide: bool) -> tuple[Array, Array]:
     """Responses and their shares of the point's weight: one from two uniform numbers, or else several at random."""
     if (drawn := _by_formula(response, *uniform)) is not None:
         return jnp.ravel(drawn), jnp.ones(1)
     if isinstance(response, dist.BinomialProbs | dist.BinomialLogits):  # its sampler needs a count of integer type
         response = dist.BinomialProbs(response.probs, jnp.asarray(response.total_count, int))
     key, moments = jnp.stack([jnp.zeros_like(index), index]), moments_of(response) if is_wide else None
-    count = _RANDOM if moments is None else _RANDOM // 2
+    count = _RANDOM_DRAWS if moments is None else _RANDOM_DRAWS // 2
     drawn = host.kernel(lambda: response.sample(key, (count,)).astype(float)).ravel()
     if moments is None:
         return drawn, jnp.full(count, 1 / count)
     return _with_far_ones(response, drawn, uniform[0], *moments)
 
 
-def _by_formula(response: Any, u: Array, v: Array) -> Array | None:
+def _by_formula(response: dist.Distribution, u: Array, v: Array) -> Array | None:
+    """One response from two uniform numbers, or None if the distribution has no formula for that."""
     if isinstance(response, dist.StudentT):  # Bailey's polar method
         radius = jnp.sqrt(response.df * jnp.expm1(-2 * jnp.log(u) / response.df))
         return response.loc + response.scale * radius * jnp.cos(jnp.pi * v)
@@ -38,8 +37,10 @@ def _by_formula(response: Any, u: Array, v: Array) -> Array | None:
     return from_uniform(response, u)
 
 
-def _with_far_ones(response: Any, drawn: Array, u: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-    """With as many again from a wide logistic, all weighted as draws from the mixture of the two."""
+def _with_far_ones(
+    response: dist.Distribution, drawn: Array, u: Array, mean: Array, variance: Array
+) -> tuple[Array, Array]:
+    """The draws and as many again from a wide logistic proposal, all weighted as draws from the mixture of the two."""
     count, scale = len(drawn), _WIDENING * jnp.sqrt(variance + response.is_discrete / 4)
     is_usable = jnp.isfinite(mean + scale) & (scale > 0)
     levels = (np.arange(count) + jnp.clip(u, 1e-6, 1 - 1e-6)) / count

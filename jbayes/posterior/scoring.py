@@ -34,7 +34,10 @@ Scorer = Callable[[Row], Summaries]
 
 MOST_PROBED = 64  # linear elements. The probes hold the square of their number at each node.
 _LEAST_FREEDOM = 1e-6  # 1 − leverage. With less, the reading alone fixes a coefficient, or rounding cannot tell.
-_SLOWEST_FALL, _NO_MASS = 0.7, 1e-8  # from a grid's last shell but one to its last, unless that holds no more than this
+_NO_MASS = 1e-8  # a share of the mass that is too small to count
+# A *shell* is a grid's nodes at one index of one axis. Where the last shell holds this share of the mass of the one
+# before it, or more, the mass beyond the grid is taken to be unknown.
+_SLOWEST_FALL = 0.7
 _FEWER_POINTS = 2  # at the first try. A law's own number is for quantiles, which need more than a smooth mean.
 _SOBOL_MARGIN = 0.7  # in the standard errors of independent points, of which Sobol points have under half
 _SCOUTS, _SCOUTS_REACH = 64, 3.0  # points that look for a cliff, and how many times as far out as the posterior's
@@ -57,7 +60,7 @@ def by_nodes(density: Density, law: Law, chances: Chances, example: Row, is_seen
     patterns, is_live = constant(_patterns(nodes.grid).T), nodes.weight > 0
     # A node whose weight has underflowed, or is beyond a cliff, may hold mass once the reading is out.
     dead = (~is_live).astype(float).reshape(nodes.grid.shape)
-    is_brink = lax.reduce_window(dead, -jnp.inf, lax.max, (3,) * dead.ndim, (1,) * dead.ndim, "SAME").ravel() > 0
+    is_beside_dead = lax.reduce_window(dead, -jnp.inf, lax.max, (3,) * dead.ndim, (1,) * dead.ndim, "SAME").ravel() > 0
     log_weight = jnp.log(nodes.weight)
 
     def score(row: Row) -> Summaries:
@@ -67,8 +70,8 @@ def by_nodes(density: Density, law: Law, chances: Chances, example: Row, is_seen
             terms = _plain_terms(density, chances, take(nodes.points, 0), row, is_seen)
         log_mean, share = functionals.tilt(log_weight, terms.log_factor)
         sums = jnp.abs(jnp.matmul(share, patterns, precision="highest")).reshape(5, -1)
-        is_cut_short = jnp.sum(jnp.where(is_brink, share, 0)) > _NO_MASS
-        unseen = _beyond(sums[1:3], sums[3:]) + jnp.where(is_cut_short, jnp.inf, 0)
+        is_cut_short = jnp.sum(jnp.where(is_beside_dead, share, 0)) > _NO_MASS
+        unseen = _beyond(outer=sums[1:3], inner=sums[3:]) + jnp.where(is_cut_short, jnp.inf, 0)
         weight = share if is_seen else nodes.weight
 
         def of_chance(deviation: Array) -> Array:

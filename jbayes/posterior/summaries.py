@@ -1,15 +1,19 @@
 """The mean, sd and quantiles of a quantity, each with its error, and the order in which ways to them are tried.
 
 An error is in the quantity's own sds, as `tol` is. A far quantile or a small chance is judged in proportion instead.
+A *way* is the set of nodes or weighted points that a summary is summed over, and a *chance* is a quantity that lies
+between 0 and 1.
 """
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import lanes, loops
 from jbayes.engines.contract import FAR_LEVEL, PROPORTION_UNIT, level_error, unless_far
@@ -18,11 +22,13 @@ from jbayes.numerics.histogram import weighted_quantiles
 
 # An estimate is two or three standard errors, so a number within twice `tol` by it is still most likely within `tol`.
 _WITHHELD = 2.0
-_SMALLEST_CHANCE = 1e-7  # one that is smaller is wanted only to a share of this
-_SUREST_CHANCE = 0.002  # likewise the sd of a chance
+_SMALLEST_CHANCE = 1e-7  # the error of a smaller chance is measured against this, and not against itself
+_SUREST_CHANCE = 0.002  # likewise, the least unit for the error in the sd of a chance
 _DIVERGENT = 1e3  # a moment of which the far tails hold so many times what the rest does is not worth looking for
-# A mean of which the sd is so many mean deviations rests on millionths of the mass, where floats round and clip.
-_BOTTOMLESS = 300.0
+# Where the sd is so many mean deviations, the mean rests on millionths of the mass, where floats round and clip.
+_MOST_MEAN_DEVIATIONS = 300.0
+# A mean is not trusted where fewer than about 50 points make up its mean deviation, and the sd is in doubt too.
+_MOST_CONCENTRATION, _MOST_SD_ERROR = 0.02, 0.1
 
 
 class Way(Enum):
@@ -40,15 +46,16 @@ class Summaries(NamedTuple):
     values: Any
     errors: Any
 
-    def better_of(self, other: "Summaries", xp: Any = jnp) -> "Summaries":
+    def better_of(self, other: "Summaries", xp: ModuleType = jnp) -> "Summaries":
+        """For each number, whichever of the two has the smaller error."""
         mine = self.errors <= xp.where(other.errors >= 0, other.errors, xp.inf)
         return Summaries(xp.where(mine, self.values, other.values), xp.where(mine, self.errors, other.errors))
 
-    def wants(self, way: Way, tol: Any) -> Any:
+    def wants(self, way: Way, tol: Array | float) -> Any:
         """Which numbers that way could improve enough. Eight times the points leave a third of the error."""
         return ~(self.errors <= tol) & ((way is not Way.MANY_WIDE_POINTS) | (self.errors < 3 * _WITHHELD * tol))
 
-    def vouched(self, tol: Any, is_ok: Any, xp: Any = jnp) -> Any:
+    def vouched(self, tol: Array | float, is_ok: Array | np.ndarray | bool, xp: ModuleType = jnp) -> Any:
         """The values, with NaN where no way has come near `tol`. A section that is not ok keeps the best found."""
         return xp.where(is_ok & ~(self.errors <= _WITHHELD * tol), xp.nan, self.values)
 
@@ -56,17 +63,17 @@ class Summaries(NamedTuple):
 class FarPoints(NamedTuple):
     """A quantity at a few points far out, each with a rough share of the mass."""
 
-    shares: Array
-    means: Array
+    shares: Float[Array, " points"]
+    means: Float[Array, "... points"]
     variances: Array | float = 0.0
 
     def checked(self, found: Summaries) -> Summaries:
         """With what the tails might add to the moments as error, and with NaN where that is past all bounds."""
         mean, sd = lax.stop_gradient((found.values[..., 0, None], found.values[..., 1, None]))
         distance = jnp.abs(self.means - mean)
-        parts = distance / sd, (distance**2 + self.variances) / sd**2 / 2
+        of_mean, of_sd = distance / sd, (distance**2 + self.variances) / sd**2 / 2
         # Where the sd is 0 or unknown, so is the unit; a mean is then measured against itself.
-        parts = jnp.where((sd > 0) & (sd < jnp.inf), parts[0], distance / jnp.abs(mean)), parts[1]
+        parts = jnp.where((sd > 0) & (sd < jnp.inf), of_mean, distance / jnp.abs(mean)), of_sd
         added = jnp.stack([jnp.sum(jnp.where((self.shares > 0) & (x >= 0), self.shares * x, 0), -1) for x in parts], -1)
         added = lax.stop_gradient(jnp.where(jnp.isfinite(found.values[..., :2]) & (sd != 0), added, 0))
         values = jnp.where(added > _DIVERGENT, jnp.nan, found.values[..., :2])
@@ -88,8 +95,8 @@ def with_heavy_tails(errors: Array, weight: Array, squares: Array) -> Array:
     distance = jnp.sqrt(squares)
     sd = jnp.sqrt(jnp.sum(weight * squares, axis=-1))
     inflation = jnp.where(sd > 0, sd / bulk_sd(weight, distance, sd), 1)
-    is_bottomless = sd > _BOTTOMLESS * jnp.sum(weight * distance, axis=-1)
-    return jnp.where(is_bottomless[..., None], jnp.inf, errors * jnp.stack([inflation, jnp.ones_like(sd)], -1))
+    is_unresolved = sd > _MOST_MEAN_DEVIATIONS * jnp.sum(weight * distance, axis=-1)
+    return jnp.where(is_unresolved[..., None], jnp.inf, errors * jnp.stack([inflation, jnp.ones_like(sd)], -1))
 
 
 def are_far(levels: np.ndarray) -> bool:
@@ -97,7 +104,10 @@ def are_far(levels: np.ndarray) -> bool:
 
 
 def first_good(first: Callable[[], Summaries], second: Callable[[], Summaries], tol: Array) -> Summaries:
-    """Inside JAX. A branch, not `where`, so that no NaN from the way that is not taken reaches a gradient."""
+    """first() if all its errors are within `tol`, and else second(), inside JAX.
+
+    It is a branch, not `where`, so that no NaN from the way that is not taken reaches a gradient.
+    """
     found = lax.stop_gradient(first())
     is_good = ~found.wants(Way.POINTS, tol).any()
     return loops.cond(
@@ -106,7 +116,7 @@ def first_good(first: Callable[[], Summaries], second: Callable[[], Summaries], 
 
 
 def moment_errors(mean: Array, sd: Array, errors: Sequence[Array], is_chance: Array) -> Array:
-    """From errors of the mean and sd in the quantity's own units."""
+    """The errors of a mean and an sd in the units of `tol`, from `errors` in the quantity's own units."""
     rarer = jnp.maximum(jnp.minimum(mean, 1 - mean), _SMALLEST_CHANCE)
     mean_unit = jnp.where(is_chance, jnp.minimum(jnp.maximum(sd, _SMALLEST_CHANCE), PROPORTION_UNIT * rarer), sd)
     sd_unit = jnp.where(is_chance, jnp.maximum(sd, _SUREST_CHANCE), sd)
@@ -117,9 +127,12 @@ def moment_errors(mean: Array, sd: Array, errors: Sequence[Array], is_chance: Ar
 
 
 class Points(NamedTuple):
-    weight: Array  # sums to one
-    margin: Array  # standard errors of independent points, to count as the error; Sobol points have under half of one
-    is_wide: bool
+    """The weights of a law's points, and the summaries of a quantity that is evaluated at them."""
+
+    weight: Float[Array, " points"]  # sums to one
+    # How many standard errors of independent points count as the error. Sobol points have under half of one.
+    margin: Float[Array, ""]
+    is_wide: bool  # whether half of the points are spread far into the tails
 
     def moments(self, means: Array, variances: Array | float = 0.0) -> Summaries:
         """Of a quantity that has this mean and variance at each point."""
@@ -137,11 +150,14 @@ class Points(NamedTuple):
         errors = jnp.where(is_chance, errors, with_heavy_tails(errors, weight, squares))
         # Where a few points carry the mean, they make the sd large too, and so its unit.
         parts = weight * jnp.abs(means - mean)
-        is_carried = ~is_chance & (jnp.sum(parts**2) > 0.02 * parts.sum() ** 2) & (errors[1] > 0.1)
+        is_carried = (
+            ~is_chance & (jnp.sum(parts**2) > _MOST_CONCENTRATION * parts.sum() ** 2) & (errors[1] > _MOST_SD_ERROR)
+        )
+        # An event that happens at every point or at none may yet have a small chance, which wide points could find.
         is_unseen = is_chance & (means.min() == means.max()) & (means[0] % 1 == 0) & (not self.is_wide)
         return Summaries(values, jnp.where(is_carried | is_unseen, jnp.inf, errors))
 
-    def quantiles(self, values: Array, levels: Array) -> Summaries:
+    def quantiles(self, values: Float[Array, " points"], levels: Float[Array, " levels"]) -> Summaries:
         found = weighted_quantiles(values, self.weight, levels, by_sorting=self.is_wide)
         values, weight, at = lax.stop_gradient((values, self.weight, found[:, None]))
         tail = jnp.minimum(levels, 1 - levels)
@@ -152,7 +168,9 @@ class Points(NamedTuple):
         errors = level_error(self.margin * jnp.sqrt(variance + unresolved**2), levels)
         return Summaries(found, errors if self.is_wide else jnp.where(is_atom, unless_far(errors, levels), errors))
 
-    def summarise(self, values: Array, levels: Array, moments: Summaries | None = None) -> Summaries:
+    def summarise(
+        self, values: Float[Array, " points"], levels: Float[Array, " levels"], moments: Summaries | None = None
+    ) -> Summaries:
         """`moments` may be given, where they are known better than the values show."""
         parts = self.moments(values) if moments is None else moments, self.quantiles(values, levels)
         found, errors = (jnp.concatenate(both) for both in zip(*parts, strict=True))

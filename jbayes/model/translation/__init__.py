@@ -2,6 +2,9 @@
 
 Nothing is concluded from the program's values on some rows. Its trace proves how the rows depend on each other, or else
 it is run on each section's real rows.
+
+A prior that cannot be taken out of the program, as one that reads the data cannot, is replaced by a *stand-in*: a flat
+density on the same support. The likelihood then carries the site's own density.
 """
 
 import inspect
@@ -17,11 +20,10 @@ from jbayes.model.translation.family import FromNumPyro
 from jbayes.model.translation.likelihoods import choose_form
 from jbayes.model.translation.priors import read_priors
 from jbayes.model.translation.survey import optional_columns, trace_program
+from jbayes.tables.frames import NativeTable
 
 
-def translate(
-    function: Callable[..., object], example: Mapping[str, Any] | None, fixed: Mapping[str, object]
-) -> dict[str, Any]:
+def translate(function: Callable[..., object], example: NativeTable, fixed: Mapping[str, object]) -> dict[str, Any]:
     """The arguments of an equal `Model`."""
     inner = function
     while isinstance(inner, Messenger):  # a handler hides the signature of what it wraps
@@ -48,7 +50,7 @@ def translate(
     return {"prior": priors, "family": family, **form}
 
 
-def _shape(name: str, column: Any) -> tuple[int, ...]:
+def _shape(name: str, column: object) -> tuple[int, ...]:
     values = np.asarray(column)
     if not values.ndim:
         raise ValueError(f"example= holds columns, but {name!r} is one value. Give it by name: {name}={column!r}.")

@@ -14,10 +14,11 @@ from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
 from jbayes._jax import host
-from jbayes.model.family import Origin, OwnModel
+from jbayes.model.family import Origin, OwnModel, StatedPrior
 from jbayes.model.section import Section
+from jbayes.model.sharing import Priors
 from jbayes.model.translation.likelihoods import FEW
-from jbayes.model.translation.priors import Priors, is_stand_in
+from jbayes.model.translation.priors import is_stand_in
 from jbayes.model.translation.program import Program, explained
 from jbayes.priors.dependent import resolve
 from jbayes.priors.truncated import with_exact_tails
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from jbayes.model.beliefs import Model
 
 _PHASES = np.array([0.0, 2.0])  # each picks a value of the parameters
+_TOLERANCE = 1e-6  # relative and absolute, between the two log densities
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,18 @@ class FromNumPyro(OwnModel):
     def optional(self) -> tuple[str, ...]:
         return self.may_be_empty
 
-    def under(self, stated: Any) -> "FromNumPyro":
+    def under(self, stated: StatedPrior) -> "FromNumPyro":
         priors = stated if isinstance(stated, Mapping) else {}
         return replace(self, carried=tuple(name for name in self.program.stand_ins if is_stand_in(priors.get(name))))
 
-    def priors(self, stated: Any) -> Mapping[str, Any]:
+    def priors(self, stated: StatedPrior) -> Priors:
         for name, prior in stated.items() if isinstance(stated, Mapping) else ():
             if is_stand_in(prior) and name not in self.carried:
                 raise ValueError(
                     f"The prior of {name!r} is a stand-in for one that the NumPyro model works out itself. It can be "
                     f"kept only in a dict of priors, under its own name. Give {name!r} a distribution."
                 )
-        return stated
+        return super().priors(stated)
 
     def joint_total(self, terms: Array, mask: Array) -> Array:
         places = [1 + self.program.stand_ins.index(name) for name in self.carried]
@@ -84,7 +86,7 @@ class FromNumPyro(OwnModel):
         except _CannotRun:
             return
         # Ours is minus infinity where an argument is invalid, which NumPyro does not check in a trace.
-        wrong = np.isfinite(ours) & ~np.isclose(ours, theirs, rtol=1e-6, atol=1e-6)
+        wrong = np.isfinite(ours) & ~np.isclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE)
         if wrong.any():
             place = np.argmax(wrong)
             raise ValueError(

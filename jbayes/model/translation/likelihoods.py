@@ -53,6 +53,7 @@ def _graph(program: Program, trace: Trace) -> Graph:
 
 
 def _prove(program: Program, traces: Sequence[Trace]) -> list[Dependence] | None:
+    """How each term and check of the likelihood depends on the rows, or None if the traces do not all agree."""
     first = traces[0]
 
     def against(other: Trace) -> list[Dependence] | None:
@@ -125,7 +126,7 @@ def _joint(program: Program, with_rows: _Terms, no_rows: NoRows, p: Values, data
 
 
 def _whole(program: Program, p: Values, rows: Values, mask: Array) -> Array:
-    """No parameters can give a number of rows that the program cannot run on."""
+    """The program on all of a section's real rows. On a number of rows that it cannot take, the likelihood is zero."""
     try:
         return program.terms(_totals(program, p, rows, len(mask)).items())
     except Refusal:
@@ -149,7 +150,7 @@ def _rows_and_factors(program: Program, once: frozenset[str], p: Values, rows: V
 
 
 def _lagged(program: Program, axes: tuple[int | None, ...], p: Values, data: Values, mask: Array) -> Array:
-    """Padding only adds elements at the end of each term and check, along its axis in `axes`."""
+    """Rows that look back. Padding only adds elements at the end of each term and check, along its axis in `axes`."""
     length, count = max(len(mask), FEW), mask.sum()
     # Real rows come first, as if those that are masked had never been there.
     order = jnp.argsort(~mask, stable=True)[jnp.clip(jnp.arange(length), 0, jnp.maximum(count - 1, 0))]

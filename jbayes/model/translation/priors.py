@@ -11,12 +11,11 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 from numpyro.distributions.distribution import validation_enabled
 
+from jbayes.model.sharing import Prior, Priors
 from jbayes.model.translation.program import Program, Refusal, SampleSite, Values, explained
 from jbayes.model.translation.survey import Trace
 from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Flat
-
-Priors = dict[str, Distribution | Given]
 
 
 class StandIn(Flat):
@@ -66,7 +65,7 @@ def read_priors(traces: Sequence[Trace]) -> tuple[Program, Priors]:
     with explained(first.length):
         sites = _sites_until(program, roots[-1], {})
 
-    def prior(name: str) -> Distribution | Given:
+    def prior(name: str) -> Prior:
         if not parents[name]:
             return _prior(program, name, sites[name])
         kind = GivenStandIn if name in stand_ins else Given

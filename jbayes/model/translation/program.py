@@ -29,7 +29,7 @@ _NEEDS_VALUES = (
 
 
 class Refusal(ValueError):
-    """A program that no other lengths or dtypes would mend."""
+    """The program cannot be translated, and no other lengths or dtypes would change that."""
 
 
 @contextmanager
@@ -53,7 +53,9 @@ def explained(rows: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class SampleSite:
-    distribution: Any  # NumPyro's annotations give too little of the subclasses
+    """One `numpyro.sample` statement, as a run of the program met it."""
+
+    distribution: dist.Distribution
     value: Array
     scale: ArrayLike | None
     is_observed: bool
@@ -62,7 +64,7 @@ class SampleSite:
         found = jnp.asarray(with_exact_tails(self.distribution).log_prob(self.value))
         return found if self.scale is None else found * self.scale
 
-    def layers(self) -> list[Any]:
+    def layers(self) -> list[dist.Distribution]:
         """The distribution, and those inside it that plates, `to_event` and masks have wrapped."""
         found = [self.distribution]
         while isinstance(found[-1], dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
@@ -121,6 +123,8 @@ class _Until(Messenger):
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A NumPyro model, and what is known so far of its columns and latent sites."""
+
     function: Callable[..., object]
     columns: dict[str, ShapeDtypeStruct]  # at a length that it is known to run on
     shapes: dict[str, tuple[int, ...]] | None = None  # of the latent sites, once they are known
@@ -186,7 +190,7 @@ def latent_shapes(sites: Mapping[str, SampleSite]) -> dict[str, tuple[int, ...]]
 
 
 def check_latent_sites(first: Mapping[str, tuple[int, ...]], second: Mapping[str, tuple[int, ...]]) -> None:
-    """They must be the same at any two lengths."""
+    """Raise unless the latent sites have the same shapes in two runs, on different numbers of rows."""
     for name in {**first, **second}:
         if first.get(name) != second.get(name):
             raise Refusal(
