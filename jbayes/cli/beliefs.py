@@ -7,6 +7,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from numpyro.distributions import Distribution
+
 import jbayes as jb
 from jbayes.files.cells import folded
 from jbayes.files.grids import decode
@@ -18,7 +20,7 @@ _FORMS = ({"low", "high"}, {"mean", "sd"})
 _LIFE = {"from", "to", "low", "high"}
 
 
-def _tables(path: Path) -> dict[str, Any]:
+def _tables(path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(decode(path.read_bytes(), path.name)[0])
     except tomllib.TOMLDecodeError as error:
@@ -51,9 +53,9 @@ def _lowered(table: object) -> dict[str, Any]:
     return {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
 
 
-def prior(path: Path, worsens: str, curve: str | None) -> dict[str, Any]:
+def prior(path: Path, worsens: str, curve: str | None) -> dict[str, object]:
     """The `prior` of `pavement.fit`. Tables that speak of the same rate or life are several experts."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     experts: dict[tuple[str | None, tuple[float, ...]], list[Said]] = {}
     for title, said, family in _statements(path):
         name = title.lower()
@@ -90,8 +92,8 @@ def catalogue(path: Path) -> list[dict[str, Any]]:
     return found
 
 
-def distributions(path: Path, model: str, ranges: Mapping[str, Any]) -> dict[str, Any]:
-    """The `prior` of a ready model, whose parameters each have a range from `low` to `high`."""
+def distributions(path: Path, model: str, ranges: Mapping[str, tuple[float, float]]) -> dict[str, Distribution]:
+    """The `prior` of a ready model, whose parameters each lie in a range (lowest, highest)."""
     names, prior = {folded(name): name for name in ranges}, {}
     for title, said, family in _statements(path):
         name = names.get(folded(title))
@@ -101,7 +103,7 @@ def distributions(path: Path, model: str, ranges: Mapping[str, Any]) -> dict[str
             raise ValueError(f"{path.name} has [{title}], but the {model} model takes one each of {list(ranges)}.")
         form = said if "sd" in said else {"quantiles": {0.05: said["low"], 0.95: said["high"]}}
         try:
-            prior[name] = jb.priors.percy(ranges[name].low, ranges[name].high, **form)
+            prior[name] = jb.priors.percy(*ranges[name], **form)
         except ValueError as error:
             raise ValueError(f"[{title}] in {path.name}: {error}") from None
     return prior

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import click
 
@@ -35,7 +34,7 @@ def jbayes() -> None:
 @options.questions
 @options.out("results")
 @options.conventions
-def forecast(**given: Any) -> None:
+def forecast(**given: object) -> None:
     """Forecast every section, and write tables and report.html.
 
     FILES have a row a reading, or a column a year.
@@ -61,7 +60,7 @@ def forecast(**given: Any) -> None:
 @options.questions
 @options.out(None, "the same folder")
 @options.conventions
-def update(**given: Any) -> None:
+def update(**given: object) -> None:
     """Add new surveys or treatments to earlier results.
 
     RESULTS is the folder that forecast wrote, or a saved network. The new FILES have the same columns as before, and
@@ -82,7 +81,7 @@ def update(**given: Any) -> None:
 @click.argument("results", type=click.Path(exists=True, path_type=Path))
 @options.questions
 @options.out(None, "the same folder")
-def plan(**given: Any) -> None:
+def plan(**given: object) -> None:
     """Plan works for earlier results, within a budget or to hold a target.
 
     \b
@@ -106,7 +105,7 @@ def plan(**given: Any) -> None:
 )
 @options.out("backtest")
 @options.conventions
-def backtest(**given: Any) -> None:
+def backtest(**given: object) -> None:
     """Score forecasts of later surveys against simple rules.
 
     \b
@@ -140,7 +139,7 @@ def backtest(**given: Any) -> None:
 @click.option("--predict", type=FILE, help="A table of sections and predictors, whose values to predict.")
 @options.out("fit")
 @options.conventions
-def fit(**given: Any) -> None:
+def fit(**given: object) -> None:
     """Fit a ready model to every section of any table.
 
     \b

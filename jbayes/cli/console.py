@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 import pyarrow as pa
@@ -37,7 +36,7 @@ class Console:
         with tqdm.external_write_mode():
             click.echo(line, err=err)
 
-    def warn(self, *lines: Any) -> None:
+    def warn(self, *lines: object) -> None:
         for line in map(str, lines):
             if line not in self.warnings:
                 self.warnings.append(line)
@@ -94,7 +93,7 @@ def console(steps: int, warned: Sequence[str] = ()) -> Iterator[Console]:
         yield shown
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
 
 

@@ -15,7 +15,7 @@ from jbayes.pavement.data import continuity, positions, treatment_types
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.tables.years import is_year
 
-_ENOUGH = 30
+_ENOUGH = 30  # readings, under which their range says too little about their unit
 _DOUBTFUL = {
     "mostly_prior": "rest largely on built-in priors, since the network has few repeat visits; consider --prior",
     "not_converged": "use priors whose search did not converge",
@@ -114,9 +114,8 @@ def overlap(more: pa.Table, readings: pa.Table, roles: Roles) -> list[str]:
     again = len(new.join(readings.select(keys), keys, join_type="left semi"))
     if again == len(new):
         raise ValueError("The results already hold every one of these visits. To correct them, run forecast again.")
-    return [f"{again:,} new rows are of visits that the results already held, and are averaged with them."] * bool(
-        again
-    )
+    message = f"{again:,} new rows are of visits that the results already held, and are averaged with them."
+    return [message] if again else []
 
 
 def unmatched(treatments: FileRecords | None, sections: pa.Table, roles: Roles) -> list[str]:

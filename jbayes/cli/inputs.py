@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import click
 import numpy as np
@@ -43,7 +42,9 @@ def _keys(roles: Roles) -> list[Column]:
     return [Column(name, Kind.DISTANCE if name in (roles.chainage or ()) else Kind.ID) for name in roles.section]
 
 
-def surveys(given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Any] | None = None) -> FileRecords:
+def surveys(
+    given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Sequence[str | None]] | None = None
+) -> FileRecords:
     """Unless `dated`, a file may have the year in a name instead."""
     columns = _keys(roles)
     columns += [Column(roles.date, Kind.DATE)] * dated
@@ -101,12 +102,12 @@ def _blank(records: FileRecords, name: str, chosen: np.ndarray, why: str, action
 
 
 def treatments(
-    given: SimpleNamespace, roles: Roles, known: Mapping[str, Any], surveys: FileRecords | None
+    given: SimpleNamespace, roles: Roles, known: Mapping[str, Sequence[str | None]], surveys: FileRecords | None
 ) -> FileRecords:
     columns = [*_keys(roles), Column(roles.treatment_date, Kind.DATE, early=True)]
     if roles.treatment_type:
         columns.append(Column(roles.treatment_type, Kind.LABEL, False))
-        known = {**known, roles.treatment_type: roles.restoring}
+        known = {**known, roles.treatment_type: roles.restoring or ()}
     stated = conventions(given)._replace(sheets=given.treatment_sheet, usual_orders=surveys.orders if surveys else ())
     return read(given.treatments, columns, stated, known=known)
 
@@ -126,5 +127,6 @@ def experts(given: SimpleNamespace, roles: Roles, surveys: FileRecords) -> FileR
             optional = [column for column in optional if column.name not in error.names]
 
 
-def spellings(tables: Sequence[pa.Table], names: Sequence[str]) -> dict[str, list[Any]]:
+def spellings(tables: Sequence[pa.Table], names: Sequence[str]) -> dict[str, list[str | None]]:
+    """The ids that these tables have in each column, whose spelling later files are to follow."""
     return {name: [x for table in tables for x in table[name].unique().to_pylist()] for name in names}

@@ -72,9 +72,12 @@ def saved(folder: Path) -> list[str]:
 
 
 def rating(networks: Sequence[Network], questions: Sequence[Questions]) -> jb.pavement.Rating:
-    return jb.pavement.Rating(
-        {x: own.by_family(x.settings.worsens) for x, own in zip(networks, questions, strict=True)}
-    )
+    bands = {}
+    for network, asked in zip(networks, questions, strict=True):
+        if (own := asked.by_family(network.settings.worsens)) is None:
+            raise click.UsageError("Several measures are rated together, so give each its --bands, with two limits.")
+        bands[network] = own
+    return jb.pavement.Rating(bands)
 
 
 def publish(given: SimpleNamespace, out: Path, networks: Sequence[Network], questions: Sequence[Questions]) -> None:

@@ -21,7 +21,7 @@ from jbayes.cli.parameters import (
     types,
 )
 
-Decorator = Callable[[Any], Any]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def together(*decorators: Decorator) -> Decorator:

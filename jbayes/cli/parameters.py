@@ -6,7 +6,6 @@ import math
 import re
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -19,8 +18,8 @@ YEARS = click.IntRange(1, 200)
 class NumberOption(click.ParamType):
     name = "number"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = click.FLOAT.convert(value, param, ctx) if "," not in str(value) else math.nan
+    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT(value, param, ctx) if "," not in str(value) else math.nan
         if not math.isfinite(number):
             self.fail(f"{value!r} is not a number such as 2.7, with a decimal point.", param, ctx)
         return number
@@ -29,7 +28,7 @@ class NumberOption(click.ParamType):
 class Moment(click.ParamType):
     name = "date"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         try:
             return value if re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", value) else date.fromisoformat(value).isoformat()
         except ValueError:

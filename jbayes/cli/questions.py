@@ -13,7 +13,7 @@ import pyarrow as pa
 import jbayes as jb
 from jbayes.cli import beliefs
 from jbayes.files.writing import plain
-from jbayes.pavement import Network
+from jbayes.pavement import Bands, Network
 
 _VERSION = 2
 
@@ -33,6 +33,7 @@ class Questions:
     target_year: int | None = None
 
     def overruled(self, given: SimpleNamespace) -> "Questions":
+        """These questions, with each option that was given in place of its earlier value."""
         stated = {field.name: getattr(given, field.name) for field in fields(self)}
         stated |= {"budget": list(given.budget or ()) or None, "pavements": given.pavements or None}
         stated["catalogue"] = given.catalogue and beliefs.catalogue(given.catalogue)
@@ -67,8 +68,11 @@ class Questions:
             raise ValueError(f"{path} is damaged. Delete it, and give its options again.") from None
         raise ValueError(f"{path} was written by a later jbayes. Upgrade jbayes.")
 
-    def limits(self, worsens: str) -> Any:
-        """The `Bands`, or None. Limits may come in either order, since `worsens` says which end is good."""
+    def limits(self, worsens: str) -> Bands | None:
+        """The `Bands`, or None. Limits may come in either order, since `worsens` says which end is good.
+
+        Where they differ by the type of pavement, these are the first rated family's.
+        """
         if self.bands is None:
             return None
         if re.fullmatch(r"\s*-?[0-9.]+(\s*,\s*-?[0-9.]+)*\s*", self.bands):
@@ -95,8 +99,8 @@ class Questions:
     def _federal_unit(self) -> str:
         return "" if str(self.bands).lower() == "psr" else str(self.unit).lower()
 
-    def by_family(self, worsens: str) -> Any:
-        """As `limits`, which are those of the first family where they differ by the type of pavement."""
+    def by_family(self, worsens: str) -> Bands | dict[str, Bands | None] | None:
+        """As `limits`, but with each family's own bands where they go by the type of pavement."""
         if not (self.pavements and self.bands and self.bands[:1].isalpha()):
             return self.limits(worsens)
         return jb.pavement.federal_bands_by_family(self.bands.lower(), self._federal_unit, self.pavements)
@@ -108,23 +112,23 @@ class Questions:
         bands = self.by_family(worsens)
         if isinstance(bands, dict):
             return {family: None if own is None else own.limits[-1] for family, own in bands.items()}
-        return bands.limits[-1]
+        return None if bands is None else bands.limits[-1]
 
     def answers(self, network: Network, start: str | None) -> dict[str, pa.Table]:
         """Each table, by the name of its file."""
         bands, limit = self.limits(network.settings.worsens), self.limit(network.settings.worsens)
         own = self.by_family(network.settings.worsens)
         # The outlook comes first, so that a family with no --pavement is refused for its bands and not for a threshold.
-        outlook = network.outlook(own, self.years, start=start) if bands else None
+        outlook = network.outlook(own, self.years, start=start) if own else None
         tables = {"forecast": network.forecast(years=self.years, threshold=limit, start=start)}
         if limit is not None:
             tables["remaining_life"] = network.remaining_life(limit, self.horizon, start=start)
-        if bands:
+        if own:
             tables["outlook"] = outlook
             every = {family: x or bands for family, x in own.items()} if isinstance(own, dict) else own
             markov = network.semi_markov(every, self.horizon, start=start)
             tables |= {f"markov_{name}": table for name, table in markov._asdict().items()}
-        if self.has_plan:
+        if own and self.has_plan:
             share = None if self.target is None else self.target / 100
             priced = [stated for stated in self.treatments if stated.cost is not None]
             plan = network.plan(priced, own, self.budget, self.years, target=share, by=self.target_year, start=start)

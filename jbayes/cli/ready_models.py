@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)")  # as opposed to a column's name
 class _StatedRange(NamedTuple):
     low: float
     high: float
-    constraint: Any
+    constraint: constraints.Constraint
 
 
 _REAL = _StatedRange(-math.inf, math.inf, constraints.real)
@@ -101,7 +101,7 @@ def _drop_unreadable(records: FileRecords) -> None:
     records.drop_rows_of(ignored)
 
 
-def _arguments(given: SimpleNamespace) -> dict[str, Any]:
+def _arguments(given: SimpleNamespace) -> Mapping[str, object]:
     """The model's columns and known numbers, by the names of its function's arguments."""
     own = _MODELS[given.model][1]
     for option in {option for _, options in _MODELS.values() for option in options} - set(own):
@@ -117,13 +117,14 @@ def _arguments(given: SimpleNamespace) -> dict[str, Any]:
     return covariates | {option: float(x) if _NUMBER.fullmatch(x) else x for option, x in found.items()}
 
 
-def _model(given: SimpleNamespace, arguments: Mapping[str, Any], shown: Console) -> Any:
+def _model(given: SimpleNamespace, arguments: Mapping[str, object], shown: Console) -> jb.Model:
     ranges = _MODELS[given.model][0] | dict.fromkeys(given.covariate, _REAL)
     if given.no_intercept:
         del ranges["intercept"]
     if given.shape:
         del ranges["shape"]
-    prior = beliefs.distributions(given.prior, given.model, ranges) if given.prior else {}
+    ends = {name: (own.low, own.high) for name, own in ranges.items()}
+    prior = beliefs.distributions(given.prior, given.model, ends) if given.prior else {}
     if unstated := [name for name in ranges if name not in prior]:
         shown.say(f"With no prior stated for {', '.join(unstated)}, Jeffreys' is used, which lets the data speak.")
     build = getattr(jb.models, given.model.replace("-", "_"))

@@ -11,15 +11,18 @@ class Treatment:
     """A type of treatment. What is not stated is learned from the network's treatments of that name.
 
     Args:
-        name: as in `restoring`.
-        cost: for each unit of length, or of lane length where there are lanes. With no lengths, for each section.
-        between: the two values between which a section's median forecast must lie for it to be chosen.
-        families: those on which it may be used.
-        after: the 5% and 95% points of the measure just after it.
-        restores: in place of `after`, the share of the way back to the best value that it takes a road.
-        ageing: the road's pace after it, over the pace after the network's usual treatment.
+        name: Its name, as in the `restoring` of `fit`.
+        cost: Its cost for each unit of length, or of lane length where there are lanes. With no lengths, it is for each
+            section.
+        between: The two values between which a section's median forecast must lie for it to be chosen.
+        families: The families on which it may be used.
+        after: The 5% and 95% points of the measure just after it.
+        restores: In place of `after`, the share of the way back to the best value that it takes a road.
+        ageing: The road's pace after it, over the pace after the network's usual treatment.
 
-    >>> Treatment("microsurfacing", cost=30_000, between=(1.2, 2.0), restores=0.3, ageing=1.2)
+    Example:
+        >>> jb.pavement.Treatment("microsurfacing", cost=30_000, between=(1.2, 2.0), restores=0.3).between
+        [1.2, 2.0]
     """
 
     name: str

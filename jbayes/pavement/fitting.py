@@ -1,8 +1,7 @@
 """Fit a road network."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from jbayes.pavement.network import Network
 from jbayes.pavement.outputs import backtesting
 from jbayes.pavement.settings import Settings, limits, listed
 from jbayes.tables.date_spellings import strptime_format
-from jbayes.tables.frames import check_free
+from jbayes.tables.frames import NativeTable, check_free
 
 # Columns of the results that stand beside the user's date and value.
 _RESERVED = (
@@ -28,7 +27,7 @@ _RESERVED = (
 
 
 def fit(
-    surveys: Any,
+    surveys: NativeTable,
     *,
     section: str | Sequence[str],
     date: str,
@@ -39,18 +38,18 @@ def fit(
     built: str | None = None,
     lanes: str | None = None,
     covariates: str | Sequence[str] = (),
-    treatments: Any = None,
+    treatments: NativeTable | None = None,
     treatment_date: str | None = None,
     treatment_type: str | None = None,
-    restoring: Any = None,
+    restoring: str | float | Iterable[str | float] | None = None,
     catalogue: Sequence[Treatment] = (),
     keep: str | Sequence[str] = (),
     location: str | Sequence[str] = (),
     find_repairs: bool = True,
     bounds: tuple[float | None, float | None] | None = None,
     curve: str | None = None,
-    prior: Mapping[str, Any] | Elicited | None = None,
-    experts: Any = None,
+    prior: Mapping[str, object] | Elicited | None = None,
+    experts: NativeTable | None = None,
     pool_experts: str = "mixture",
     day_first: bool | None = None,
     date_format: str | None = None,
@@ -63,41 +62,46 @@ def fit(
     """Learn how one measure of a road network worsens, from a table with a row a reading.
 
     Args:
-        surveys: pandas, Polars or Arrow.
-        section: the column or columns that name a section.
-        date: a column of dates, of text that holds dates, or of numbers in years: 2019, 2019.5 or an age.
-        value: the column of readings, in any unit.
+        surveys: A pandas, Polars or Arrow table. Results come back as the same kind.
+        section: The column or columns that name a section.
+        date: A column of dates, of text that holds dates, or of numbers in years: 2019, 2019.5 or an age.
+        value: The column of readings, in any unit.
         worsens: "up", as IRI does, or "down", as PCI does.
-        family: a column of groups that age alike, such as the pavement type.
-        length: a column of the sections' lengths, by which shares are weighted.
-        lanes: a column of the number of lanes, by which a length is multiplied.
-        built: a column of construction dates, which gives the first history its age.
-        covariates: columns of numbers, such as traffic and thickness, on which the rate depends.
-        treatments: a table with the section columns and a row a treatment. Those after the latest survey are planned.
-        treatment_date: its column of dates, if not named as `date` is.
-        treatment_type: its column of types.
-        restoring: the types that restore this measure. Without types, every treatment does.
-        catalogue: a `Treatment` for each type whose effect is stated, as it must be if it has no history.
-        keep: columns, such as the route and district, to carry through to every table that has a row a section.
-        location: for `geojson`, a column of WKT; or those of longitude and latitude; or those two at each end.
-        find_repairs: whether a large, lasting improvement starts a new history.
-        bounds: the measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
+        family: A column of groups that age alike, such as the pavement type.
+        length: A column of the sections' lengths, by which shares are weighted.
+        lanes: A column of the number of lanes, by which a length is multiplied.
+        built: A column of construction dates, which gives the first history its age.
+        covariates: Columns of numbers, such as traffic and thickness, on which the rate depends.
+        treatments: A table with the section columns and a row a treatment. Those after the latest survey are planned.
+        treatment_date: Its column of dates, if not named as `date` is.
+        treatment_type: Its column of types.
+        restoring: The types that restore this measure. Without types, every treatment does.
+        catalogue: A `Treatment` for each type whose effect is stated, as it must be if it has no history.
+        keep: Columns, such as the route and district, to carry through to every table that has a row a section.
+        location: For `geojson`, a column of WKT; or those of longitude and latitude; or those two at each end.
+        find_repairs: Whether a large, lasting improvement starts a new history.
+        bounds: The measure's (lowest, highest) values, either of which may be None. Readings outside are dropped.
         curve: "linear", "exponential", "power" or "sigmoid", in place of the default model.
-        prior: what experts expect, such as {"rate": (0.02, 0.08)} for its 5% and 95% points, or
+        prior: What experts expect, such as {"rate": (0.02, 0.08)} for its 5% and 95% points, or
             {"life": {"from": 1.0, "to": 2.7, "years": (12, 20)}}. Either may be a dict by family. In place of the two
             points it takes a distribution, a result of `jb.elicit`, or a list of several experts'.
-        experts: an encoding matrix: a table of predicted values by `age`, `expert`, family and covariates.
+        experts: An encoding matrix: a table of predicted values by `age`, `expert`, family and covariates.
         pool_experts: "mixture", in which the readings favour the experts who were right, or "group" for one prior.
-        day_first: whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
-        date_format: such as "DD/MM/YYYY", "%m/%y" or "age". It is needed only where dates are unclear.
-        chainage: the columns of distances from and to. `section` then names the route, and the surveys and treatments
+        day_first: Whether 01/02/2020 is in February. It is needed only where no date in the column shows it.
+        date_format: A form such as "DD/MM/YYYY", "%m/%y" or "age". It is needed only where dates are unclear.
+        chainage: The columns of distances from and to. `section` then names the route, and the surveys and treatments
             are laid on common segments of it.
-        find_errors: whether to leave out zeros that stand for no reading, and readings far off the scale.
-        distinct_sections: whether the ids are different roads even though few were surveyed twice.
-        backtest: whether to test the forecast on the latest surveys, which fits the network a second time.
-        progress: whether to show a bar. By default one appears on long work in a terminal or notebook.
+        find_errors: Whether to leave out zeros that stand for no reading, and readings far off the scale.
+        distinct_sections: Whether the ids are different roads even though few were surveyed twice.
+        backtest: Whether to test the forecast on the latest surveys, which fits the network a second time.
+        progress: Whether to show a bar. By default one appears on long work in a terminal or notebook.
 
-    >>> fit(surveys, section="section", date="date", value="iri", worsens="up").remaining_life(2.7)
+    Returns:
+        The fitted `Network`, whose methods give the forecasts and the other tables.
+
+    Example:
+        >>> jb.pavement.fit(roads, section="section", date="date", value="iri", worsens="up", backtest=False)
+        <Network of iri in 40 sections: 40 ok>
     """
     distances = [] if chainage is None else listed(chainage)
     if pool_experts not in statements.POOLINGS:

@@ -17,7 +17,11 @@ from jbayes.tables.frames import Frame
 def learn(
     records: Records, settings: Settings, progress: bool | None, segments: Frame | None = None, is_trial: bool = False
 ) -> NetworkState:
-    """With chainage, `segments` takes the place of those of the latest surveys. A trial has only the early rows."""
+    """Assemble the histories and fit the model to them.
+
+    With chainage, `segments` takes the place of those of the latest surveys. A trial is a backtest's fit. It has only
+    the early rows, so it may lack a family that an expert speaks of.
+    """
     with progress_bar(3, "Reading the surveys", progress) as bar:
         bar.bar_format = "{desc}{bar} {elapsed}"
 
@@ -27,10 +31,11 @@ def learn(
 
         records = records.without_stray_dates()
         histories = assemble(records, settings, segments)
-        named = [x for x in settings.statements if x.family not in (None, *histories.families)]
-        if named and not is_trial:
-            raise ValueError(f"An expert speaks of the family {named[0].family!r}, but they are {histories.families}.")
-        settings = replace(settings, statements=[x for x in settings.statements if x not in named])
+        of_absent_families = [x for x in settings.statements if x.family not in (None, *histories.families)]
+        if of_absent_families and not is_trial:
+            family = of_absent_families[0].family
+            raise ValueError(f"An expert speaks of the family {family!r}, but they are {histories.families}.")
+        settings = replace(settings, statements=[x for x in settings.statements if x not in of_absent_families])
         if not (settings.chainage or settings.distinct_sections or records.kind == "ages"):
             _check_ids(histories)
         state = NetworkState(settings, records, histories, *learning.learn(histories, settings, announce), {})

@@ -88,27 +88,29 @@ class Settings:
 
     @property
     def sign(self) -> int:
+        """What a reading is multiplied by so that it rises as the road worsens."""
         return 1 if self.worsens == "up" else -1
 
 
-def listed(names: Any) -> list[Any]:
+def listed(names: object) -> list[Any]:
     """One name or several, as a list."""
     return list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def number(value: Any, name: str) -> float:
+def number(value: object, name: str) -> float:
+    """An argument as a float. `name` is what the refusal calls it."""
     if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
 
 
-def whole_years(value: Any, name: str) -> int:
+def whole_years(value: float, name: str) -> int:
     if number(value, name) % 1 or not 1 <= value <= MOST_YEARS:
         raise ValueError(f"{name} must be a whole number of years from 1 to {MOST_YEARS}, not {value!r}.")
     return int(value)
 
 
-def levels(quantiles: Any) -> dict[str, float]:
+def levels(quantiles: float | Iterable[float]) -> dict[str, float]:
     """Each quantile's level, by the name of its column."""
     found = [number(level, "A quantile") for level in listed(quantiles)]
     if not all(0 < level < 1 for level in found):
@@ -116,7 +118,8 @@ def levels(quantiles: Any) -> dict[str, float]:
     return {quantile_name(level): level for level in found}
 
 
-def limits(bounds: Any) -> list[float | None]:
+def limits(bounds: Iterable[float | None] | None) -> list[float | None]:
+    """The argument `bounds`, checked, as [lowest, highest]."""
     pair = [None, None] if bounds is None else list(bounds) if isinstance(bounds, Iterable) else []
     found = [x if x in (None, -np.inf, np.inf) else number(x, "A bound") for x in pair]
     if len(found) != 2 or (found[0] is not None and found[1] is not None and found[0] >= found[1]):

@@ -1,10 +1,12 @@
 """A made-up road network, with the faults of a real one."""
 
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+
+from jbayes.tables.frames import NativeTable
 
 _FAMILIES = {"asphalt": 0.04, "composite": 0.05, "concrete": 0.022}  # the usual yearly growth of IRI
 _FIRST_YEAR, _YEARS, _SECTIONS_A_ROUTE = 2012, 14, 40
@@ -12,15 +14,36 @@ _MOST_SECTIONS = 10**7
 
 
 class Simulation(NamedTuple):
-    surveys: Any  # section, date, iri (m/km), rutting (mm), pci, family, length (km), traffic (vehicles a day)
-    treatments: Any  # section, date, type: "overlay", which restores every measure, or "crack sealing"
+    """The tables of a made-up network.
+
+    Attributes:
+        surveys: A row for each visit: `section`, `date`, `iri` (m/km), `rutting` (mm), `pci`, `family`, `length` (km)
+            and `traffic` (vehicles a day).
+        treatments: A row for each recorded work: `section`, `date` and `type`. An "overlay" restores every measure, and
+            "crack sealing" none.
+    """
+
+    surveys: NativeTable
+    treatments: NativeTable
 
 
 def simulate(sections: int = 500, seed: int = 0) -> Simulation:
-    """Fourteen years of surveys, as pandas tables, or as Arrow tables where pandas is not installed.
+    """Make up fourteen years of surveys of a road network.
 
     Roads age at their own paces and faster under traffic, some are missed each year, a few readings are wrong, each
     survey has a bias of its own, and one overlay in six goes unrecorded.
+
+    Args:
+        sections: The number of sections.
+        seed: The seed of the random numbers.
+
+    Returns:
+        The surveys and the treatments, as pandas tables, or as Arrow tables where pandas is not installed.
+
+    Example:
+        >>> roads, works = jb.pavement.simulate(40, seed=1)
+        >>> works.columns.tolist()
+        ['section', 'date', 'type']
     """
     if not isinstance(sections, int | np.integer) or not 1 <= sections <= _MOST_SECTIONS:
         raise ValueError(f"sections must be a whole number from 1 to {_MOST_SECTIONS:,}, not {sections!r}.")
@@ -46,9 +69,10 @@ def simulate(sections: int = 500, seed: int = 0) -> Simulation:
         growth = np.where(overlaid, usual * rng.lognormal(0, 0.4, sections), growth * rng.lognormal(0, 0.08, sections))
         worn = iri * np.exp(growth * rng.gamma(3, 1 / 3, sections))
         iri, age = np.where(overlaid, rng.lognormal(-0.05, 0.2, sections), worn), np.where(overlaid, 0.3, age + 1)
-        noise = rng.normal(rng.normal(0, 0.01), 0.03, sections) + (rng.random(sections) < 0.01) * rng.normal(
-            0, 0.25, sections
-        )
+        survey_bias = rng.normal(0, 0.01)
+        noise = rng.normal(survey_bias, 0.03, sections)
+        is_misread = rng.random(sections) < 0.01
+        noise += is_misread * rng.normal(0, 0.25, sections)
         wear = growth * age * rutting_pace
         visit = {
             "section": names,

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import numpyro.distributions as dist
+from jaxtyping import Float
 from scipy import stats
 
 from jbayes.elicit import Elicited
@@ -41,8 +42,8 @@ class Statement:
         return replace(self, ranges=[[float(low), float(high)]], weights=[1.0])
 
 
-def as_one(ranges: np.ndarray, weights: Sequence[float]) -> np.ndarray:
-    """The 5% and 95% points of the normal that has the moments of a mixture of normals."""
+def as_one(ranges: Float[np.ndarray, "experts 2"], weights: Sequence[float]) -> Float[np.ndarray, " 2"]:
+    """The 5% and 95% points of the normal that has the moments of a mixture of normals, given by the same points."""
     z, centres = stats.norm.ppf(0.95), ranges.mean(1)
     mean = np.average(centres, weights=weights)
     variance = np.average((np.diff(ranges)[:, 0] / (2 * z)) ** 2 + (centres - mean) ** 2, weights=weights)
@@ -74,7 +75,22 @@ def read(prior: object, sign: int, has_curve: bool) -> tuple[dict[str, list[floa
 
 
 def write_prior(prior: Mapping[str, object] | Elicited, path: str | os.PathLike[str], worsens: str = "up") -> None:
-    """Write a `prior` of `fit`, with any results of `jb.elicit` in it, as the TOML file that `--prior` takes."""
+    """Write a prior as the TOML file that the command's `--prior` takes.
+
+    Args:
+        prior: The `prior` of `fit`, which may hold results of `jb.elicit`.
+        path: Where to write.
+        worsens: "up" or "down", as in `fit`. A life must run from a better value to a worse one.
+
+    Example:
+        >>> from pathlib import Path
+        >>> jb.pavement.write_prior({"rate": (0.02, 0.08)}, "prior.toml")
+        >>> print(Path("prior.toml").read_text())
+        [[rate]]
+        low = 0.02
+        high = 0.08
+        weight = 1.0
+    """
     ranges, statements = read(prior, -1 if worsens == "down" else 1, has_curve=False)
     lines = [f"[{name}]\nlow = {low}\nhigh = {high}\n" for name, (low, high) in ranges.items()]
     for said in statements:

@@ -26,6 +26,7 @@ from jbayes.tables import archive
 
 _KIND, _VERSION = "road network", 4
 _TABLES = ("survey_keys", "survey_cells", "treatment_keys", "treatment_cells")
+# A file holds these by the names of their classes and fields, so renaming either needs a new format.
 _PARTS = (
     Forecaster,
     Measure,
@@ -81,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> NetworkState:
     return backtesting.checked(refitted._replace(settings=settings), None)
 
 
-def _packed(part: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _packed(part: object, arrays: dict[str, np.ndarray]) -> object:
     """As JSON, with each array put among the `arrays`."""
     if isinstance(part, np.ndarray | np.generic):
         arrays[name := str(len(arrays))] = np.asarray(part)
@@ -91,7 +92,8 @@ def _packed(part: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {name: _packed(own, arrays) for name, own in part.items()} if isinstance(part, dict) else part
 
 
-def _unpacked(part: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _unpacked(part: object, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The reverse of `_packed`."""
     if isinstance(part, list):
         kind, held = part
         return arrays[held] if kind == "array" else {x.__name__: x for x in _PARTS}[kind](**_unpacked(held, arrays))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Bool, Float, Int
 
 from jbayes.report.figures import numbers, one_year
 
@@ -11,11 +12,11 @@ from jbayes.report.figures import numbers, one_year
 class Passing(NamedTuple):
     """A row a section, but for the orders, which hold the sections' positions."""
 
-    chances: np.ndarray  # of being past the limit, with a column for each year of the outlook
-    year: np.ndarray  # by which its median life is over, or its horizon if that comes first; NaN with ages
-    past: np.ndarray  # whether it is expected to be past the limit when the outlook begins
-    worst_first: np.ndarray
-    soonest_first: np.ndarray
+    chances: Float[np.ndarray, "sections years"]  # of being past the limit, in each year of the outlook
+    year: Float[np.ndarray, " sections"]  # by which its median life, or else the horizon, is over; NaN with ages
+    past: Bool[np.ndarray, " sections"]  # whether it is expected to be past the limit when the outlook begins
+    worst_first: Int[np.ndarray, " sections"]
+    soonest_first: Int[np.ndarray, " sections"]
 
     @classmethod
     def of(cls, life: pa.Table, chances: np.ndarray, present: float, sign: int) -> "Passing":

@@ -19,7 +19,7 @@ from jbayes.report.brief import Brief
 from jbayes.report.figures import numbers
 from jbayes.report.passing import Passing
 
-_OLDEST_AGE = 1000
+_OLDEST_AGE = 1000  # a smaller number is an age, and not a year
 _SCRIPTS = ("data", "elements", "chart", "network", "section", "lists", "address", "page")
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from jbayes.report.figures import numbers, one_year
 
 TARGET_YEARS = (0, 2, 4)  # the baseline of a federal performance period, and its two targets
-_LISTED = 10
+_LISTED = 10  # families
 _STALE_YEARS = 5
-_MOST_VISITS = 0.9
+_MOST_VISITS = 0.9  # the share of a backtest's visits that lie within its reach
 
 
 def year_of(moment: date | float) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from datetime import date, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -87,7 +87,7 @@ def _spelled(cells: list[str], name: str, stated: StatedFormat, usual: bool | No
     return _days(np.array([*values.values(), None], "M8[D]")[codes])._replace(day_first=day_first)
 
 
-def one(value: Any, kind: str, name: str) -> float:
+def one(value: Moment, kind: str, name: str) -> float:
     """An argument that is a date or a number of years."""
     try:
         if isinstance(value, str):

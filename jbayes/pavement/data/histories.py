@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from jaxtyping import Bool, Float, Int
 
 from jbayes.pavement.data import misreadings, positions, repairs, segments, treatment_types, visiting
 from jbayes.pavement.data.flaws import Flaw
@@ -23,18 +24,18 @@ _MOST_VISITS = 2**15
 
 
 class Visits(NamedTuple):
-    """In order of section and time."""
+    """The visits, in order of section and time. A visit is one survey's reading of a section."""
 
-    section: np.ndarray
-    time: np.ndarray
-    value: np.ndarray  # rises as the road worsens
-    runs: np.ndarray
-    row: np.ndarray  # the first of its rows in the surveys
-    family: np.ndarray
-    covariates: np.ndarray  # a column each
-    first: np.ndarray  # of its history
-    start: np.ndarray  # when its history began; NaN if that is unknown
-    treatment: np.ndarray  # that began it, as a place in `Histories.treatments`, or -1
+    section: Int[np.ndarray, " visits"]
+    time: Float[np.ndarray, " visits"]
+    value: Float[np.ndarray, " visits"]  # rises as the road worsens
+    runs: Int[np.ndarray, " visits"]  # the number of rows that it averages
+    row: Int[np.ndarray, " visits"]  # the first of its rows in the surveys
+    family: Int[np.ndarray, " visits"]
+    covariates: Float[np.ndarray, "visits covariates"]
+    first: Bool[np.ndarray, " visits"]  # whether it is the first of its history
+    start: Float[np.ndarray, " visits"]  # when its history began; NaN if that is unknown
+    treatment: Int[np.ndarray, " visits"]  # that began it, as a place in `Histories.treatments`, or -1
 
     @property
     def history(self) -> np.ndarray:
@@ -71,15 +72,15 @@ class Histories(NamedTuple):
     keys: Frame  # of the sections, in Arrow
     families: list[str]
     treatments: list[str]  # the restoring types, and then repairs that were found
-    family: np.ndarray  # each section's latest
-    length: np.ndarray
-    covariates: np.ndarray
+    family: Int[np.ndarray, " sections"]  # each section's latest
+    length: Float[np.ndarray, " sections"]
+    covariates: Float[np.ndarray, "sections covariates"]
     visits: Visits
     works: Works
-    found: np.ndarray  # whether each visit is the first after a repair that was not recorded
+    found: Bool[np.ndarray, " visits"]  # whether each visit is the first after a repair that was not recorded
     measure: Measure
-    reasons: np.ndarray  # a `Reason` for every row of the surveys
-    flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
+    reasons: Int[np.ndarray, " rows"]  # a `Reason` for every row of the surveys
+    flaws: Int[np.ndarray, " rows"]  # and a `Flaw`, which says more where it is not NONE
     extras: dict[str, pa.ChunkedArray]  # each section's latest value of each of `Settings.extras`
 
     @property
@@ -95,14 +96,17 @@ class Histories(NamedTuple):
 class Verdicts(NamedTuple):
     """What was judged from the rows. A saved network keeps them, so that it opens the same under other rules."""
 
-    found: np.ndarray
-    flaws: np.ndarray
+    found: Bool[np.ndarray, " visits"]
+    flaws: Int[np.ndarray, " rows"]
 
 
 def assemble(
     records: Records, settings: Settings, keys: Frame | None = None, saved: Verdicts | None = None
 ) -> Histories:
-    """A saved network gives its own sections, in their order, as `keys`."""
+    """Group the usable rows into visits, and cut those into histories at the recorded and the found repairs.
+
+    A saved network gives its own sections, in their order, as `keys`.
+    """
     rows = records.surveys
     time, value = rows.numbers("time"), rows.numbers("value")
     reasons = _faults(positions.named(rows.keys), time, value, settings)

@@ -9,11 +9,12 @@ import numpy as np
 
 from jbayes.pavement.settings import Settings
 
-_STRAY_SHARE = 0.01
+_STRAY_SHARE = 0.01  # of the readings, which may lie across zero though the measure keeps to one side
 _USUAL_CHANGE = 0.06  # of the level: what is assumed until there are changes to learn from
-_GROSS, _GROSSLY_LARGE = 40, 12  # usual changes, and large ones
-_TRIFLE = 0.01  # of a large change. An index that is worked out anew each year differs in its last digits.
-_COARSE = 0.5  # usual changes
+# A gross error is further from its neighbours' median than so many usual changes, and than so many large ones.
+_GROSS, _GROSSLY_LARGE = 40, 12
+_REPEAT_SHARE = 0.01  # of a large change. An index that is worked out anew each year differs in its last digits.
+_COARSE = 0.5  # usual changes: readings with a coarser resolution are grades
 _EXACT_FROM = 20  # readings on a lattice, before it is believed
 
 
@@ -37,7 +38,7 @@ class Measure(NamedTuple):
         middle = np.clip(value, best, worst).mean()
         resolution, is_linked = _resolution(value), np.diff(section) == 0
         sizes = np.abs(np.diff(value))[is_linked]
-        tolerance = max(resolution / 2, _TRIFLE * (_large_change(value, section) or step))
+        tolerance = max(resolution / 2, _REPEAT_SHARE * (_large_change(value, section) or step))
         low, high = _range(value, section, settings)
         is_worn = (value[:-1][is_linked] > best + tolerance) | (best > low)
         repeats = np.sum((sizes <= tolerance) & is_worn) / (is_worn.sum() + 3)
@@ -67,7 +68,7 @@ def usual_change(value: np.ndarray, section: np.ndarray) -> float:
     assumed = _USUAL_CHANGE * (np.median(np.abs(value)) or np.abs(value).mean()) or 1.0
     if not changes.any():
         return assumed
-    changes[changes < _TRIFLE * _large_change(value, section)] = 0
+    changes[changes < _REPEAT_SHARE * _large_change(value, section)] = 0
     most = min(np.quantile(changes, 0.85, method="lower") or np.inf, 5 * np.median(changes[changes > 0]))
     seen = np.minimum(changes, most).mean()
     return seen * (assumed / seen) ** (1 / (1 + len(changes)))

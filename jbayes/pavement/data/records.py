@@ -13,8 +13,9 @@ from jbayes.pavement.data import dates
 from jbayes.pavement.settings import Settings
 from jbayes.tables.date_columns import StatedFormat
 from jbayes.tables.date_spellings import AGE
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import NativeTable, Table
 
+# Among enough dates, up to this share is taken for mistyped if it follows all the others by over so many years.
 _STRAY_SHARE, _STRAY_GAP, _ENOUGH_DATES = 0.01, 20, 30
 
 
@@ -52,7 +53,7 @@ class Records(NamedTuple):
     backend: str  # the kind of table to give back
 
     @classmethod
-    def read(cls, surveys: Any, treatments: Any, settings: Settings) -> "Records":
+    def read(cls, surveys: NativeTable, treatments: NativeTable | None, settings: Settings) -> "Records":
         table = Table(surveys, "the surveys")
         keys, times = read_keys(table, settings), dates.read(table, settings.date, _stated(settings))
         none = InputRows(keys[:0], pa.table({"time": np.zeros(0), "type": pa.array([], pa.string())}))
@@ -60,7 +61,7 @@ class Records(NamedTuple):
         found = empty._replace(surveys=InputRows(keys, empty._cells(table, times.years, settings)))
         return found.followed_by(None, treatments, settings)
 
-    def followed_by(self, surveys: Any, treatments: Any, settings: Settings) -> "Records":
+    def followed_by(self, surveys: NativeTable | None, treatments: NativeTable | None, settings: Settings) -> "Records":
         """With the rows of these tables too, either of which may be None."""
         readings, works = self.surveys, self.treatments
         if surveys is not None:
@@ -153,12 +154,12 @@ def keys_like(keys: pa.Table, others: pa.Table) -> pa.Table:
     return pa.table(columns, keys.column_names)
 
 
-def text(table: Table, name: str | None) -> Any:
+def text(table: Table, name: str | None) -> pa.Array:
     """A column of labels, in which 19, 19.0 and "19" are the same."""
     return pa.nulls(len(table), pa.string()) if name is None else _plain(table.column(name)).cast(pa.string())
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """What `text` makes of one value."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 
@@ -173,7 +174,7 @@ def _holds_objects(column: nw.Series[Any]) -> bool:
     )
 
 
-def _plain(column: nw.Series[Any]) -> Any:
+def _plain(column: nw.Series[Any]) -> pa.Array:
     """Numbers or text without surrounding spaces, and null where empty."""
     if _holds_objects(column):
         values = [None if empty else x for x, empty in zip(column, column.is_null(), strict=True)]

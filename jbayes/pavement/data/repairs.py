@@ -7,7 +7,8 @@ from jbayes.pavement.data.measure import Measure
 # In robust sds of the changes at that level: how much better than expected a repair leaves a road, and than it was.
 _LARGE, _LEAST = 3.5, 2.5
 _WIDEST = 0.8  # such an sd, over the root mean square of the changes for the worse
-_PER_BIN, _BINS = 40, 6
+_PER_BIN, _BINS = 40, 6  # the fewest changes for each bin of levels, and the most bins
+_NORMAL_20_TO_80 = 1.683  # sds between the 20% and 80% points of a normal
 
 
 def usual_change(value: np.ndarray, linked: np.ndarray, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
@@ -25,7 +26,7 @@ def usual_change(value: np.ndarray, linked: np.ndarray, measure: Measure) -> tup
         widest = _WIDEST * np.sqrt(np.mean(worse**2)) if len(worse) else np.inf
         for _ in range(3):
             lower, middle, upper = np.quantile(kept, [0.2, 0.5, 0.8])
-            spread = max(least, min((upper - lower) / 1.683, widest))
+            spread = max(least, min((upper - lower) / _NORMAL_20_TO_80, widest))
             kept = kept[kept >= max(middle, 0) - 2.5 * spread] if upper > 0 else kept
         levels.append(np.median(before[chosen]))
         middles.append(max(middle, 0))

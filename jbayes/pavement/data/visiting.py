@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jbayes.pavement.data.positions import changes
 from jbayes.pavement.data.segments import ENOUGH_COVER, Overlaps
@@ -14,10 +15,10 @@ _WHOLE = 1.05  # a cover above this has some stretch twice
 class Grouped(NamedTuple):
     """The visits, in order of section and time."""
 
-    row: np.ndarray  # the first of those that cover most
-    piece: np.ndarray  # the last of those
-    runs: np.ndarray
-    mean: np.ndarray
+    row: Int[np.ndarray, " visits"]  # the first of those that cover most
+    piece: Int[np.ndarray, " visits"]  # the last of those
+    runs: Int[np.ndarray, " visits"]
+    mean: Float[np.ndarray, " visits"]
     used: np.ndarray  # the rows that are part of any visit
     repeated: np.ndarray  # those that share a stretch of it with others
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jbayes.pavement.data import positions
 from jbayes.pavement.data.flaws import Flaw
@@ -15,13 +16,13 @@ from jbayes.pavement.data.segments import ENOUGH_COVER, Overlaps
 class Works(NamedTuple):
     """In order of section and time."""
 
-    section: np.ndarray
-    time: np.ndarray
-    row: np.ndarray
-    kind: np.ndarray  # a place among the restoring types: the first of those that were done that day
-    visit: np.ndarray  # the next, or one past the section's last
-    reasons: np.ndarray  # a `Reason` for every row of the table
-    flaws: np.ndarray  # and a `Flaw`, which says more where it is not NONE
+    section: Int[np.ndarray, " works"]
+    time: Float[np.ndarray, " works"]
+    row: Int[np.ndarray, " works"]
+    kind: Int[np.ndarray, " works"]  # a place among the restoring types: the first of those that were done that day
+    visit: Int[np.ndarray, " works"]  # the next, or one past the section's last
+    reasons: Int[np.ndarray, " rows"]  # a `Reason` for every row of the table
+    flaws: Int[np.ndarray, " rows"]  # and a `Flaw`, which says more where it is not NONE
 
     @classmethod
     def choose(cls, rows: InputRows, kinds: np.ndarray, pieces: Overlaps) -> "Works":

@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtri
 
 from jbayes.pavement.data.measure import Measure
@@ -28,8 +29,8 @@ _WIDENINGS = np.linspace(0.85, 1.5, 27)
 class Trial(NamedTuple):
     """Readings that were forecast from earlier ones."""
 
-    actual: np.ndarray
-    weight: np.ndarray
+    actual: Float[np.ndarray, " pairs"]
+    weight: Float[np.ndarray, " pairs"]
     histories: int  # that they come from
     measure: Measure
 
@@ -42,8 +43,13 @@ class Trial(NamedTuple):
         return float(np.mean(miss * (levels[:, None] - (miss < 0)) @ self.weight) / self.weight.sum())
 
 
-def weigh(trial: Trial, quantiles: np.ndarray, prior: np.ndarray, doubt: float) -> np.ndarray:
-    """`quantiles` are by process, level and reading."""
+def weigh(
+    trial: Trial,
+    quantiles: Float[np.ndarray, "processes levels pairs"],
+    prior: Float[np.ndarray, " processes"],
+    doubt: float,
+) -> Float[np.ndarray, " processes"]:
+    """The weights, in tenths, with the least pinball loss plus the cost of leaving the `prior` ones."""
     choices = np.array([w for w in product(range(_PARTS + 1), repeat=len(prior)) if sum(w) == _PARTS]) / _PARTS
     losses = np.array([trial.pinball(np.tensordot(w, quantiles, 1)) for w in choices])
     cost = trial.cost(_COST_OF_WEIGHT[0], _COST_OF_WEIGHT[1] * doubt**2) * np.sum((choices - prior) ** 2, axis=1)

@@ -24,7 +24,7 @@ from jbayes.pavement.model.wear import Range, reading_of
 
 _LEAST_NOISE = 0.05  # usual changes, so that ties cannot drive the noise to zero
 _GROWTH_SHARE = 0.8  # of its spread, since the growth is taken to go wholly with an early onset
-_LOUD = 3.0  # variances that a surprise counts as, in learning a section's own noise
+_OUTLIER_SURPRISE = 3.0  # variances that a surprise counts as, in learning a section's own noise
 _SPEEDS_UP_UNTIL = 15.0  # years of age, at least, for what has an onset
 _SETTLED = 2.0  # years of its walk that a road may undo
 _MOSTLY_REPEATS, _MANY_NEW = 0.6, 0.1  # shares of the readings
@@ -51,14 +51,14 @@ _PRIORS = {
 
 
 class _FilterState(NamedTuple):
-    """Of the filter. ww, we and ee are the covariance of wear and excess."""
+    """The Kalman filter's normal belief about wear and excess."""
 
     wear: Array
     excess: Array
-    ww: Array
-    we: Array
-    ee: Array
-    loudness: Array  # the section's noise variance over the usual
+    wear_variance: Array
+    covariance: Array
+    excess_variance: Array
+    noise_ratio: Array  # the section's noise variance over the usual
 
 
 class _Visit(NamedTuple):
@@ -77,7 +77,7 @@ class _Visit(NamedTuple):
     noise: Array  # variance
     rounding: Array
     leap: Array  # chance
-    gain: Array  # of the loudness
+    gain: Array  # the weight of this reading in the `noise_ratio`
 
 
 class Drift(Process):
@@ -130,7 +130,7 @@ class Drift(Process):
         zero = 0 * pace
 
         def step(state: _FilterState, visit: _Visit) -> tuple[_FilterState, tuple[Array, _FilterState]]:
-            noise, stationary = visit.noise * noisiness * state.loudness, excess * visit.rate**2
+            noise, stationary = visit.noise * noisiness * state.noise_ratio, excess * visit.rate**2
             ahead = _advance(state, visit, pace, walk * noise, stationary, memory)
             leap_scale = leap_size * jnp.sqrt(visit.noise * noisiness)
             leap = p["leap_mean"] * leap_scale, leap_scale**2
@@ -142,8 +142,8 @@ class Drift(Process):
                 density = stays * visit.is_new + (1 - stays) * density
                 waits = visit.is_new & (visit.is_waiting | visit.is_fresh)
                 is_reset, start = is_reset | waits, jnp.where(waits, onset.wear, start)
-                variance = jnp.where(waits, onset.ww, variance)
-            reset = _FilterState(start, zero, variance, zero, stationary, state.loudness)
+                variance = jnp.where(waits, onset.wear_variance, variance)
+            reset = _FilterState(start, zero, variance, zero, stationary, state.noise_ratio)
             after = _choose(is_reset, reset, after)
             return after, (density, after)
 
@@ -160,14 +160,14 @@ class Drift(Process):
             "wear": states.wear,
             "rate": rate,
             "excess": states.excess,
-            "wear*wear": states.wear**2 + states.ww,
+            "wear*wear": states.wear**2 + states.wear_variance,
             "wear*rate": states.wear * rate,
-            "wear*excess": states.wear * states.excess + states.we,
+            "wear*excess": states.wear * states.excess + states.covariance,
             "rate*rate": rate**2,
             "rate*excess": rate * states.excess,
-            "excess*excess": states.excess**2 + states.ee,
-            "noise": noise * states.loudness + visits.rounding + rows["survey_noise"] * slope**2,
-            "walk": walk * noise * states.loudness + rows["survey_walk"] * slope**2,
+            "excess*excess": states.excess**2 + states.excess_variance,
+            "noise": noise * states.noise_ratio + visits.rounding + rows["survey_noise"] * slope**2,
+            "walk": walk * noise * states.noise_ratio + rows["survey_walk"] * slope**2,
             "leap": leap_size**2 * noise,
             "age": rows["age"],
             "oldest": oldest,
@@ -271,54 +271,60 @@ def _choose(condition: Array, first: _FilterState, second: _FilterState) -> _Fil
 def _advance(
     state: _FilterState, visit: _Visit, pace: Array, walk: Array, stationary: Array, memory: Array
 ) -> _FilterState:
-    """`stationary` is the variance of the excess."""
+    """The filter's prediction step, over the gap before a visit. `stationary` is the variance of the excess."""
     reach, kept = memory * visit.lost, 1 - visit.lost
     wander = walk * visit.gap + stationary * memory * (2 * (visit.gap - reach) - reach * visit.lost)
     return state._replace(
         wear=state.wear + pace * visit.worn + reach * state.excess,
         excess=kept * state.excess,
-        ww=state.ww + reach * (2 * state.we + reach * state.ee) + wander,
-        we=kept * (state.we + reach * state.ee) + stationary * reach * visit.lost,
-        ee=kept**2 * state.ee + stationary * visit.lost * (1 + kept),
+        wear_variance=state.wear_variance + reach * (2 * state.covariance + reach * state.excess_variance) + wander,
+        covariance=kept * (state.covariance + reach * state.excess_variance) + stationary * reach * visit.lost,
+        excess_variance=kept**2 * state.excess_variance + stationary * visit.lost * (1 + kept),
     )
 
 
 def _observe(
     state: _FilterState, visit: _Visit, noise: Array, leap: tuple[Array, Array], wrong: Array, has_onset: bool
 ) -> tuple[Array, _FilterState]:
-    """The reading's density, and a normal state with the moments of the mixture over what the reading may be."""
-    miss, variance = visit.wear - state.wear, state.ww + noise
+    """The filter's update step: the reading's density, and the state after it.
+
+    A reading is ordinary, follows a leap, or is wrong. The state is the normal with the moments of that mixture.
+    """
+    innovation, variance = visit.wear - state.wear, state.wear_variance + noise
     precision, (leap_mean, leap_variance) = 1 / variance, leap
     root, leap_precision = jnp.sqrt(precision), 1 / (variance + leap_variance)
-    bell = jnp.exp(-(miss**2) * precision / 2) / np.sqrt(2 * np.pi)
-    ordinary, shown = (
-        (1 - visit.leap) * bell * root,
-        jnp.ones(()),
-    )  # the share of its variance that the reading takes away
-    student = 1 / (1 + (miss - leap_mean) ** 2 * leap_precision / 4)
+    normal_density = jnp.exp(-(innovation**2) * precision / 2) / np.sqrt(2 * np.pi)
+    ordinary = (1 - visit.leap) * normal_density * root
+    shown = jnp.ones(())  # the share of its variance that the reading takes away
+    student = 1 / (1 + (innovation - leap_mean) ** 2 * leap_precision / 4)
     leapt = visit.leap * 3 / 8 * student**2 * jnp.sqrt(student * leap_precision)
-    misread = 2 * root / (np.pi * (4 + miss**2 * precision))  # Cauchy's law, twice as wide
-    moved = miss - (miss - leap_mean) * noise * leap_precision  # by a leap
+    misread = 2 * root / (np.pi * (4 + innovation**2 * precision))  # Cauchy's law, twice as wide
+    moved = innovation - (innovation - leap_mean) * noise * leap_precision  # by a leap
     if has_onset:
-        under = lax.erfc(-miss * root / np.sqrt(2)) / 2 + 1e-30
-        hazard = bell / under
+        under = lax.erfc(-innovation * root / np.sqrt(2)) / 2 + 1e-30
+        hazard = normal_density / under
         ordinary = jnp.where(visit.is_new, (1 - visit.leap) * under, ordinary)
         leapt, misread = jnp.where(visit.is_new, 0, leapt), jnp.where(visit.is_new, 0.5, misread)
-        shown = jnp.where(visit.is_new, hazard * (hazard + miss * root), 1)
-        miss = jnp.where(visit.is_new, -hazard / root, miss)
+        shown = jnp.where(visit.is_new, hazard * (hazard + innovation * root), 1)
+        innovation = jnp.where(visit.is_new, -hazard / root, innovation)
     density = (1 - wrong) * (ordinary + leapt) + wrong * misread
     ordinary, leapt = ((1 - wrong) / density * part for part in (ordinary, leapt))
-    gain, excess_gain = state.ww * precision, state.we * precision
-    move, turn = ordinary * gain * miss + leapt * moved, ordinary * excess_gain * miss
+    gain, excess_gain = state.wear_variance * precision, state.covariance * precision
+    move, excess_move = ordinary * gain * innovation + leapt * moved, ordinary * excess_gain * innovation
     left = 1 - ordinary * shown * gain - leapt
-    surprise = ordinary * miss**2 * precision + (1 - ordinary) * _LOUD
+    surprise = ordinary * innovation**2 * precision + (1 - ordinary) * _OUTLIER_SURPRISE
     return density, _FilterState(
         wear=state.wear + move,
-        excess=state.excess + turn,
-        ww=state.ww * left + leapt * (noise + moved**2) + ordinary * (gain * miss) ** 2 - move**2,
-        we=state.we * left + turn * (gain * miss - move),
-        ee=state.ee - ordinary * shown * excess_gain * state.we + turn * (excess_gain * miss - turn),
-        loudness=state.loudness * (1 + visit.gain * (surprise - 1)),
+        excess=state.excess + excess_move,
+        wear_variance=state.wear_variance * left
+        + leapt * (noise + moved**2)
+        + ordinary * (gain * innovation) ** 2
+        - move**2,
+        covariance=state.covariance * left + excess_move * (gain * innovation - move),
+        excess_variance=state.excess_variance
+        - ordinary * shown * excess_gain * state.covariance
+        + excess_move * (excess_gain * innovation - excess_move),
+        noise_ratio=state.noise_ratio * (1 + visit.gain * (surprise - 1)),
     )
 
 

@@ -14,10 +14,10 @@ from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.settings import Settings, normal_between
 from jbayes.pavement.statements import Statement, as_one
 
-_FACTORS = np.linspace(-7, 7, 113)  # logs of the paces that are tried
+_LOG_PACES = np.linspace(-7, 7, 113)  # that are tried, relative to the road's own
 _VAGUE = 5.0  # the prior sd of the network's log rate, once an expert has replaced the built-in one
 _LEAST_SD = 0.03  # of a log pace, since no process is quite true
-_CONFLICT = ndtri(0.995)
+_CONFLICT = ndtri(0.995)  # sds between an expert and the readings, which chance passes once in 100
 _COLUMNS = ("stated_q05", "stated_q95", "data_q05", "data_q50", "data_q95", "q05", "q50", "q95", "prior_weight")
 
 
@@ -33,7 +33,7 @@ def hear(
         precision[0, 0] -= surplus
         covariance = np.linalg.inv(precision)
         paces = paces._replace(shift=covariance[0] * surplus * (paces.effects[0] - built_in[0]), covariance=covariance)
-    alone, heard = paces, [_Heard(statement, forecaster, histories, settings) for statement in statements]
+    alone, heard = paces, [_PaceStatement(statement, forecaster, histories, settings) for statement in statements]
     for each in heard:
         paces = each.update(paces)
     for k, each in enumerate(heard):
@@ -49,7 +49,7 @@ def hear(
     }
 
 
-class _Heard:
+class _PaceStatement:
     """A statement, as a mixture over its experts of normal beliefs in the shift of a log pace."""
 
     def __init__(self, statement: Statement, forecaster: Forecaster, histories: Histories, settings: Settings) -> None:
@@ -74,7 +74,7 @@ class _Heard:
         else:
             self.amounts = _lives(forecaster, road, settings.sign * statement.between[1] - start, typical)
         order = np.argsort(self.amounts, kind="stable")
-        factors = np.interp(np.log(statement.ranges), np.log(self.amounts[order]), _FACTORS[order])
+        factors = np.interp(np.log(statement.ranges), np.log(self.amounts[order]), _LOG_PACES[order])
         self.centres, sds = normal_between(*np.sort(factors, axis=1).T)
         self.sds = np.hypot(sds, _LEAST_SD)
 
@@ -98,15 +98,15 @@ class _Heard:
 
     def in_its_terms(self, mean: float, sd: float) -> np.ndarray:
         """The 5%, 50% and 95% points of its rate or life."""
-        return np.sort(np.exp(np.interp(mean + sd * NINETY, _FACTORS, np.log(self.amounts))))
+        return np.sort(np.exp(np.interp(mean + sd * NINETY, _LOG_PACES, np.log(self.amounts))))
 
 
 def _lives(forecaster: Forecaster, road: Origins, change: float, about: float) -> np.ndarray:
     """The years that the road takes to worsen by so much, at each of the paces."""
     years = about * np.geomspace(1e-3, 1e3, 61)
-    roads = road.take(np.zeros(len(_FACTORS) * len(years), int))
-    roads = roads._replace(faster=roads.faster + np.repeat(_FACTORS, len(years)), doubt=0 * roads.doubt)
-    worsened = forecaster.usual(roads, np.tile(years, len(_FACTORS))) - forecaster.usual(road, 0)
-    paths = np.log(np.maximum.accumulate(worsened.reshape(len(_FACTORS), -1), axis=1).clip(min=1e-9 * change))
+    roads = road.take(np.zeros(len(_LOG_PACES) * len(years), int))
+    roads = roads._replace(faster=roads.faster + np.repeat(_LOG_PACES, len(years)), doubt=0 * roads.doubt)
+    worsened = forecaster.usual(roads, np.tile(years, len(_LOG_PACES))) - forecaster.usual(road, 0)
+    paths = np.log(np.maximum.accumulate(worsened.reshape(len(_LOG_PACES), -1), axis=1).clip(min=1e-9 * change))
     lives = np.array([np.interp(np.log(change), path, np.log(years)) for path in paths])
-    return np.exp(np.minimum.accumulate(lives) - 1e-9 * _FACTORS)
+    return np.exp(np.minimum.accumulate(lives) - 1e-9 * _LOG_PACES)

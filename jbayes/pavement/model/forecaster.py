@@ -1,10 +1,15 @@
-"""The forecast from any origin, as a blend of the processes. Values rise as the road worsens."""
+"""The forecast from any origin, as a blend of the processes. Values rise as the road worsens.
+
+A history's pace is its own factor on the rate at which roads like it worsen. A normal score z stands for the quantile
+level Φ(z). Knots are a forecast's quantiles at `fans.SCORES`, which hold its whole distribution.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtri
 
 from jbayes.batch.scheduling import cores
@@ -31,17 +36,19 @@ class Fitted(NamedTuple):
 
     shared: dict[str, np.ndarray]  # at their mode
     known: dict[str, np.ndarray]  # after each visit, and then of each reference road
-    weight: np.ndarray  # among the processes, which share what the rule leaves
+    weight: Float[np.ndarray, ""]  # among the processes, which share what the rule leaves
 
 
 class Paces(NamedTuple):
     """The effects on the log pace, in the order of `Design.matrix`, as the heaviest process has them."""
 
     design: Design
-    effects: np.ndarray  # which the visits' rows already hold
-    shift: np.ndarray  # what experts have added to them
-    covariance: np.ndarray
-    period_doubt: np.ndarray  # the sd of the change in the whole network's log pace, from its record to its future
+    effects: Float[np.ndarray, " effects"]  # which the visits' rows already hold
+    shift: Float[np.ndarray, " effects"]  # what experts have added to them
+    covariance: Float[np.ndarray, "effects effects"]
+    period_doubt: Float[
+        np.ndarray, ""
+    ]  # the sd of the change in the whole network's log pace, from its record to its future
 
     def variance(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         """Of the log pace of such roads, at average covariates."""
@@ -49,6 +56,7 @@ class Paces(NamedTuple):
         return np.asarray(sum(self.covariance[first, second] for first in (0, *own) for second in (0, *own)))
 
     def doubt(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+        """The sd of the future log pace of such roads, which they all have in common."""
         return np.sqrt(self.variance(family, treatment) + self.period_doubt**2)
 
 
@@ -73,12 +81,12 @@ class Forecaster(NamedTuple):
     origins: Origins  # in order of section and time
     references: References
     processes: dict[str, Fitted]
-    levels: np.ndarray  # from which the rule starts, in the same rows
+    levels: Float[np.ndarray, " rows"]  # from which the rule starts, in the rows of `Fitted.known`
     rule: Rule | None
-    rule_weight: np.ndarray
-    widening: np.ndarray  # of the normal scores, below the median and above it
+    rule_weight: Float[np.ndarray, ""]
+    widening: Float[np.ndarray, " 2"]  # of the normal scores, below the median and above it
     paces: Paces
-    common: np.ndarray  # the correlation between sections' errors, in each year from 0
+    common: Float[np.ndarray, " years"]  # the correlation between sections' errors, in each year from 0
     restoration: Restoration | None  # once the rest is learned
     curves: Curves | None
 
@@ -117,7 +125,9 @@ class Forecaster(NamedTuple):
         """How much higher each one's log pace is than that of the roads like it."""
         return origins.inherited + sum(x.weight * x.known["own"][origins.row] for x in self.processes.values())
 
-    def by_process(self, origins: Origins, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def by_process(
+        self, origins: Origins, years: np.ndarray, scores: np.ndarray
+    ) -> Float[np.ndarray, "processes levels origins"]:
         """The quantiles of each process."""
         measure, found = self.measure, []
         for name, fitted in self.processes.items():
@@ -127,7 +137,9 @@ class Forecaster(NamedTuple):
         values = measure.best + origins.shift + measure.step * np.array(found)
         return np.clip(values, measure.low - measure.step, measure.high + measure.step)
 
-    def blended(self, origins: Origins, years: np.ndarray, scores: np.ndarray = fans.SCORES) -> np.ndarray:
+    def blended(
+        self, origins: Origins, years: np.ndarray, scores: np.ndarray = fans.SCORES
+    ) -> Float[np.ndarray, "levels origins"]:
         """The quantiles at these normal scores, along a first axis, before they are held to the measure's range."""
         if not len(unread := np.flatnonzero(origins.below + origins.above)):
             return self._from_reading(origins, years, scores)
@@ -171,7 +183,9 @@ class Forecaster(NamedTuple):
     def median(self, origins: Origins, years: np.ndarray | float) -> np.ndarray:
         return self.at(origins, years, np.zeros(1))[0]
 
-    def at(self, origins: Origins, years: np.ndarray | float, scores: np.ndarray) -> np.ndarray:
+    def at(
+        self, origins: Origins, years: np.ndarray | float, scores: np.ndarray
+    ) -> Float[np.ndarray, "levels origins"]:
         """`blended`, for any number of origins."""
         own = np.arange(len(origins.row))
         return _in_blocks(lambda k, span: self.blended(origins.take(k), span, scores), len(scores), own, years * 1.0)

@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 import pyarrow as pa
+from jax import Array
 
 import jbayes as jb
 from jbayes import FitWarning, Status
@@ -52,8 +52,8 @@ def fit(state: NetworkState, progress: bool | None) -> NetworkState:
 
 
 @cache  # a new function would be compiled again
-def _model(name: str, worsens: str) -> Any:
-    def prior(section: Mapping[str, Any]) -> dict[str, Any]:
+def _model(name: str, worsens: str) -> jb.Model:
+    def prior(section: Mapping[str, Array]) -> dict[str, dist.Distribution]:
         return {
             key: (dist.Normal if key == "initial" else dist.LogNormal)(section[f"{key} mean"], section[f"{key} sd"])
             for key in (*CURVES[name].names, "sigma")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jbayes.pavement.data.histories import Histories, Visits
 from jbayes.pavement.data.measure import Measure
@@ -11,18 +12,20 @@ _LEVELS = 33
 
 
 class Origins(NamedTuple):
-    section: np.ndarray
-    time: np.ndarray
-    visit: np.ndarray  # -1 where there is no reading
-    row: np.ndarray  # in what the processes know: the visit's own, or a reference road's
-    reading: np.ndarray  # or what is expected of one
-    shift: np.ndarray  # from the reference road's reading to that
-    below: np.ndarray  # the sds on each side of an expected reading
-    above: np.ndarray
-    faster: np.ndarray  # the log of its pace over that row's
-    inherited: np.ndarray  # the part of that which it has kept from before its treatment
-    doubt: np.ndarray  # the sd of that log, which it has in common with roads like it
-    curve: np.ndarray  # its row among the named curves, or -1
+    """The points from which forecasts start, with a row for each."""
+
+    section: Int[np.ndarray, " origins"]
+    time: Float[np.ndarray, " origins"]
+    visit: Int[np.ndarray, " origins"]  # -1 where there is no reading
+    row: Int[np.ndarray, " origins"]  # in what the processes know: the visit's own, or a reference road's
+    reading: Float[np.ndarray, " origins"]  # or what is expected of one
+    shift: Float[np.ndarray, " origins"]  # from the reference road's reading to that
+    below: Float[np.ndarray, " origins"]  # the sds on each side of an expected reading
+    above: Float[np.ndarray, " origins"]
+    faster: Float[np.ndarray, " origins"]  # the log of its pace over that row's
+    inherited: Float[np.ndarray, " origins"]  # the part of that which it has kept from before its treatment
+    doubt: Float[np.ndarray, " origins"]  # the sd of that log, which it has in common with roads like it
+    curve: Int[np.ndarray, " origins"]  # its row among the named curves, or -1
 
     def take(self, chosen: np.ndarray) -> "Origins":
         return Origins(*(column[chosen] for column in self))
@@ -37,9 +40,9 @@ class Origins(NamedTuple):
 class References(NamedTuple):
     """Roads of no particular family with one reading each: at every level, after each treatment or of unknown age."""
 
-    first_row: np.ndarray
-    levels: np.ndarray
-    treatments: np.ndarray  # how many types there are
+    first_row: Int[np.ndarray, ""]
+    levels: Float[np.ndarray, " readings"]
+    treatments: Int[np.ndarray, ""]  # how many types there are
 
     @classmethod
     def of(cls, histories: Histories) -> "References":

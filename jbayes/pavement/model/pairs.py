@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jbayes.pavement.data.histories import Visits
 from jbayes.pavement.data.positions import spaced
@@ -12,8 +13,8 @@ _LONGEST, _MOST_LAGS = 12.0, 24  # years, and visits, between the two of a pair
 
 
 class Pairs(NamedTuple):
-    earlier: np.ndarray
-    later: np.ndarray
+    earlier: Int[np.ndarray, " pairs"]
+    later: Int[np.ndarray, " pairs"]
 
     @classmethod
     def of(cls, visits: Visits, most: int) -> "Pairs":

@@ -42,9 +42,8 @@ class Process(ABC):
     """
 
     name: str
-    priors: Mapping[
-        str, tuple[float, float | np.ndarray]
-    ]  # the mean and sd of each shared parameter, on an unbounded scale
+    # The mean and sd of each shared parameter, on an unbounded scale.
+    priors: Mapping[str, tuple[float, float | np.ndarray]]
     shares_survey_shifts = False  # whether a survey's bias is taken out of the readings, and put back as error
 
     @abstractmethod
@@ -62,7 +61,7 @@ class Process(ABC):
     def quantiles(
         self, shared: Values, known: Values, measure: Measure, years: np.ndarray, scores: np.ndarray
     ) -> np.ndarray:
-        """Of a reading so many years on, at these normal scores along a first axis.
+        """The quantiles of a reading so many years on, at these normal scores along a first axis.
 
         `known` has the posterior means of what `follow` gave, and the `doubt`: an sd of the log pace, besides its own.
         """
@@ -113,7 +112,7 @@ class Clock(Generic[Numbers]):
     speeding: Numbers
 
     def worth(self, xp: ModuleType, years: Numbers) -> Numbers:
-        """Of so many more years, in years at the reference age."""
+        """The integral of the rate over so many more years, in years at the reference age."""
         young, power = xp.clip(self.oldest - self.age, 0, years), 1 + self.speeding
         start, end = _scaled(self.age), _scaled(self.age + young)
         steady = (years - young) * _scaled(self.oldest) ** self.speeding

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from jbayes.pavement.data.histories import Visits
@@ -24,9 +25,9 @@ class Design(NamedTuple):
 
     family_slot: np.ndarray  # by family, and last for the usual road of all. The smallest share one, if many.
     treatment_slot: np.ndarray  # by type of treatment, with none last
-    is_logged: np.ndarray  # by covariate
-    centre: np.ndarray
-    spread: np.ndarray
+    is_logged: Bool[np.ndarray, " covariates"]
+    centre: Float[np.ndarray, " covariates"]
+    spread: Float[np.ndarray, " covariates"]
 
     @classmethod
     def of(cls, visits: Visits, families: int, treatments: int) -> "Design":
@@ -51,7 +52,10 @@ class Design(NamedTuple):
         return EffectCounts(family, treatment, max(len(self.centre), 1))
 
     def matrix(self, family: np.ndarray, treatment: np.ndarray, covariates: np.ndarray) -> sparse.csr_array:
-        """What picks each road's log pace out of the network's rate, then the effects of each kind, end to end."""
+        """The design matrix of the log pace, with a row a road.
+
+        Its columns are the network's rate, and then the effects of families, of treatments and of covariates.
+        """
         slots, scores = self.slots, self.scores(covariates)
         blocks = [
             np.ones((len(family), 1)),
@@ -71,9 +75,9 @@ class Design(NamedTuple):
 class Pieces(NamedTuple):
     """Histories, cut so that each visit is in a piece with at least half a piece before it, or all its history."""
 
-    visit: np.ndarray
-    piece: np.ndarray
-    is_own: np.ndarray  # each visit is its own in one piece
+    visit: Int[np.ndarray, " rows"]
+    piece: Int[np.ndarray, " rows"]
+    is_own: Bool[np.ndarray, " rows"]  # each visit is its own in one piece
 
     @classmethod
     def of(cls, visits: Visits, stride: int = PIECE // 2) -> "Pieces":

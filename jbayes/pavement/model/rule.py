@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr
 
 from jbayes.pavement.data.histories import Visits
@@ -18,8 +19,8 @@ _SETTLED = 3  # years, after which no quantile falls
 
 
 class Rule(NamedTuple):
-    limits: np.ndarray  # between the levels
-    changes: np.ndarray  # by score, level and whole years from 0
+    limits: Float[np.ndarray, " limits"]  # between the bins of like readings
+    changes: Float[np.ndarray, "scores bins years"]  # their quantiles at `fans.SCORES`, after whole years from 0
 
     @classmethod
     def of(cls, visits: Visits, levels: np.ndarray, pairs: Pairs, grade: float) -> "Rule | None":
@@ -47,10 +48,13 @@ class Rule(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """The most years over which the network has shown enough changes."""
         return self.changes.shape[-1] - 1
 
     def quantiles(self, start: np.ndarray, years: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """They stop at its reach."""
+        """The quantiles at these normal scores, so many years after `start`. Past the rule's reach they stay as they
+        are.
+        """
         level, table = np.searchsorted(self.limits, start), fans.quantiles(self.changes, scores)
         below = np.minimum(years, self.reach - 1).astype(int)
         left = table[:, level, below]

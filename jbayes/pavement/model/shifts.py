@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy import sparse
 from scipy.special import softmax
 
@@ -22,10 +23,10 @@ _MOST_YEARS = 100  # beyond it, neighbouring years share an effect
 
 
 class Shifts(NamedTuple):
-    """A column a visit, in the measure's units."""
+    """The surveys' shifts at each visit, in the measure's units."""
 
-    passing: np.ndarray  # the part of the reading that is common to its year and gone by the next
-    variances: np.ndarray  # of what is common to future readings: at once, and in a year's walk
+    passing: Float[np.ndarray, " visits"]  # the part of the reading that is common to its year and gone by the next
+    variances: Float[np.ndarray, "2 visits"]  # of what is common to future readings: at once, and in a year's walk
 
 
 def estimate(visits: Visits, measure: Measure) -> Shifts:

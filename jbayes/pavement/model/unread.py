@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data.histories import Histories, Visits
@@ -119,10 +120,10 @@ def with_recorded(forecaster: Forecaster, histories: Histories, settings: Settin
 class Programme(NamedTuple):
     """Works, in order of section and time."""
 
-    section: np.ndarray
-    time: np.ndarray
-    effect: np.ndarray  # a place in a list of them
-    following: np.ndarray  # the section's next visit, or one past its last
+    section: Int[np.ndarray, " works"]
+    time: Float[np.ndarray, " works"]
+    effect: Int[np.ndarray, " works"]  # a place in a list of them
+    following: Int[np.ndarray, " works"]  # the section's next visit, or one past its last
 
 
 def with_works(

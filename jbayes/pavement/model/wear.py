@@ -47,7 +47,7 @@ class Range(Generic[Numbers]):
         return xp.log((xp.clip(reading, 0, self.span) + self.floor) / self.unit)
 
     def wear(self, xp: ModuleType, reading: Numbers, bend: Numbers, stall: Numbers) -> tuple[Numbers, Numbers]:
-        """And its slope. It is zero at the best value."""
+        """The wear at a reading, which is zero at the best value, and its derivative by the reading."""
         inside, stall = xp.clip(reading, 0, self.span), self.has_end * xp.exp(stall) * self.unit
         risen, end = xp.log1p(inside / self.floor), self.span * (1 + _MARGIN)
         first_slope = (self.floor / self.unit) ** (bend - 1)

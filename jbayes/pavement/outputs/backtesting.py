@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from datetime import date
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr
 
 from jbayes import FitWarning
@@ -17,6 +19,7 @@ from jbayes.pavement.data.positions import locate
 from jbayes.pavement.model.pairs import Pairs
 from jbayes.pavement.settings import QUANTILES, levels
 from jbayes.pavement.state import NetworkState, Tested, Verdict
+from jbayes.tables.frames import NativeTable
 
 HORIZON = 6  # years
 _TRAINING_SHARE = 0.7
@@ -28,18 +31,32 @@ _UNFAIR = (
     "No history has two visits by the cutoff, so the forecast had only its built-in priors, and the simple rules are "
     "all the last value, with no bands. That is not a fair test of either."
 )
-_FEWEST_ERRORS, _MOST_PAIRS = 30, 2**16
+_FEWEST_ERRORS, _MOST_PAIRS = 30, 2**16  # from which a simple rule's bands are taken
 
 SimpleRule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from visits and the years since, to values
 
 
 class Backtest(NamedTuple):
-    cutoff: Any
-    scores: Any  # a row a method
-    by_horizon: Any  # a row a method and year ahead
-    forecasts: Any  # a row a visit that was held back
+    """How the forecast did on the visits that `Network.backtest` held back.
+
+    Attributes:
+        cutoff: The last date or year that was learned from.
+        scores: A row for each `method`: `visits`, the `pinball` loss (lower is better), the median's `mae` and `bias`,
+            and `cover50` and `cover90`, the shares of readings inside those intervals.
+        by_horizon: The same for each method and `years_ahead` of the last visit.
+        forecasts: A row for each visit that was held back: the section, the date, the value, `years_ahead` and the
+            quantiles.
+        verdict: The result in words.
+        passing: For each `years_ahead`, the `forecast_share` and `observed_share` past the threshold, of the `visits`
+            to sections that were within it at the cutoff. It is None if there was no threshold.
+    """
+
+    cutoff: date | float
+    scores: NativeTable
+    by_horizon: NativeTable
+    forecasts: NativeTable
     verdict: str
-    passing: Any  # a row a year ahead, if there was a threshold
+    passing: NativeTable | None
 
 
 class NoBacktest(ValueError):
@@ -58,7 +75,11 @@ def checked(state: NetworkState, progress: bool | None) -> NetworkState:
 
 
 def run(
-    state: NetworkState, cutoff: Moment | None, horizon: int, thresholds: np.ndarray | None, progress: bool | None
+    state: NetworkState,
+    cutoff: Moment | None,
+    horizon: int,
+    thresholds: Float[np.ndarray, " sections"] | None,
+    progress: bool | None,
 ) -> Backtest:
     is_default = cutoff is None and horizon == HORIZON and state.tested is not None
     tested, verdict = (state.tested, state.verdict) if is_default else held_back(state, cutoff, horizon, progress)
@@ -80,7 +101,10 @@ def run(
 def held_back(
     state: NetworkState, cutoff: Moment | None, horizon: int, progress: bool | None, with_works: bool = False
 ) -> tuple[Tested, Verdict]:
-    """`with_works` takes later treatments for a programme, and tests the visits after them too."""
+    """Fit on the rows up to the cutoff, and forecast the later visits by the model and by each simple rule.
+
+    `with_works` takes later treatments as planned, and tests the visits after them too.
+    """
     visits = state.histories.visits
     limit = usual_cutoff(visits) if cutoff is None else dates.one(cutoff, state.records.kind, "cutoff")
     shown = state.dates(np.array([limit]))[0].item()
@@ -107,22 +131,25 @@ def held_back(
         errors = _past_errors(rule, past, years)
         rising = rule(last, years) + errors - (errors[len(errors) // 2] if name == "last value" else 0)
         methods[name] = state.values(np.clip(rising, measure.low, measure.high))[:: state.settings.sign]
-    trifle = measure.tolerance / 2 * (earlier.forecaster.moves_in_steps and not measure.grade)
+    slack = measure.tolerance / 2 * (earlier.forecaster.moves_in_steps and not measure.grade)
     tested = Tested(shown, later, years, methods, not past.first.all(), earlier.forecaster, origin)
-    return tested, _verdict(tested, state.values(visits.value[later]), visits.history[later], trifle)
+    return tested, _verdict(tested, state.values(visits.value[later]), visits.history[later], slack)
 
 
-def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, trifle: float) -> Verdict:
-    """A forecast fails by a margin that matters, and that chance would not explain among so many histories."""
+def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, slack: float) -> Verdict:
+    """A forecast fails by a margin that matters, and that chance would not explain among so many histories.
+
+    A reading within `slack` of the 90% range counts as inside it.
+    """
     level, (low, *_, high) = np.array(QUANTILES)[:, None], tested.methods[_OURS]
-    held, count = np.mean((low - trifle <= actual) & (actual <= high + trifle)), len(np.unique(history))
+    held, count = np.mean((low - slack <= actual) & (actual <= high + slack)), len(np.unique(history))
     text = f"Backtested at {tested.cutoff}, the 90% ranges held {held:.0%} of {len(actual):,} later readings."
     if not tested.is_fair:
         return Verdict(False, f"{text} {_UNFAIR}")
     losses = {name: ((actual - q) * (level - (actual < q))).mean(0) for name, q in tested.methods.items()}
     ours = losses.pop(_OURS)
     rival = min(losses, key=lambda name: losses[name].sum())
-    excess = np.bincount(history, ours - _MOST_LOSS * losses[rival] - trifle / 2)
+    excess = np.bincount(history, ours - _MOST_LOSS * losses[rival] - slack / 2)
     is_beaten = excess.sum() > _SURE * np.sqrt(np.sum(excess**2)) and losses[rival].any()  # or nothing ever changed
     is_narrow = held < _LEAST_COVER - _SURE * np.sqrt(_LEAST_COVER * (1 - _LEAST_COVER) / count)
     if ours.sum() > losses[rival].sum():
@@ -131,7 +158,9 @@ def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, trifle: fl
     return Verdict(has_failed, text + " The forecast fails this test." * has_failed)
 
 
-def _passing(state: NetworkState, tested: Tested, thresholds: np.ndarray, ahead: np.ndarray) -> Any:
+def _passing(
+    state: NetworkState, tested: Tested, thresholds: Float[np.ndarray, " sections"], ahead: np.ndarray
+) -> NativeTable:
     """Of the visits to sections that were within the threshold at the cutoff: the forecast and true shares past it."""
     visits, forecaster = state.histories.visits, tested.forecaster
     limit = state.settings.sign * thresholds[visits.section[tested.later]]
@@ -155,6 +184,7 @@ def usual_cutoff(visits: Visits) -> float:
 
 
 def _rules(past: Visits) -> dict[str, SimpleRule]:
+    """The simple rules, by name, as fitted to the visits before the cutoff."""
     following = np.flatnonzero(~past.first)
     rates = (past.value[following] - past.value[following - 1]) / (past.time[following] - past.time[following - 1])
     usual = np.median(rates) if len(rates) else 0.0
@@ -189,7 +219,7 @@ def _past_errors(rule: SimpleRule, past: Visits, years: np.ndarray) -> np.ndarra
     return found
 
 
-def _scores(methods: dict[str, np.ndarray], actual: np.ndarray, ahead: np.ndarray) -> dict[str, Any]:
+def _scores(methods: dict[str, np.ndarray], actual: np.ndarray, ahead: np.ndarray) -> dict[str, object]:
     horizons, member, counts = np.unique(ahead, return_inverse=True, return_counts=True)
     level, miss = np.array(QUANTILES)[:, None], actual - np.array(list(methods.values()))
     measures = {

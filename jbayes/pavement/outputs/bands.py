@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jbayes.pavement.data.records import label
 from jbayes.pavement.settings import number
-from jbayes.tables.frames import Table, check_free
+from jbayes.tables.frames import NativeTable, Table, check_free
+
+FamilyLabel = TypeVar("FamilyLabel")
 
 GOOD_FAIR_POOR = ("Good", "Fair", "Poor")
 _INCHES = {"in": 1.0, "mm": 1 / 25.4}
@@ -31,12 +34,21 @@ _PAVEMENTS = {  # the measures by which each type is rated
 
 @dataclass(frozen=True, init=False)
 class Bands:
-    """Limits between conditions, and the conditions' names from best to worst.
+    """Limits between conditions, and the conditions' names.
 
     A reading on the first limit is in the second band, and one on any other limit is in the better band. So with two
-    limits, Fair includes both. The limits run from best to worst: they fall for a measure that worsens down.
+    limits, Fair includes both.
 
-    >>> Bands([70, 55])  # PCI: Good is over 70, and Poor is under 55
+    Args:
+        limits: The limits from best to worst. They fall for a measure that worsens down.
+        names: The bands' names from best to worst. By default one limit gives Good and Poor, two give Good, Fair and
+            Poor, and more give numbers from 1.
+        cuts: For readings that are rounded before they are rated, the unrounded values at which the band changes, one
+            for each limit.
+
+    Example:
+        >>> jb.pavement.Bands([70, 55]).names  # for a PCI: Good is over 70, and Poor is under 55
+        ('Good', 'Fair', 'Poor')
     """
 
     limits: tuple[float, ...]
@@ -68,8 +80,19 @@ class Bands:
     def of(cls, bands: "Bands | Sequence[float]") -> "Bands":
         return bands if isinstance(bands, Bands) else cls(bands)
 
-    def classify(self, values: Any) -> np.ndarray:
-        """Each value's position in `names`, or -1 where it is NaN. A single limit is taken to worsen up."""
+    def classify(self, values: ArrayLike) -> np.ndarray:
+        """Find the band of each reading. A single limit is taken to worsen up.
+
+        Args:
+            values: The readings.
+
+        Returns:
+            Each one's position in `names`, or -1 where it is NaN.
+
+        Example:
+            >>> jb.pavement.Bands([70, 55]).classify([80, 70, 55, 40, np.nan]).tolist()
+            [0, 1, 1, 2, -1]
+        """
         sign = -1 if self.limits[-1] < self.limits[0] else 1
         rising, (limits, is_worse) = sign * np.asarray(values, float), self.boundaries(sign)
         margin = 1e-7 * np.abs(limits) + 1e-300  # a unit's conversion or float32 must not move a reading off its limit
@@ -82,11 +105,19 @@ StatedBands = Bands | Sequence[float] | Mapping[Any, Bands | Sequence[float] | N
 
 
 def federal_bands(measure: str, unit: str = "") -> Bands:
-    """The Good, Fair and Poor of 23 CFR 490.313, in the unit of your readings, which are first rounded as in 490.311.
+    """Give the Good, Fair and Poor of 23 CFR 490.313, for which readings are first rounded as in 490.311.
 
     Args:
         measure: "iri", "rutting", "faulting", "cracking-asphalt", "cracking-jointed", "cracking-continuous" or "psr".
-        unit: "in/mi" or "m/km" for IRI, "in" or "mm" for rutting and faulting, "%" for cracking, and none for PSR.
+        unit: That of your readings: "in/mi" or "m/km" for IRI, "in" or "mm" for rutting and faulting, "%" for cracking,
+            and "" for PSR.
+
+    Returns:
+        The `Bands`, in that unit.
+
+    Example:
+        >>> np.round(jb.pavement.federal_bands("iri", "m/km").limits, 2).tolist()
+        [1.5, 2.68]
     """
     if measure not in _FEDERAL:
         raise ValueError(f"The federal rule has bands for {list(_FEDERAL)}, not {measure!r}.")
@@ -97,12 +128,23 @@ def federal_bands(measure: str, unit: str = "") -> Bands:
     return Bands(limits.tolist(), cuts=limits + np.array([-0.5, 0.5]) * digit / units[unit])
 
 
-def federal_bands_by_family(measure: str, unit: str, pavements: Mapping[Any, str]) -> dict[Any, Bands | None]:
-    """For each family, the bands of its type of pavement, or None where that type is not rated by the measure.
+def federal_bands_by_family(
+    measure: str, unit: str, pavements: Mapping[FamilyLabel, str]
+) -> dict[FamilyLabel, Bands | None]:
+    """Give each family the federal bands of its type of pavement.
 
     Args:
         measure: "iri", "cracking", "rutting", "faulting" or "psr".
-        pavements: each family's type: "asphalt", "jointed" or "continuous".
+        unit: That of your readings, as in `federal_bands`.
+        pavements: Each family's type: "asphalt", "jointed" or "continuous".
+
+    Returns:
+        A dict of each family's `Bands`, or of None where its type is not rated by the measure.
+
+    Example:
+        >>> each = jb.pavement.federal_bands_by_family("cracking", "%", {"BAB": "asphalt", "CD": "jointed"})
+        >>> each["BAB"].limits, each["CD"].limits
+        ((5.0, 20.0), (5.0, 15.0))
     """
     if unknown := set(pavements.values()) - set(_PAVEMENTS):
         raise ValueError(f"A type of pavement is one of {list(_PAVEMENTS)}, not {unknown.pop()!r}.")
@@ -119,20 +161,32 @@ def is_last_resort(bands: StatedBands) -> bool:
     return federal_bands("psr") in (bands.values() if isinstance(bands, Mapping) else [bands])
 
 
-def rate(table: Any, bands: Mapping[str, Any]) -> Any:
-    """A table's rows with the band of each of these columns, as `<column>_band`, and the `overall` condition.
+def rate(table: NativeTable, bands: Mapping[str, Bands | Sequence[float]]) -> NativeTable:
+    """Rate a table of readings, by each measure and overall.
 
-    Overall Good needs every measure Good, and Poor needs two Poor. A row that lacks a measure has no overall condition.
+    A row is Good if every measure is Good, and Poor if two are Poor or its only one is. A row that lacks a measure has
+    no overall condition.
+
+    Args:
+        table: A table with a column for each measure.
+        bands: The three bands of each of those columns, by its name.
+
+    Returns:
+        The table with a `<column>_band` for each measure, and the `overall` condition.
+
+    Example:
+        >>> jb.pavement.rate(pd.DataFrame({"iri": [1.0, 2.0, 3.0]}), {"iri": bands})["overall"].tolist()
+        ['Good', 'Fair', 'Poor']
     """
     rows = Table(table, "the table")
     if not isinstance(bands, Mapping) or not bands:
         raise TypeError("Give a dict with the bands of each column, such as {'iri': federal_bands('iri', 'm/km')}.")
-    bands = {name: Bands.of(limits) for name, limits in bands.items()}
-    for limits in bands.values():
+    each = {name: Bands.of(limits) for name, limits in bands.items()}
+    for limits in each.values():
         check_three(limits.names)
-    found = np.array([limits.classify(rows.numbers(name)) for name, limits in bands.items()])
+    found = np.array([limits.classify(rows.numbers(name)) for name, limits in each.items()])
     overall = np.where(np.sum(found == 2, axis=0) >= min(2, len(found)), 2, found.any(axis=0))
-    columns = {f"{name}_band": (limits.names, band) for (name, limits), band in zip(bands.items(), found, strict=True)}
+    columns = {f"{name}_band": (limits.names, band) for (name, limits), band in zip(each.items(), found, strict=True)}
     columns["overall"] = GOOD_FAIR_POOR, np.where(np.any(found < 0, axis=0), -1, overall)
     check_free(rows.frame.columns, list(columns), rows.name)
     backend = rows.frame.implementation

@@ -1,15 +1,14 @@
 """What changed between two fits of a network, and why."""
 
-from typing import Any
-
 import narwhals as nw
 import numpy as np
 
 from jbayes.pavement.data import dates, records
 from jbayes.pavement.data.segments import counterparts
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
-_CAUSES = (
+_CAUSES = (  # a section is given the last that applies
     "the network's rates were learned again",
     "a new reading, within the forecast's 90% range",
     "a new reading, better than forecast",
@@ -22,15 +21,13 @@ _CAUSES = (
 _NOTABLE = 0.1  # of the earlier 90% range: a smaller move with no cause of the section's own is not listed
 
 
-def table(state: NetworkState, earlier: NetworkState, years: int) -> Any:
+def table(state: NetworkState, earlier: NetworkState, years: int) -> NativeTable:
     """Both forecasts are for so many years after the latest survey. The largest moves for the worse come first."""
     dates.check_alike(earlier.records.kind, state.records.kind, "The earlier network")
     ours, theirs = state.histories, earlier.histories
     keys = records.keys_like(ours.keys.to_native(), theirs.keys.to_native())
-    old, section = (
-        counterparts(nw.from_native(keys, eager_only=True), theirs.keys, bool(state.settings.chainage)),
-        np.arange(len(ours.keys)),
-    )
+    old = counterparts(nw.from_native(keys, eager_only=True), theirs.keys, bool(state.settings.chainage))  # or -1
+    section = np.arange(len(ours.keys))
     time = state.together(None, state.present(), years)[1][:, -1]
 
     def forecast(of: NetworkState, sections: np.ndarray, when: np.ndarray) -> np.ndarray:

@@ -1,16 +1,15 @@
 """Each section's forecast as one deterministic curve, for a system that takes a formula."""
 
-from typing import Any
-
 import numpy as np
 
 from jbayes.models.curves import CURVES
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _EXPONENTS = (0.5, 3.0)
 
 
-def table(state: NetworkState, years: int | None) -> Any:
+def table(state: NetworkState, years: int | None) -> NativeTable:
     """Each section's deterministic curve: its coefficients, or its values over these years."""
     forecaster, visits, sign, name = state.forecaster, state.histories.visits, state.settings.sign, state.settings.curve
     origins, measure = forecaster.origins.take(state.current), state.histories.measure

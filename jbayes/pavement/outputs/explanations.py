@@ -1,20 +1,19 @@
 """Why a network, and each of its sections, got its forecast."""
 
-from typing import Any
-
 import numpy as np
 
 from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _NINETY = dict(zip(("q05", "q50", "q95"), NINETY, strict=True))
 
 
-def processes(state: NetworkState) -> Any:
+def processes(state: NetworkState) -> NativeTable:
     return state.table(None, state.account.processes)
 
 
-def calibration(state: NetworkState) -> Any:
+def calibration(state: NetworkState) -> NativeTable:
     forecaster = state.forecaster
     better, worse = forecaster.widening
     numbers = {"widening towards better": better, "widening towards worse": worse}
@@ -22,7 +21,7 @@ def calibration(state: NetworkState) -> Any:
     return state.table(None, {"adjustment": list(numbers), "size": np.array(list(numbers.values()))})
 
 
-def effects(state: NetworkState) -> Any:
+def effects(state: NetworkState) -> NativeTable:
     """Each family's rate at its own median reading, and then what each covariate does to a rate."""
     forecaster, visits, paces = state.forecaster, state.histories.visits, state.forecaster.paces
     families, member, counts = np.unique(visits.family, return_inverse=True, return_counts=True)
@@ -44,7 +43,7 @@ def effects(state: NetworkState) -> Any:
     return state.table(None, columns)
 
 
-def experts(state: NetworkState) -> Any:
+def experts(state: NetworkState) -> NativeTable:
     statements = state.settings.statements
     about = [
         ("rate" if x.between is None else "life from {:.4g} to {:.4g}".format(*x.between))
@@ -58,7 +57,7 @@ def experts(state: NetworkState) -> Any:
     )
 
 
-def influence(state: NetworkState) -> Any:
+def influence(state: NetworkState) -> NativeTable:
     forecaster, visits = state.forecaster, state.histories.visits
     origins = forecaster.origins.take(state.current)
     is_read, history = origins.visit >= 0, visits.history

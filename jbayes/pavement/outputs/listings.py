@@ -1,7 +1,5 @@
 """The tables that say what was read, and what was done with it."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,8 +7,9 @@ from jbayes import Status
 from jbayes.pavement.data.flaws import Flaw
 from jbayes.pavement.data.reasons import Reason
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
-_ENOUGH_CHANGES = 20
+_ENOUGH_CHANGES = 20  # repeat visits in the network, under which the status is "mostly_prior"
 _STATUSES = [
     "ok",
     "mostly_prior",
@@ -22,7 +21,7 @@ _STATUSES = [
 ]
 
 
-def readings(state: NetworkState) -> Any:
+def readings(state: NetworkState) -> NativeTable:
     visits, settings = state.histories.visits, state.settings
     opening = visits.history[np.searchsorted(visits.section, visits.section)]
     columns = {
@@ -36,7 +35,7 @@ def readings(state: NetworkState) -> Any:
     return state.table(visits.section, columns)
 
 
-def repairs(state: NetworkState) -> Any:
+def repairs(state: NetworkState) -> NativeTable:
     visits, works, found = state.histories.visits, state.histories.works, np.flatnonzero(state.histories.found)
     section, time = np.r_[works.section, visits.section[found]], np.r_[works.time, visits.start[found]]
     order = np.lexsort((time, section))
@@ -53,7 +52,7 @@ def repairs(state: NetworkState) -> Any:
     return state.table(section, columns)
 
 
-def audit(state: NetworkState) -> Any:
+def audit(state: NetworkState) -> NativeTable:
     histories, records = state.histories, state.records
     visits, surveyed = histories.visits, len(histories.reasons)
     split = np.flatnonzero(visits.first & (np.diff(visits.section, prepend=-1) == 0))
@@ -108,7 +107,7 @@ def statuses(state: NetworkState) -> tuple[list[str], np.ndarray]:
     return _STATUSES, np.max([k * (cause | np.zeros(len(read), bool)) for k, cause in enumerate(causes)], axis=0)
 
 
-def sections(state: NetworkState) -> Any:
+def sections(state: NetworkState) -> NativeTable:
     histories = state.histories
     columns = {
         "family": (histories.families, histories.family),

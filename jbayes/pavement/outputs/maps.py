@@ -2,9 +2,7 @@
 
 import json
 import warnings
-from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
@@ -13,10 +11,10 @@ from jbayes.pavement.data import records
 from jbayes.pavement.data.positions import locate
 from jbayes.pavement.state import NetworkState
 from jbayes.tables import keys
-from jbayes.tables.frames import Table
+from jbayes.tables.frames import Frame, NativeTable, Table
 
 
-def geojson(state: NetworkState, table: Any) -> dict[str, Any]:
+def geojson(state: NetworkState, table: NativeTable) -> dict[str, object]:
     """A feature for each row, with its section's geometry and its columns as properties."""
     import shapely  # slow to import
 
@@ -46,7 +44,7 @@ def geojson(state: NetworkState, table: Any) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def _properties(frame: nw.DataFrame[Any]) -> list[dict[str, Any]]:
+def _properties(frame: Frame) -> list[dict[str, object]]:
     """JSON has no dates and no NaN."""
 
     def plain(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

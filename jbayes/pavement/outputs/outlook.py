@@ -1,9 +1,13 @@
-"""The share of a network's length in each condition, year by year."""
+"""The share of a network's length in each condition, year by year.
+
+Chances are held as normal scores: a chance p has the score Φ⁻¹(p). An edge is a band's limit on the rising scale, moved
+to where a continuous forecast must be cut to allow for the rounding of readings.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr, ndtri, softmax
 
 from jbayes.pavement.data import dates
@@ -12,14 +16,15 @@ from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _COMMON = np.linspace(-3.5, 3.5, 11)  # the normal scores of the shift that all sections share
 _DRAWS = 2000
 _FEW_SECTIONS = 200  # under this, a share moves in steps and is far from normal
 
 
-def band_edges(state: NetworkState, bands: StatedBands) -> tuple[tuple[str, ...], np.ndarray]:
-    """The names, and by section and limit, where a continuous forecast is cut. It is NaN where there are no bands."""
+def band_edges(state: NetworkState, bands: StatedBands) -> tuple[tuple[str, ...], Float[np.ndarray, "sections limits"]]:
+    """The bands' names, and each section's edges, which are NaN where its family has no bands."""
     histories = state.histories
     present, family = np.unique(histories.family, return_inverse=True)
     names, limits, is_worse = banding.by_family(bands, [histories.families[k] for k in present], state.settings.sign)
@@ -28,8 +33,8 @@ def band_edges(state: NetworkState, bands: StatedBands) -> tuple[tuple[str, ...]
 
 def band_scores(
     state: NetworkState, bands: StatedBands, origin: np.ndarray, time: np.ndarray
-) -> tuple[tuple[str, ...], np.ndarray]:
-    """The names, and by limit, section and year from 0, the normal score of the chance of being on its better side."""
+) -> tuple[tuple[str, ...], Float[np.ndarray, "limits sections years"]]:
+    """The bands' names, and the normal score of the chance of being on the better side of each limit."""
     names, edges = band_edges(state, bands)
     return names, never_better(state.forecaster.scores(origin, time, edges.T[..., None]), origin)
 
@@ -45,7 +50,7 @@ def never_better(scores: np.ndarray, origin: np.ndarray) -> np.ndarray:
 
 def table(
     state: NetworkState, bands: StatedBands, years: int, levels: Mapping[str, float], start: Moment | None
-) -> Any:
+) -> NativeTable:
     names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
     rated = ~np.isnan(scores[0, :, 0])
     scores, length = scores[:, rated], state.weights[rated]
@@ -70,7 +75,7 @@ def shares(
     first: float,
     years: int,
     levels: Mapping[str, float],
-) -> Any:
+) -> NativeTable:
     """The outlook's table. Given the common part of their errors, sections are independent.
 
     Args:

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from jaxtyping import Bool, Float
 from scipy.special import ndtr, ndtri
 
 from jbayes import FitWarning
@@ -23,7 +23,9 @@ from jbayes.pavement.outputs import backtesting, outlook, remaining_life
 from jbayes.pavement.outputs import bands as banding
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.state import NetworkState, weights
+from jbayes.tables.frames import NativeTable
 
+# Gauss–Hermite nodes for the part of the error that the measures of a section share.
 _SECTION, _SECTION_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _MOST_ERRORS = 2**16  # of each measure, from which their correlation is found
 _CORRELATION_WORTH = 30  # visits, of the prior that there is none
@@ -31,7 +33,7 @@ _MOST_CORRELATION = 0.9
 
 
 class Measures:
-    """The sections are those of any of the networks."""
+    """What `Rating` computes. Its sections are those that any of the networks has."""
 
     def __init__(self, measures: Sequence[tuple[NetworkState, StatedBands]]) -> None:
         self.measures, self.first = list(measures), measures[0][0]
@@ -62,12 +64,8 @@ class Measures:
         has = np.array(self.sources) >= 0
         for (state, bands), own in zip(self.measures, has, strict=True):
             alone = np.sum(own & (has.sum(0) == 1))
-            if (
-                len(has) > 1
-                and 2 * alone > own.sum()
-                and 2 * own.sum() <= has.sum()
-                and not banding.is_last_resort(bands)
-            ):
+            is_mostly_alone, is_minor = 2 * alone > own.sum(), 2 * own.sum() <= has.sum()
+            if len(has) > 1 and is_mostly_alone and is_minor and not banding.is_last_resort(bands):
                 message = f"{alone:,} of the {own.sum():,} sections of {state.settings.value!r} have no other measure."
                 warnings.warn(f"{message} Are they named alike?", FitWarning, stacklevel=4)
                 return
@@ -81,8 +79,8 @@ class Measures:
         return np.moveaxis(found, -1, axis + 1)
 
     @cached_property
-    def is_rated(self) -> np.ndarray:
-        """By measure and section: it was read there, and the type of pavement is rated by it."""
+    def is_rated(self) -> Bool[np.ndarray, "measures sections"]:
+        """Whether the measure was read in the section, and rates its type of pavement."""
         each = []
         for state, bands in self.measures:
             applies = ~np.isnan(outlook.band_edges(state, bands)[1][:, 0])
@@ -109,8 +107,8 @@ class Measures:
                 products, count = products + len(ours) * np.corrcoef(x[ours], y[theirs])[0, 1], count + len(ours)
         return float(np.clip(products / count, 0, _MOST_CORRELATION))
 
-    def _scores(self, years: int, start: Moment | None) -> np.ndarray:
-        """By measure, limit, section and year from 0."""
+    def _scores(self, years: int, start: Moment | None) -> Float[np.ndarray, "measures limits sections years"]:
+        """The `outlook.band_scores` of each measure, and NaN where it does not rate a section."""
         each = [outlook.band_scores(x, bands, *x.together(start, self.present, years))[1] for x, bands in self.measures]
         return np.where(self.is_rated[:, None, :, None], self._spread(each, axis=1), np.nan)
 
@@ -129,7 +127,7 @@ class Measures:
             found += weight * np.array([good, no_poor + one_poor * (count > 1), no_poor])
         return np.where(count > 0, found, np.nan)
 
-    def _table(self, section: np.ndarray, columns: Mapping[str, Any]) -> Any:
+    def _table(self, section: np.ndarray, columns: Mapping[str, object]) -> NativeTable:
         keys = self.keys.to_native().take(section)
         front = dict(zip(keys.column_names, keys.columns, strict=True))
         for name in self.first.settings.keep:
@@ -141,7 +139,7 @@ class Measures:
             front[name] = pc.coalesce(*(own.cast(each[0].type) for own in each))
         return self.first.native(front | dict(columns))
 
-    def outlook(self, years: int, levels: Mapping[str, float], start: Moment | None) -> Any:
+    def outlook(self, years: int, levels: Mapping[str, float], start: Moment | None) -> NativeTable:
         rated = self.is_rated.any(0)
         lengths = self._spread([state.histories.length for state, _ in self.measures])
         if self.first.settings.chainage:
@@ -157,7 +155,7 @@ class Measures:
         first = self.first.year_zero(start, self.present)
         return outlook.shares(self.first, banding.GOOD_FAIR_POOR, under, None, length, first, years, levels)
 
-    def chances(self, years: int, start: Moment | None) -> Any:
+    def chances(self, years: int, start: Moment | None) -> NativeTable:
         good, not_poor, _ = self._joint(self._scores(years, start))
         section, ahead = np.indices(good.shape).reshape(2, -1)
         first, kind = np.array(self.first.year_zero(start, self.present)), self.first.records.kind
@@ -172,7 +170,7 @@ class Measures:
         }
         return self._table(section, columns)
 
-    def remaining_life(self, horizon: int, levels: Mapping[str, float], start: Moment | None) -> Any:
+    def remaining_life(self, horizon: int, levels: Mapping[str, float], start: Moment | None) -> NativeTable:
         """Until any measure is Poor. The governing one is the likeliest to be so when the median life ends."""
         scores, years = np.minimum.accumulate(self._scores(horizon, start), axis=-1), np.arange(horizon + 1.0)
         rated, section = self.is_rated.any(0), np.arange(len(self.keys))
@@ -190,7 +188,7 @@ class Measures:
         }
         return self._table(section, columns)
 
-    def backtest(self, cutoff: Moment | None, horizon: int) -> Any:
+    def backtest(self, cutoff: Moment | None, horizon: int) -> NativeTable:
         """In each year after the cutoff, of the sections that had all their measures read. Later works are known."""
         if cutoff is None:
             cutoff = self.first.dates(
@@ -216,7 +214,6 @@ class Measures:
         for name, own in ("forecast", scores), ("observed", actual):
             good, not_poor, _ = self._joint(np.where(is_rated, own, np.nan)[:, :, is_whole])
             for band, chance in ("good", good), ("poor", 1 - not_poor):
-                columns[f"{name}_{band}"] = (np.bincount(year, chance, horizon)[counts > 0] / counts[counts > 0]).round(
-                    12
-                )
+                totals = np.bincount(year, chance, horizon)
+                columns[f"{name}_{band}"] = (totals[counts > 0] / counts[counts > 0]).round(12)
         return self.first.native(columns)

@@ -1,18 +1,24 @@
 """Each family's regression of its readings on age and the covariates."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 import jbayes as jb
 from jbayes import Status
 from jbayes.pavement.state import NetworkState
+from jbayes.priors import NormalInverseGamma
+from jbayes.priors.mixtures import RegressionMixture
+from jbayes.tables.frames import NativeTable
+
+RegressionPrior = NormalInverseGamma | RegressionMixture | None
 
 
-def table(state: NetworkState, levels: Mapping[str, float], prior: Any) -> Any:
+def table(state: NetworkState, levels: Mapping[str, float], prior: RegressionPrior) -> NativeTable:
     visits = state.histories.visits
     design, value = (
         np.column_stack([np.ones(len(visits.time)), visits.age, visits.covariates]),
@@ -51,7 +57,10 @@ def table(state: NetworkState, levels: Mapping[str, float], prior: Any) -> Any:
 
 
 @jax.jit
-def _summarise(model: Any, data: Any, mask: Any, levels: Any) -> Any:
+def _summarise(
+    model: jb.Model, data: Mapping[str, ArrayLike], mask: Array | np.ndarray, levels: ArrayLike
+) -> tuple[dict[str, Array], Array]:
+    """Each parameter's mean, sd and quantiles in one row, and the status."""
     posterior = jb.infer(model, data, mask=mask, method=jb.Conjugate())
     parts = posterior.mean, posterior.sd, posterior.quantile(levels)
     return jax.tree.map(lambda *numbers: jnp.hstack(numbers), *parts), posterior.status

@@ -1,21 +1,26 @@
 """The years until a section is past a threshold."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr, ndtri
 
 from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.outputs import listings
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _FARTHEST_SCORE = 9.0
 
 
 def table(
-    state: NetworkState, thresholds: np.ndarray, horizon: int, levels: Mapping[str, float], start: Moment | None
-) -> Any:
+    state: NetworkState,
+    thresholds: Float[np.ndarray, " sections"],
+    horizon: int,
+    levels: Mapping[str, float],
+    start: Moment | None,
+) -> NativeTable:
     """The chance that a life is over by a time is the greatest chance, up to then, of a reading past the threshold."""
     time, section = state.start(start), np.arange(len(state.histories.keys))
     origin = state.forecaster.origin(section, time)
@@ -39,12 +44,15 @@ def table(
 
 
 def years_to(horizon: int) -> np.ndarray:
+    """The years at which a life is tested, which are closer together in the near future."""
     years = np.r_[0:3:0.25, 3:8:0.5, 8 : horizon + 1]
     return years[years <= horizon]
 
 
-def lives(scores: np.ndarray, years: np.ndarray, levels: Mapping[str, float]) -> dict[str, np.ndarray]:
-    """Quantiles, from a row for each road of the normal scores of the chance that its life is over by these years."""
+def lives(
+    scores: Float[np.ndarray, "sections years"], years: Float[np.ndarray, " years"], levels: Mapping[str, float]
+) -> dict[str, Float[np.ndarray, " sections"]]:
+    """Quantiles of each road's life, from the normal scores of the chance that it is over by these years."""
     scores, road, found = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE), np.arange(len(scores)), {}
     for name, level in levels.items():
         after = np.clip(np.sum(scores < ndtri(level), axis=1), 1, len(years) - 1)
@@ -54,7 +62,9 @@ def lives(scores: np.ndarray, years: np.ndarray, levels: Mapping[str, float]) ->
     return found
 
 
-def chances(state: NetworkState, thresholds: np.ndarray, years: int, start: Moment | None) -> Any:
+def chances(
+    state: NetworkState, thresholds: Float[np.ndarray, " sections"], years: int, start: Moment | None
+) -> NativeTable:
     """In the outlook's years, however old a section's last survey is.
 
     Each falls on an anniversary of the section's own start, so it is the forecast's figure wherever both have the year.

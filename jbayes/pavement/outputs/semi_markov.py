@@ -15,6 +15,7 @@ from jbayes.pavement.data.positions import spaced
 from jbayes.pavement.outputs.bands import StatedBands
 from jbayes.pavement.outputs.outlook import band_edges, band_scores, never_better
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _PATHS_A_GROUP, _PATHS_A_SECTION, _FEWEST_PATHS = 20_000, 200, 4
 _PATHS_A_STEP = 2000
@@ -24,12 +25,24 @@ _STAYS = ("current", "entered")
 
 
 class SemiMarkov(NamedTuple):
-    """Four tables. A `stay` is the "current" one, of which only the rest is counted, or one "entered" later."""
+    """The tables of `Network.semi_markov`, whose rows start with the `family` or the section.
 
-    holding: Any
-    successors: Any
-    shares: Any
-    matrix: Any
+    A `stay` is "current", the rest of the time in today's band, or "entered", the whole time in a band that is reached
+    later.
+
+    Attributes:
+        holding: For each `stay`, `band` and `years_held`, the `probability` of leaving just then, and the `survival`
+            past it.
+        successors: For each `stay`, `band` and `next_band`, its `probability` among the roads that leave within the
+            model's years.
+        shares: For each `years_ahead` and `band`, its `share` of the length.
+        matrix: For each `band` and `next_band`, the `probability` in the yearly Markov matrix.
+    """
+
+    holding: NativeTable
+    successors: NativeTable
+    shares: NativeTable
+    matrix: NativeTable
 
 
 def tables(state: NetworkState, bands: StatedBands, years: int, by: str | None, start: Moment | None) -> SemiMarkov:
@@ -58,7 +71,7 @@ def tables(state: NetworkState, bands: StatedBands, years: int, by: str | None, 
     leaving, seen = kernel.sum(3), ends.sum((3, 4)) > 0
     seen[..., -1] = False
 
-    def table(chosen: np.ndarray, axes: list[str], **values: np.ndarray) -> Any:
+    def table(chosen: np.ndarray, axes: list[str], **values: np.ndarray) -> NativeTable:
         at = np.nonzero(chosen)
         labelled = {"stay": _STAYS, "band": names, "next_band": names}
         columns = {axis: (labelled[axis], k) if axis in labelled else k for axis, k in zip(axes, at[1:], strict=True)}
@@ -123,7 +136,7 @@ def _spells(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, most: int
             now = np.sum(score > scores[:, section, year], axis=0) if year <= years else band
             ended = np.flatnonzero((now != band) | (year > years))
             stay, held = np.sign(entered[ended]), min(year, years) - entered[ended]
-            origin: Any = group[section[ended]], stay, band[ended]
+            origin: Any = group[section[ended]], stay, band[ended]  # NumPy's stubs refuse an index of arrays and ints
             np.add.at(ends, (*origin, held, now[ended]), mass[ended])
             if year <= years:
                 np.add.at(flows, (*origin, year, now[ended]), mass[ended])

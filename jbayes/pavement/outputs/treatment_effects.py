@@ -1,9 +1,9 @@
 """What each type of treatment does, and how long it lasts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr, ndtri
 
 from jbayes.pavement.catalogue import Treatment
@@ -14,12 +14,15 @@ from jbayes.pavement.model.origins import Origins
 from jbayes.pavement.model.unread import Effect
 from jbayes.pavement.outputs import remaining_life
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
 _CASES = 200  # of each type, over which its life is taken
 _POINTS = ("q05", "q50", "q95")
 
 
-def table(state: NetworkState, thresholds: np.ndarray | None, horizon: int, catalogue: Sequence[Treatment]) -> Any:
+def table(
+    state: NetworkState, thresholds: Float[np.ndarray, " sections"] | None, horizon: int, catalogue: Sequence[Treatment]
+) -> NativeTable:
     """A type is shown on the roads that it was used on. One with no history is shown on those of all the others."""
     histories, forecaster, visits, sign = state.histories, state.forecaster, state.histories.visits, state.settings.sign
     assert forecaster.restoration is not None

@@ -1,12 +1,14 @@
 """Every work that the rules allow, with its cost and what it is expected to gain."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.special import ndtr
 
 from jbayes.pavement.catalogue import Treatment
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.model import unread
 from jbayes.pavement.model.fans import NINETY
 from jbayes.pavement.model.unread import Effect
@@ -19,23 +21,33 @@ _MOST_FORECASTS = 10**8  # which take some minutes
 
 
 class Candidates(NamedTuple):
-    section: np.ndarray
-    year: np.ndarray  # from 1
-    time: np.ndarray
-    treatment: np.ndarray  # a place in the catalogue
-    cost: np.ndarray
-    condition: np.ndarray  # the median forecast just before it
-    benefit: np.ndarray  # length times years, for each band that the road is better
-    out_of_worst: np.ndarray  # the length that it keeps out of the worst band, by year of the plan from 1
+    section: Int[np.ndarray, " works"]
+    year: Int[np.ndarray, " works"]  # from 1
+    time: Float[np.ndarray, " works"]
+    treatment: Int[np.ndarray, " works"]  # a place in the catalogue
+    cost: Float[np.ndarray, " works"]
+    condition: Float[np.ndarray, " works"]  # the median forecast just before it
+    benefit: Float[np.ndarray, " works"]  # length times years, for each band that the road is better
+    out_of_worst: Float[
+        np.ndarray, "works years"
+    ]  # the length that it keeps out of the worst band, by year of the plan from 1
 
     def take(self, chosen: np.ndarray) -> "Candidates":
         return Candidates(*(column[chosen] for column in self))
 
 
 def find(
-    state: NetworkState, catalogue: Sequence[Treatment], bands: StatedBands, years: int, horizon: int, start: Any
+    state: NetworkState,
+    catalogue: Sequence[Treatment],
+    bands: StatedBands,
+    years: int,
+    horizon: int,
+    start: Moment | None,
 ) -> tuple[Candidates, float, np.ndarray]:
-    """And by year from 1, the rated length and that in the worst band. A section with a planned work has none."""
+    """The candidates, the rated length, and the length in the worst band in each year from 1 if none is chosen.
+
+    A section that has a planned work has no candidates.
+    """
     histories, forecaster, sign, length = state.histories, state.forecaster, state.settings.sign, state.weights
     if len(length) * len(catalogue) * years * horizon > 2 * _MOST_FORECASTS:
         raise ValueError(f"{len(length):,} sections are too many for so many treatments and years. Plan by district.")

@@ -7,6 +7,7 @@ every section has a clear best choice. So linear programmes find the prices, and
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import optimize, sparse
 
 _FEW = 12_000  # candidates, which one linear programme takes whole
@@ -25,12 +26,12 @@ class IntegerProgramme(NamedTuple):
     that doing nothing does not.
     """
 
-    section: np.ndarray  # of each candidate
-    value: np.ndarray
+    section: Int[np.ndarray, " works"]  # of each candidate
+    value: Float[np.ndarray, " works"]
     usage: sparse.csc_array  # a row a limit
-    limits: np.ndarray
-    free_value: np.ndarray
-    free_usage: np.ndarray
+    limits: Float[np.ndarray, " limits"]
+    free_value: Float[np.ndarray, " free"]
+    free_usage: Float[np.ndarray, "limits free"]
 
     def take(self, chosen: np.ndarray, limits: np.ndarray) -> "IntegerProgramme":
         section = np.unique(self.section[chosen], return_inverse=True)[1]
@@ -50,11 +51,10 @@ class IntegerProgramme(NamedTuple):
         return found.x[: len(self.value)], -found.ineqlin.marginals[: len(self.limits)], -found.fun
 
     def exact(self) -> np.ndarray:
+        """The candidates that HiGHS's branch and bound chooses, to within `_GAP` or `_MOST_NODES`."""
         loss, matrix, limits = self._programme()
-        is_whole, options = (
-            np.arange(len(loss)) < len(self.value),
-            {"mip_rel_gap": _GAP, "node_limit": _MOST_NODES},
-        )
+        is_whole = np.arange(len(loss)) < len(self.value)
+        options = {"mip_rel_gap": _GAP, "node_limit": _MOST_NODES}
         rules = optimize.LinearConstraint(matrix, ub=limits)
         found = optimize.milp(loss, integrality=is_whole, constraints=rules, options=options)
         if found.x is None:

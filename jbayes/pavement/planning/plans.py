@@ -1,13 +1,13 @@
 """The works that a budget buys, and the budget that holds a target."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from jbayes.pavement.catalogue import Treatment
 from jbayes.pavement.data import dates
+from jbayes.pavement.data.dates import Moment
 from jbayes.pavement.model import unread
 from jbayes.pavement.model.unread import Effect, Programme
 from jbayes.pavement.planning import choosing
@@ -15,16 +15,18 @@ from jbayes.pavement.planning.candidates import Candidates
 from jbayes.pavement.planning.choosing import IntegerProgramme
 from jbayes.pavement.settings import number
 from jbayes.pavement.state import NetworkState
+from jbayes.tables.frames import NativeTable
 
-_TRIFLE = 1e-3  # years of a section's length: a work that gains less is not worth considering
-_DEAR = 1e4  # in usual works' costs: the price of missing a target by a usual section's length
+_LEAST_GAIN = 1e-3  # years of a section's length: a work that gains less is not worth considering
+_MISS_PENALTY = 1e4  # in usual works' costs: the price of missing a target by a usual section's length
+_TARGET_TOLERANCE = 1e-4  # of the rated length, by which a target may be missed
 _MARGIN = 1 - 1e-6  # of a budget, for the solver's own tolerance
 
 
 def checked(
     state: NetworkState,
     catalogue: Sequence[Treatment],
-    budget: Any,
+    budget: float | Sequence[float] | None,
     target: float | None,
     years: int,
     by: int,
@@ -49,7 +51,7 @@ def checked(
 
 def within_budget(found: Candidates, state: NetworkState, budgets: np.ndarray) -> Candidates:
     """Those with the most benefit, for a budget in each year."""
-    useful = (found.benefit > _TRIFLE * state.weights[found.section]) & (found.cost <= budgets[found.year - 1])
+    useful = (found.benefit > _LEAST_GAIN * state.weights[found.section]) & (found.cost <= budgets[found.year - 1])
     if not len((found := _in_order(found.take(np.flatnonzero(useful)))).cost):
         return found
     unit, none = np.median(found.cost), np.zeros((len(budgets), 0))
@@ -73,7 +75,7 @@ def for_target(
 ) -> Candidates:
     """Those that hold the worst band's expected share from that year on, for the least budget in the dearest year."""
     years, excess = len(worst), (worst - share * rated)[by - 1 :]
-    useful = found.out_of_worst[:, by - 1 :].max(1) > _TRIFLE * state.weights[found.section]
+    useful = found.out_of_worst[:, by - 1 :].max(1) > _LEAST_GAIN * state.weights[found.section]
     found = _in_order(found.take(np.flatnonzero(useful & np.any(excess > 0))))
     if len(found.cost):
         unit, length, count = np.median(found.cost), np.median(state.weights[found.section]), len(excess)
@@ -83,10 +85,12 @@ def for_target(
         free = -np.column_stack([np.arange(years + count) < years, np.eye(years + count)[:, years:]])
         thrift = -0.01 * found.cost / unit / years  # so that no year spends just because another must
         limits = np.r_[np.zeros(years), -excess / length]
-        problem = IntegerProgramme(_numbered(found), thrift, usage, limits, -np.r_[1, np.full(count, _DEAR)], free)
+        problem = IntegerProgramme(
+            _numbered(found), thrift, usage, limits, -np.r_[1, np.full(count, _MISS_PENALTY)], free
+        )
         found = found.take(choosing.choose(problem))
     left = (worst - found.out_of_worst.sum(0, dtype=float))[by - 1 :] / rated
-    if left.max() > share + 1e-4:
+    if left.max() > share + _TARGET_TOLERANCE:
         raise ValueError(
             f"No budget holds the worst band to {100 * share:g}% from year {by}: with these treatments and rules, "
             f"and one work a section, {left.max():.1%} is in it in year {by + left.argmax()}."
@@ -125,8 +129,8 @@ def carried_out(
 
 
 def tables(
-    state: NetworkState, catalogue: Sequence[Treatment], works: Candidates, budgets: np.ndarray, start: Any
-) -> tuple[Any, Any]:
+    state: NetworkState, catalogue: Sequence[Treatment], works: Candidates, budgets: np.ndarray, start: Moment | None
+) -> tuple[NativeTable, NativeTable]:
     """The works, with the best value first in each year, and each year's spending."""
     works, date = works.take(np.lexsort((works.section, -works.benefit / works.cost, works.year))), state.settings.date
     listed = {
