@@ -1,12 +1,14 @@
 """Priors from statements about what can be seen, such as the age at which a road reaches a roughness."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float
+from numpyro.distributions import Distribution
 from scipy import special
 
 from jbayes.elicit.parameters import Quantiles
@@ -15,34 +17,50 @@ from jbayes.numerics import sobol
 from jbayes.numerics.optimise import least_squares
 from jbayes.priors.matching import form_of, read_quantiles, spread_of
 
-Observable = Callable[[dict[str, Array]], Any]
+Observable = Callable[[dict[str, Array]], ArrayLike]  # a function of the parameters
 
-_POINTS = 8192
+_POINTS = 8192  # Sobol points, which stand for draws from the prior
 _KNOTS = np.linspace(-4.5, 4.5, 91)  # in normal scores; quantile functions are slow, and smooth between these
+_ONE_SD = [35, 45, 55]  # the places of the scores −1, 0 and 1 among those
 _ANCHOR = 0.02  # the weight of the first guess, which settles what the statements leave open
 
 
 def crossing(
     curve: Callable[[dict[str, Array], Array], Array], threshold: float, *, rising: bool = True, horizon: float = 200
 ) -> Observable:
-    """The age at which curve(p, age) reaches a threshold: 0 if it starts past it, and at most `horizon`.
+    """Make the age at which a curve reaches a threshold an observable, for `from_observables`.
 
-    For a measure that falls as it worsens, give `rising=False`.
+    Args:
+        curve: A JAX function `(p, age) -> value` of a dict of parameters and an age.
+        threshold: The value that it reaches.
+        rising: Whether the measure rises as it worsens.
+        horizon: The greatest age that is considered.
+
+    Returns:
+        A function of the parameters that gives that age. It is 0 if the curve starts past the threshold, and at most
+        `horizon`.
+
+    Example:
+        >>> life = jb.elicit.crossing(lambda p, age: 1 + p["rate"] * age, 2.7)
+        >>> round(float(life({"rate": 0.1})), 1)
+        17.0
     """
 
     def age(p: dict[str, Array]) -> Array:
-        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1]) / 2
+        def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            early, late = ends
+            middle = (early + late) / 2
             past = (curve(p, middle) > threshold) == rising
-            return jnp.where(past, ends[0], middle), jnp.where(past, middle, ends[1])
+            return jnp.where(past, early, middle), jnp.where(past, middle, late)
 
-        return lax.fori_loop(0, 32, halve, (jnp.zeros(()), jnp.asarray(horizon, float)))[1]
+        _, late = lax.fori_loop(0, 32, bisect, (jnp.zeros(()), jnp.asarray(horizon, float)))
+        return late
 
     return age
 
 
 def from_observables(
-    prior: Mapping[str, Any],
+    prior: Mapping[str, Distribution],
     statements: Mapping[str, tuple[Observable, Quantiles]],
     *,
     free: Sequence[str] | None = None,
@@ -51,11 +69,22 @@ def from_observables(
     """Move a first guess at the prior until functions of the parameters have the stated quantiles.
 
     Args:
-        prior: a distribution for each parameter. Each keeps its family.
-        statements: by label, a function of the parameters and its quantiles.
-        free: the parameters whose priors may move; by default all that the statements depend on.
+        prior: The guess, as a dict with a distribution for each parameter. Each keeps its family.
+        statements: By label, a pair of a JAX function of the dict of parameters, and its quantiles by level.
+        free: The parameters whose priors may move. By default they are all that the statements depend on.
+        tolerance: The largest miss that is accepted, in sds of what was said. A larger one raises `ValueError`.
 
-    >>> from_observables(guess, {"years to 2.7": (crossing(curve, 2.7), {0.05: 8, 0.5: 12, 0.95: 18})}).prior
+    Returns:
+        The result, whose `prior` is the dict of moved distributions, with the others as they were.
+
+    Example:
+        "The road reaches 2.7 m/km in 12 years, and very likely in 8 to 18."
+
+        >>> life = jb.elicit.crossing(lambda p, age: 1 + p["rate"] * age, 2.7)
+        >>> statements = {"years to 2.7": (life, {0.05: 8, 0.5: 12, 0.95: 18})}
+        >>> result = jb.elicit.from_observables({"rate": dist.LogNormal(-3, 1)}, statements)
+        >>> round(float(jnp.exp(result.prior["rate"].loc)), 2)
+        0.14
     """
     if unknown := set(free or ()) - set(prior):
         raise ValueError(f"free= names {sorted(unknown)}, but the parameters are {list(prior)}.")
@@ -94,10 +123,10 @@ def from_observables(
 
     def drift(name: str, x: np.ndarray) -> np.ndarray:
         """How far the prior's centre and its log spread are from the guess."""
-        old, new = (forms[name].unbounded(knots(name, own)[[35, 45, 55]]) for own in (guess[name], x))
-        return np.array(
-            [np.arcsinh((new[1] - old[1]) / (old[2] - old[0])), np.log((new[2] - new[0]) / (old[2] - old[0]))]
-        )
+        old, new = (forms[name].unbounded(knots(name, own)[_ONE_SD]) for own in (guess[name], x))
+        (old_low, old_centre, old_high), (low, centre, high) = old, new
+        old_width = old_high - old_low
+        return np.array([np.arcsinh((centre - old_centre) / old_width), np.log((high - low) / old_width)])
 
     def anchors(x: np.ndarray) -> list[np.ndarray]:
         return [_ANCHOR * drift(name, split(x)[name]) for name in moving]
@@ -105,7 +134,7 @@ def from_observables(
     def residuals(x: np.ndarray) -> np.ndarray:
         return np.concatenate([*misses(x), *anchors(x)])
 
-    def by_ratio(x: np.ndarray) -> np.ndarray:
+    def log_ratio_residuals(x: np.ndarray) -> np.ndarray:
         """From a guess that is orders of magnitude too small, differences hardly change, but ratios do."""
         pairs = zip(fitted(x), said.values(), strict=True)
         return np.concatenate(
@@ -116,20 +145,23 @@ def from_observables(
     for label, found in zip(said, fitted(start), strict=True):
         if not np.isfinite(found).all():
             raise ValueError(f"Under the first guess at the prior, {label!r} is often not a finite number.")
-    if all(values.min() > 0 for _, values in said.values()) and by_ratio(start).min() < -2:
-        start = least_squares(by_ratio, start, 3e-3)
+    if all(values.min() > 0 for _, values in said.values()) and log_ratio_residuals(start).min() < -2:
+        start = least_squares(log_ratio_residuals, start, 3e-3)
     x = least_squares(residuals, start, 3e-3)
-    rows = [
-        a for label, *rest in zip(said, fitted(x), misses(x), strict=True) for a in answers(label, *said[label], *rest)
-    ]
+    rows = []
+    for (label, (levels, values)), found, missed in zip(said.items(), fitted(x), misses(x), strict=True):
+        rows += answers(label, levels, values, found, missed)
     moved = {name: forms[name].distribution(split(x)[name]) for name in moving}
     return Elicited({**prior, **moved}, rows).within(tolerance)
 
 
-def _parameters_read(prior: Mapping[str, Any], statements: Mapping[str, tuple[Observable, Quantiles]]) -> list[str]:
+def _parameters_read(
+    prior: Mapping[str, Distribution], statements: Mapping[str, tuple[Observable, Quantiles]]
+) -> list[str]:
+    """The parameters that the statements depend on, found by tracing them."""
     read = set()
 
-    class Recorder(dict[str, Any]):
+    class Recorder(dict[str, Array]):
         def __missing__(self, name: str) -> Array:
             if name not in prior:
                 raise ValueError(f"A statement reads p[{name!r}], but the parameters are {list(prior)}.")
@@ -140,7 +172,9 @@ def _parameters_read(prior: Mapping[str, Any], statements: Mapping[str, tuple[Ob
     return [name for name in prior if name in read]
 
 
-def _smooth_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _smooth_quantiles(
+    values: Float[np.ndarray, " points"], levels: Float[np.ndarray, " levels"]
+) -> Float[np.ndarray, " levels"]:
     """Means over a few order statistics, which move smoothly with the prior. Up to 2% of values may be NaN."""
     ordered = np.sort(values[~np.isnan(values)])
     if len(ordered) < 0.98 * len(values):

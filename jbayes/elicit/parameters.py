@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpyro.distributions import Distribution
 from scipy import special
 
 from jbayes.elicit.result import TOLERANCE, Elicited, answers
@@ -17,46 +17,69 @@ Quantiles = Mapping[float, float]
 
 def from_quantiles(
     quantiles: Quantiles,
-    family: Any = None,
+    family: type[Distribution] | Distribution | None = None,
     *,
     low: float = -math.inf,
     high: float = math.inf,
     tolerance: float = TOLERANCE,
 ) -> Elicited:
-    """The member of a NumPyro family that is nearest to the quantiles. With no family, Percy's rule on the range.
+    """Fit a distribution to an expert's quantiles of one parameter, by least squares.
 
-    >>> from_quantiles({0.05: 8, 0.5: 12, 0.95: 18}, dist.Gamma).prior
+    Args:
+        quantiles: The values by level, such as `{0.05: 8, 0.5: 12, 0.95: 18}`. There must be at least as many as the
+            family has arguments.
+        family: A NumPyro class, such as `dist.Gamma`. By default `priors.percy` chooses one from the range.
+        low: The parameter's lower bound, where no family is given.
+        high: Its upper bound, where no family is given.
+        tolerance: The largest miss that is accepted, in sds of what was said. A larger one raises `ValueError`.
+
+    Returns:
+        The result, whose `prior` is the family's nearest member.
+
+    Example:
+        >>> result = jb.elicit.from_quantiles({0.05: 8, 0.5: 12, 0.95: 18}, dist.LogNormal)
+        >>> round(float(jnp.exp(result.prior.loc)), 1), round(result.misfit, 2)
+        (12.0, 0.0)
     """
     if family is not None and np.isfinite([low, high]).any():
         raise ValueError("Give a family, which has its own range, or else low= and high=.")
     form = form_on(float(low), float(high)) if family is None else form_of(family)
     levels, values = read_quantiles(quantiles, "the parameter", form.low, form.high)
     x = match_quantiles(form, levels, values)
-    fitted, wanted = form.quantiles(x, levels), form.unbounded(values)
-    misses = (form.unbounded(fitted) - wanted) / spread_of(levels, wanted)
+    fitted, target = form.quantiles(x, levels), form.unbounded(values)
+    misses = (form.unbounded(fitted) - target) / spread_of(levels, target)
     return Elicited(form.distribution(x), answers("parameter", levels, values, fitted, misses)).within(tolerance)
 
 
 def sigma_quantiles(sum_squares: float, df: float, levels: np.ndarray) -> np.ndarray:
+    """The quantiles of `InverseChi(sum_squares, df)`."""
     return np.sqrt(sum_squares / 2 / special.gammainccinv(df / 2, levels))
 
 
 def read_scatter(scatter: Quantiles | float) -> tuple[np.ndarray, np.ndarray]:
-    """A number alone is the median."""
+    """The levels and values of the quantiles of an sd. A number alone is the median."""
     return read_quantiles(scatter if isinstance(scatter, Mapping) else {0.5: scatter}, "the scatter", 0)
 
 
 def cshrp(
     slope: Quantiles, scatter: Quantiles | float, k: float | None = None, *, tolerance: float = TOLERANCE
 ) -> Elicited:
-    """The Canadian SHRP prior (b0, m, M, k), as a `NormalInverseGamma`; `to_cshrp()` gives the four numbers.
+    """Fit the Canadian SHRP prior (b0, m, M, k) to an expert's opinion of a slope and of the scatter about it.
 
     Args:
-        slope: two or more quantiles of the slope.
-        scatter: quantiles of the sd of readings about the line, or one number for its median.
-        k: needed where one value of the scatter is given. The opinion of it is worth k − 2 readings.
+        slope: Two or more quantiles of the slope, by level.
+        scatter: Quantiles of the sd of readings about the line, or one number for its median.
+        k: The prior's k, if it is not to be fitted. It is needed where only one value of the scatter is given. The
+            opinion of the scatter is worth k − 2 readings.
+        tolerance: The largest miss that is accepted, in sds of what was said. A larger one raises `ValueError`.
 
-    >>> cshrp(slope={0.05: 0.02, 0.5: 0.08, 0.95: 0.14}, scatter={0.5: 1.3, 0.95: 1.8}).prior
+    Returns:
+        The result, whose `prior` is a `NormalInverseGamma`. Its `to_cshrp()` gives the four numbers.
+
+    Example:
+        >>> result = jb.elicit.cshrp(slope={0.05: 0.02, 0.5: 0.08, 0.95: 0.14}, scatter={0.5: 1.3, 0.95: 1.8})
+        >>> round(float(result.prior.to_cshrp().b0), 2)
+        0.08
     """
     (levels, slopes), (sigma_levels, sigmas) = read_quantiles(slope, "the slope"), read_scatter(scatter)
     if len(levels) < 2 or (k is None and len(sigmas) < 2):
@@ -69,8 +92,9 @@ def cshrp(
 
     def numbers(x: np.ndarray) -> tuple[float, float, float, float]:
         """b0, m, M and df, from the slope's centre and log scale, the log of √(M/df), and log df."""
+        centre, log_scale, log_sigma = x[:3]
         df = np.exp(x[3]) if k is None else k - 2
-        return unit * x[0], np.exp(2 * (x[2] - x[1])), df * np.exp(2 * x[2]), df
+        return unit * centre, np.exp(2 * (log_sigma - log_scale)), df * np.exp(2 * log_sigma), df
 
     def fitted(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         b0, _, sum_squares, df = numbers(x)
@@ -88,6 +112,8 @@ def cshrp(
     ]
     x = least_squares(misses, start[: 4 if k is None else 3])
     b0, m, sum_squares, df = numbers(x)
-    rows = answers("slope", levels, slopes, fitted(x)[0], misses(x)[: len(levels)])
-    rows += answers("scatter", sigma_levels, sigmas, fitted(x)[1], misses(x)[len(levels) :])
+    fitted_slopes, fitted_sigmas = fitted(x)
+    slope_misses, sigma_misses = np.split(misses(x), [len(levels)])
+    rows = answers("slope", levels, slopes, fitted_slopes, slope_misses)
+    rows += answers("scatter", sigma_levels, sigmas, fitted_sigmas, sigma_misses)
     return Elicited(NormalInverseGamma.from_cshrp(b0, m, sum_squares, df + 2), rows).within(tolerance)

@@ -2,20 +2,20 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from jbayes.model.section import Row
 
 KnownValue = str | float
 
 
-def known(quantity: KnownValue, row: Row) -> Any:
+def known(quantity: KnownValue, row: Row) -> Array:
     return row[quantity] if isinstance(quantity, str) else jnp.asarray(quantity, float)
 
 
-def check_known(name: str, quantity: Any, low: float = 0) -> Any:
+def check_known(name: str, quantity: object, low: float = 0) -> KnownValue:
     if isinstance(quantity, str):
         return quantity
     if not isinstance(quantity, Real) or not low < float(quantity) < math.inf:

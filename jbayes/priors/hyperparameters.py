@@ -1,15 +1,23 @@
-"""The numbers of a prior that can be learned, as one unconstrained vector."""
+"""The numbers of a prior that empirical Bayes can learn, as one unconstrained vector.
+
+A hyperparameter is one argument of a prior, such as a gamma's rate. It is one leaf of the packed prior (`packing.py`).
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.constraints import Constraint
+from numpyro.distributions.transforms import Transform
 
 from jbayes.priors.improper import Unnormalised
 from jbayes.priors.mixtures import RegressionMixture
@@ -35,20 +43,21 @@ class Hyperparameter(NamedTuple):
     spread_power: float = 0.0  # the prior's spread goes as this power of the number
 
     @property
-    def transform(self) -> Any:
+    def transform(self) -> Transform:
         return biject_to(_RANGES[str(self.range)])
 
     @property
     def free_shape(self) -> tuple[int, ...]:
+        """The shape of its unconstrained coordinates."""
         return tuple(self.transform.inverse_shape(self.shape))
 
     def is_pivot(self, places: np.ndarray) -> np.ndarray:
-        """The last coordinates of a definite matrix are the logarithms of its pivots' roots."""
+        """Which coordinates of a positive definite matrix are the logarithms of its Cholesky factor's diagonal."""
         return places % self.free_shape[-1] >= self.free_shape[-1] - self.shape[-1]
 
 
-def numbers_of(packed: Any, prefix: str, learned: bool) -> list[Hyperparameter]:
-    """In the order of its leaves. Numbers that bound the prior's range are never learned."""
+def numbers_of(packed: PyTree, prefix: str, learned: bool) -> list[Hyperparameter]:
+    """The hyperparameters of a packed prior, in the order of its leaves. Bounds of its range are never learned."""
     found = []
     nodes = jax.tree.leaves(packed, is_leaf=lambda x: isinstance(x, Named | NormalInverseGamma | RegressionMixture))
     for place, node in enumerate(nodes):
@@ -74,26 +83,26 @@ def _spread_power(name: str, names: list[str]) -> float:
 
 
 class Vague(Unnormalised):
-    """For one number of a prior: uniform on the location or the spread that it gives that prior.
+    """The prior of one hyperparameter: uniform on the location or the spread that it gives the sections' prior.
 
-    That leaves a posterior with three sections or more, and owes nothing to the start, which only sets a wide box.
+    With three sections or more the posterior is proper. It does not depend on `start`, which only centres a wide box.
     """
 
     pytree_data_fields = ("start",)
     pytree_aux_fields = ("number",)
 
-    def __init__(self, start: Any, number: Hyperparameter) -> None:
+    def __init__(self, start: ArrayLike, number: Hyperparameter) -> None:
         self.start, self.number = start, number
         split = len(number.shape) - self.support.event_dim
         super().__init__(number.shape[:split], number.shape[split:])
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Constraint:  # type: ignore[override]
         return _RANGES[str(self.number.range)]
 
     @property
     def proper(self) -> bool:
-        """So that the quick search is tried. A few sections make the posterior so."""
+        """True, so that the quick search is tried. A few sections make the posterior proper."""
         return True
 
     @property
@@ -101,21 +110,21 @@ class Vague(Unnormalised):
         centre = self.number.transform.inv(self.start)
         return centre, (2 + jnp.abs(centre) if self.number.range == "real" else jnp.full_like(centre, 1.5))
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: ArrayLike) -> Array:
         number, transform = self.number, self.number.transform
         if number.range == "real":
             return jnp.zeros_like(value)
         u = transform.inv(value)
         steps = u - transform.inv(self.start)
-        tilt = number.spread_power * steps
+        log_spread = number.spread_power * steps
         if number.range == "definite":
             is_pivot = number.is_pivot(np.arange(u.shape[-1]))
-            tilt, steps = 2 * tilt * is_pivot, steps * is_pivot
-        terms = tilt - jnp.maximum(jnp.abs(steps) - _REACH, 0) ** 2
+            log_spread, steps = 2 * log_spread * is_pivot, steps * is_pivot
+        terms = log_spread - jnp.maximum(jnp.abs(steps) - _REACH, 0) ** 2
         return (terms.sum(axis=-1) if self.event_shape else terms) - transform.log_abs_det_jacobian(u, value)
 
 
-def _range(kind: Any, name: str) -> str | None:
+def _range(kind: type[dist.Distribution], name: str) -> str | None:
     constraint = kind.arg_constraints[name]
     if name in ("low", "high") or (kind is dist.Pareto and name == "scale"):
         return None
@@ -127,6 +136,8 @@ def _range(kind: Any, name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """Converts between the leaves of a packed prior and the vector of those that are learned."""
+
     numbers: tuple[Hyperparameter, ...]
 
     @property
@@ -145,11 +156,12 @@ class Hyperparameters:
 
         return np.concatenate([of_number(number) for number in self.learned])
 
-    def vector(self, leaves: list[Any]) -> Array:
+    def vector(self, leaves: Sequence[ArrayLike]) -> Float[Array, " dimension"]:
         pairs = zip(self.numbers, leaves, strict=True)
         return jnp.concatenate([jnp.ravel(n.transform.inv(jnp.asarray(leaf))) for n, leaf in pairs if n.range])
 
-    def leaves(self, vector: Array, others: list[Any]) -> list[Any]:
+    def leaves(self, vector: Float[Array, " dimension"], others: Sequence[ArrayLike]) -> list[ArrayLike]:
+        """The leaves that `vector` stands for, with `others` in the places of those that are not learned."""
         found, start = list(others), 0
         for k, number in enumerate(self.numbers):
             if number.range:

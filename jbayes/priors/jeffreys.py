@@ -1,6 +1,4 @@
-"""Jeffreys' prior, as it is stated. `density/fisher.py` derives it from the likelihood."""
-
-from typing import Any
+"""Jeffreys' prior, as it is stated. `model/fisher.py` derives it from the likelihood."""
 
 from numpyro.distributions import constraints
 
@@ -8,12 +6,24 @@ from jbayes.priors.improper import Flat
 
 
 class Jeffreys(Flat):
-    """∝ √I(θ), for the Fisher information I of one scalar parameter, less its factors in the other parameters.
+    """Jeffreys' prior for one scalar parameter θ, which is proportional to √I(θ).
 
-    >>> Jeffreys(dist.constraints.positive)
+    The Fisher information I is derived from the model's likelihood. Its factors in the other parameters are left out,
+    so a normal's mean and sd get 1 and 1/σ.
+
+    Args:
+        constraint: The parameter's range, as a NumPyro constraint.
+
+    Example:
+        For a probability it is Beta(½, ½). Here four of seven pumps have failed.
+
+        >>> failures = jb.models.bernoulli("failed", {"p": jb.priors.Jeffreys(dist.constraints.unit_interval)})
+        >>> jb.fit(failures, pumps).closed_form()[["a", "b"]]
+             a    b
+        0  4.5  3.5
     """
 
-    def __init__(self, constraint: Any = constraints.real) -> None:
+    def __init__(self, constraint: constraints.Constraint = constraints.real) -> None:
         super().__init__(constraint)
 
     @property

@@ -1,13 +1,13 @@
 """Distributions that match stated moments or quantiles. This runs on the host, with SciPy's quantile functions."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
+from jaxtyping import Float
 from scipy import special
 
 from jbayes.numerics.optimise import least_squares
@@ -18,19 +18,20 @@ _INF = math.inf
 
 @dataclass(frozen=True)
 class PriorFamily:
-    """A family of distributions, with its arguments on unconstrained scales: a `loc` as it is, the others as logs."""
+    """A family of distributions. A vector `x` holds its arguments unconstrained: a `loc` as it is, others as logs."""
 
-    kind: Callable[..., Any]
+    kind: Callable[..., dist.Distribution]
     names: tuple[str, ...]
-    quantile: Callable[..., Any]  # (levels, *arguments)
-    from_moments: Callable[[float, float], tuple[float, ...]]  # exact or near
+    quantile: Callable[..., np.ndarray]  # (levels, *arguments)
+    from_moments: Callable[[float, float], tuple[float, ...]]  # the arguments, from a mean and sd: exact or near
     low: float = -_INF
     high: float = _INF
 
     def arguments(self, x: np.ndarray) -> list[float]:
         return [float(value if name == "loc" else np.exp(value)) for name, value in zip(self.names, x, strict=True)]
 
-    def free(self, arguments: Any) -> np.ndarray:
+    def free(self, arguments: Sequence[float]) -> np.ndarray:
+        """The vector `x` for these arguments."""
         return np.array(
             [value if name == "loc" else np.log(value) for name, value in zip(self.names, arguments, strict=True)]
         )
@@ -131,7 +132,7 @@ def form_on(low: float, high: float) -> PriorFamily:
         raise ValueError(f"A range must have low < high, not {low} and {high}.")
     if np.isinf(low) and np.isinf(high):
         return FORMS[dist.Normal]
-    kind: Any
+    kind: Callable[..., dist.Distribution]
     if np.isinf(high):
         standard, kind, origin, width = FORMS[dist.Gamma], partial(GammaAbove, low=low), low, 1.0
     elif np.isinf(low):
@@ -150,8 +151,8 @@ def form_on(low: float, high: float) -> PriorFamily:
     )
 
 
-def form_of(family: Any) -> PriorFamily:
-    """Of a NumPyro class, or of a distribution."""
+def form_of(family: type[dist.Distribution] | dist.Distribution) -> PriorFamily:
+    """The family of a NumPyro class, or of a distribution."""
     if isinstance(family, GammaAbove | GammaBelow | BetaBetween):
         return form_on(float(getattr(family, "low", -_INF)), float(getattr(family, "high", _INF)))
     kind = family if isinstance(family, type) else type(family)
@@ -160,7 +161,9 @@ def form_of(family: Any) -> PriorFamily:
     return FORMS[kind]
 
 
-def read_quantiles(quantiles: Any, what: str, low: float = -_INF, high: float = _INF) -> tuple[np.ndarray, np.ndarray]:
+def read_quantiles(
+    quantiles: Mapping[float, float], what: str, low: float = -_INF, high: float = _INF
+) -> tuple[Float[np.ndarray, " levels"], Float[np.ndarray, " levels"]]:
     """The levels in order, and their values, if they agree with each other and with the range."""
     if not isinstance(quantiles, Mapping) or not quantiles:
         raise TypeError(f"Give {what} as a dict of levels and values, such as {{0.05: 8, 0.5: 12, 0.95: 18}}.")
@@ -183,15 +186,17 @@ def spread_of(levels: np.ndarray, values: np.ndarray) -> float:
     return float(np.ptp(values) / np.ptp(special.ndtri(levels))) if len(levels) > 1 else abs(values[0]) / 4 or 1.0
 
 
-def match_quantiles(form: PriorFamily, levels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Least squares on the unbounded scale."""
+def match_quantiles(
+    form: PriorFamily, levels: Float[np.ndarray, " levels"], values: Float[np.ndarray, " levels"]
+) -> Float[np.ndarray, " dimension"]:
+    """The `x` of the member whose quantiles are nearest, by least squares on the unbounded scale."""
     if len(levels) < len(form.names):
         raise ValueError(f"This family has {len(form.names)} numbers to settle, so it needs as many quantiles.")
-    wanted, middle = form.unbounded(values), float(np.interp(0.5, levels, values))
+    target, middle = form.unbounded(values), float(np.interp(0.5, levels, values))
     room = min(middle - form.low, form.high - middle)
     start = form.free(form.from_moments(middle, min(spread_of(levels, values), 0.9 * room)))
-    unit = spread_of(levels, wanted)
-    return least_squares(lambda x: (form.unbounded(form.quantiles(x, levels)) - wanted) / unit, start)
+    unit = spread_of(levels, target)
+    return least_squares(lambda x: (form.unbounded(form.quantiles(x, levels)) - target) / unit, start)
 
 
 def percy(
@@ -202,11 +207,24 @@ def percy(
     sd: float | None = None,
     quantiles: Mapping[float, float] | None = None,
 ) -> dist.Distribution:
-    """Percy's rule: a normal on the whole line, a gamma on a half-line and a beta on an interval, moved to the bounds.
+    """Choose a prior by Percy's rule: a normal on the whole line, a gamma on a half-line and a beta on an interval.
 
-    Give a mean and an sd, or two or more quantiles. `elicit.from_quantiles` shows how well those are matched.
+    Give either a mean and an sd, or quantiles. `elicit.from_quantiles` shows how well quantiles are matched.
 
-    >>> percy(0, mean=0.04, sd=0.02), percy(0, 100, quantiles={0.05: 60, 0.5: 80, 0.95: 92})
+    Args:
+        low: The parameter's lower bound.
+        high: Its upper bound.
+        mean: The prior's mean.
+        sd: Its standard deviation.
+        quantiles: Two or more of its quantiles, by level, such as `{0.05: 60, 0.95: 92}`.
+
+    Returns:
+        A NumPyro distribution, moved and scaled to the bounds.
+
+    Example:
+        >>> prior = jb.priors.percy(0, mean=0.04, sd=0.02)
+        >>> type(prior).__name__, float(prior.concentration), float(prior.rate)
+        ('Gamma', 4.0, 100.0)
     """
     form = form_on(float(low), float(high))
     if quantiles is not None and mean is None and sd is None:
@@ -215,6 +233,7 @@ def percy(
         raise ValueError("Give either mean= and sd=, or quantiles=.")
     if not low < mean < high:
         raise ValueError(f"The mean, {mean:g}, must be inside the range ({low:g}, {high:g}).")
-    if not 0 < sd < (most := math.sqrt((mean - low) * (high - mean))):
+    most = math.sqrt((mean - low) * (high - mean))  # the sd with all the mass at the two bounds
+    if not 0 < sd < most:
         raise ValueError(f"With a mean of {mean:g} on ({low:g}, {high:g}) the sd must be in (0, {most:g}), not {sd:g}.")
     return form.kind(*form.from_moments(float(mean), float(sd)))

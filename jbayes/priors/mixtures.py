@@ -1,6 +1,6 @@
 """Mixtures of priors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
 from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
 
 from jbayes._jax.graph import is_traced
 from jbayes.numerics.trees import take
@@ -18,11 +21,20 @@ from jbayes.priors.normal_inverse_gamma import InverseChi, NormalInverseGamma
 
 
 def mixture(priors: Sequence[Any], weights: Any = None) -> Any:
-    """A weighted average of proper priors: distributions, `NormalInverseGamma`s, or dicts, which mix name by name.
+    """Make a weighted average of proper priors. A mixture of conjugate priors keeps its closed form.
 
-    A mixture of conjugate priors keeps its closed form.
+    Args:
+        priors: NumPyro distributions, or `NormalInverseGamma` priors, or dicts of distributions with the same names.
+            Dicts are mixed name by name.
+        weights: A weight for each prior, on any scale. By default they are equal.
 
-    >>> mixture([dist.Beta(2, 20), dist.Beta(5, 5)], weights=[0.8, 0.2])
+    Returns:
+        A prior that goes wherever one of `priors` would.
+
+    Example:
+        >>> prior = jb.priors.mixture([dist.Beta(1, 9), dist.Beta(5, 5)], weights=[3, 1])
+        >>> round(float(prior.mean), 2)
+        0.2
     """
     priors = list(priors)
     if not is_traced(weights):
@@ -40,13 +52,13 @@ def mixture(priors: Sequence[Any], weights: Any = None) -> Any:
     return dist.MixtureGeneral(dist.CategoricalProbs(weights), priors, support=_union([p.support for p in priors]))
 
 
-def _check_proper(verdicts: Any) -> None:
+def _check_proper(verdicts: Iterable[ArrayLike]) -> None:
     if not all(is_traced(proper) or proper for proper in verdicts):
         raise ValueError("Every prior in a mixture must be proper, since the weights rest on each one's evidence.")
 
 
-def _union(supports: list[Any]) -> Any:
-    """None where the supports are one and the same."""
+def _union(supports: list[Constraint]) -> Constraint | None:
+    """The least interval that holds all the supports, or None where they are one and the same."""
     if all(type(support) is type(supports[0]) and not jax.tree.leaves(support) for support in supports):
         return None
     lows, highs = ([getattr(support, end, None) for support in supports] for end in ("lower_bound", "upper_bound"))
@@ -60,11 +72,13 @@ def _union(supports: list[Any]) -> Any:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RegressionMixture:
-    weights: Any
+    """A mixture of `NormalInverseGamma` priors."""
+
+    weights: Float[Array | np.ndarray, " components"]
     components: NormalInverseGamma  # stacked along a first axis
 
     @classmethod
-    def of(cls, weights: Any, priors: list[NormalInverseGamma]) -> "RegressionMixture":
+    def of(cls, weights: Array | np.ndarray, priors: list[NormalInverseGamma]) -> "RegressionMixture":
         traced = is_traced(priors)
         _check_proper(
             p.mean is not None and (traced or min(p.sum_squares, p.df, *np.linalg.eigvalsh(p.relative_precision)) > 0)
@@ -79,16 +93,22 @@ class RegressionMixture:
         return self
 
     def conditional(self, k: int, sigma: Array, *later: Array) -> dist.Distribution:
-        """The weights move with what is given."""
+        """The prior of coefficient k, given σ and the later ones, whose densities reweight the components."""
 
         def given(prior: NormalInverseGamma) -> tuple[Array, Array, Array]:
             own = prior.conditional(k, sigma, *later)
             terms = [prior.conditional(k + j, sigma, *later[j:]).log_prob(b) for j, b in enumerate(later, 1)]
             return sum(terms, prior.scatter().log_prob(sigma)), own.loc, sigma / own.root
 
-        fits, centres, sds = jax.vmap(given)(self.components)
-        return dist.MixtureSameFamily(dist.CategoricalLogits(jnp.log(self.weights) + fits), dist.Normal(centres, sds))
+        log_densities, centres, sds = jax.vmap(given)(self.components)
+        return dist.MixtureSameFamily(
+            dist.CategoricalLogits(jnp.log(self.weights) + log_densities), dist.Normal(centres, sds)
+        )
 
     def scatter(self) -> dist.Distribution:
+        """The marginal prior of σ."""
         parts = InverseChi(self.components.sum_squares, self.components.df)
         return dist.MixtureSameFamily(dist.CategoricalProbs(self.weights), parts)
+
+
+JointPrior = NormalInverseGamma | RegressionMixture  # on all of a regression's parameters together

@@ -1,35 +1,40 @@
-"""Roughly where a prior lies on the unconstrained scale, which is where searches start."""
+"""Roughly where a prior lies on the unconstrained scale, which is where searches start.
 
-from typing import Any
+A centre and a spread are like a mean and an sd on that scale. A prior may state its own pair, as its `outline`.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.constraints import Constraint
 
+from jbayes.priors.dependent import Given
 from jbayes.priors.improper import Unnormalised
 
 
-def elementwise(support: Any) -> Any:
+def elementwise(support: Constraint) -> Constraint | None:
     """The constraint on each element, or None where the elements constrain each other."""
     while isinstance(support, constraints.independent):
         support = support.base_constraint
     return support if support.event_dim == 0 else None
 
 
-def is_real(support: Any) -> bool:
+def is_real(support: Constraint) -> bool:
     return isinstance(elementwise(support), type(constraints.real))
 
 
-def is_normal_or_flat(prior: Any) -> bool:
+def is_normal_or_flat(prior: dist.Distribution | Given) -> bool:
     if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
         return is_normal_or_flat(prior.base_dist)
     kinds = dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal, dist.ImproperUniform, Unnormalised
     return isinstance(prior, kinds) and is_real(prior.support)
 
 
-def centre_and_spread(prior: Any) -> tuple[Array, Array]:
+def centre_and_spread(prior: dist.Distribution) -> tuple[Array, Array]:
     """From the moments where they exist, else from a location and a scale. The spread is NaN for a flat prior."""
     shape = biject_to(prior.support).inverse_shape(prior.shape())
     support = elementwise(prior.support)
@@ -42,21 +47,23 @@ def centre_and_spread(prior: Any) -> tuple[Array, Array]:
     return jnp.broadcast_to(centre, shape), jnp.broadcast_to(spread, shape)
 
 
-def components(prior: Any) -> tuple[Array, Array] | None:
+def components(
+    prior: dist.Distribution,
+) -> tuple[Float[Array, "components ..."], Float[Array, "components ..."]] | None:
     """The centre and spread of each component of a mixture, along a first axis. None for any other prior."""
     support = elementwise(prior.support)
     if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
         return components(prior.base_dist)
     if support is not None and isinstance(prior, dist.MixtureSameFamily):
-        parts = jnp.broadcast_arrays(*_locate(prior.component_distribution, support))
-        return jnp.moveaxis(parts[0], prior.mixture_dim, 0), jnp.moveaxis(parts[1], prior.mixture_dim, 0)
+        centre, spread = jnp.broadcast_arrays(*_locate(prior.component_distribution, support))
+        return jnp.moveaxis(centre, prior.mixture_dim, 0), jnp.moveaxis(spread, prior.mixture_dim, 0)
     if support is not None and isinstance(prior, dist.MixtureGeneral):
         centres, spreads = zip(*(_locate(part, support) for part in prior.component_distributions), strict=True)
         return jnp.stack(centres), jnp.stack(spreads)
     return None
 
 
-def from_uniform(distribution: Any, u: Any) -> Array | None:
+def from_uniform(distribution: dist.Distribution, u: ArrayLike) -> Array | None:
     """A monotone map that carries uniform numbers onto the distribution. None where there is no cheap formula."""
     if isinstance(distribution, dist.Weibull):
         return distribution.scale * jnp.exp(jnp.log(-jnp.log(u)) / distribution.concentration)
@@ -73,7 +80,7 @@ def from_uniform(distribution: Any, u: Any) -> Array | None:
         return None
 
 
-def moments_of(distribution: Any) -> tuple[Array, Array] | None:
+def moments_of(distribution: dist.Distribution) -> tuple[Array, Array] | None:
     """The mean and variance of a distribution of one number, where NumPyro has them."""
     if hasattr(distribution, "traced_moments"):
         return distribution.traced_moments
@@ -85,7 +92,8 @@ def moments_of(distribution: Any) -> tuple[Array, Array] | None:
         return None
 
 
-def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
+def _locate(prior: dist.Distribution, support: Constraint) -> tuple[Array, Array]:
+    """A centre and spread from the best usable guess, carried to the unconstrained scale by the delta method."""
     if (parts := components(prior)) is not None:
         return _span(*parts)
     if isinstance(prior, dist.Independent | dist.ExpandedDistribution):
@@ -103,9 +111,9 @@ def _locate(prior: Any, support: Any) -> tuple[Array, Array]:
     return centre, spread
 
 
-def _guesses(prior: Any) -> list[tuple[Any, Any]]:
+def _guesses(prior: dist.Distribution) -> list[tuple[ArrayLike, ArrayLike]]:
     """Pairs of a typical value and a typical distance from it, best first."""
-    guesses = []
+    guesses: list[tuple[ArrayLike, ArrayLike]] = []
     try:
         guesses.append((prior.mean, jnp.sqrt(prior.variance)))
     except NotImplementedError:

@@ -64,6 +64,8 @@ _STANDARD: dict[type, _Standard] = {
 
 
 class _InLogs(dist.Distribution):
+    """Overrides the methods of a truncated distribution that need its mass."""
+
     base_dist: dist.Normal | dist.Laplace | dist.Logistic
 
     @property

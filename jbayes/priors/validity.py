@@ -1,13 +1,15 @@
 """Whether a distribution's arguments are valid. Under `jit`, NumPyro gives Gamma(-0.5, 1) a finite density."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Bool
 from numpyro.distributions import Distribution, constraints
 
 
-def argument_checks(distribution: Distribution) -> Iterator[tuple[str, Any]]:
+def argument_checks(distribution: Distribution) -> Iterator[tuple[str, ArrayLike]]:
     """Each argument's name and whether it is valid, for the distribution and those inside it."""
     for name, constraint in distribution.arg_constraints.items():
         # Lazy arguments are left alone. Matrix checks cost an eigendecomposition, and a bad matrix gives NaN anyway.
@@ -22,8 +24,8 @@ def argument_checks(distribution: Distribution) -> Iterator[tuple[str, Any]]:
                     yield from argument_checks(inner)
 
 
-def has_valid_arguments(distribution: Distribution) -> Any:
-    valid: Any = True
+def has_valid_arguments(distribution: Distribution) -> bool | Bool[Array, ""]:
+    valid: bool | Array = True
     for _, check in argument_checks(distribution):
         valid = valid & jnp.all(check)
     return valid
