@@ -41,6 +41,7 @@ _SEARCH_SHARE = 0.5  # of tol. The rest is for the grid.
 # A second grid measures the error of the first. It is this much wider, and shifted, so that it sees mass beyond the
 # first as well as between its nodes.
 _STRETCH = 1.15
+_DIFFERENCE = 0.05  # the step of a finite difference, in standard errors
 _DRAWS = 2**12
 
 Rows = Mapping[str, Array]
@@ -96,12 +97,6 @@ class SharedEstimate:
             An array for each shared parameter, on its own scale, with the draws along the first axis.
 
         Example:
-            >>> pooled = jb.Model(
-            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-            ...     response="iri",
-            ...     shared={"usual": dist.Normal(1, 1)},
-            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-            ... )
             >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
             >>> estimate.sample(100)["usual"].shape
             (100,)
@@ -119,12 +114,6 @@ class SharedEstimate:
             A table with a row for each element: `parameter`, `mode`, and the `mean`, `sd` and quantiles of `sample()`.
 
         Example:
-            >>> pooled = jb.Model(
-            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-            ...     response="iri",
-            ...     shared={"usual": dist.Normal(1, 1)},
-            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-            ... )
             >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
             >>> estimate.summary()["mode"].round(1).tolist()
             [1.2]
@@ -144,12 +133,6 @@ class SharedEstimate:
             approximation to the `log_evidence`, and the `nodes` in each section's grid.
 
         Example:
-            >>> pooled = jb.Model(
-            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-            ...     response="iri",
-            ...     shared={"usual": dist.Normal(1, 1)},
-            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-            ... )
             >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
             >>> estimate.diagnostics()[["n", "dropped", "status"]]
                n  dropped status
@@ -178,12 +161,6 @@ class SharedEstimate:
             For each name in `values`, an array with a row for each of the table's. A dropped row has NaN.
 
         Example:
-            >>> pooled = jb.Model(
-            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-            ...     response="iri",
-            ...     shared={"usual": dist.Normal(1, 1)},
-            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-            ... )
             >>> estimate = jb.estimate_shared(pooled, surveys, by="section")
             >>> def level(p, data, mask):
             ...     return dist.Normal(p["level"], 0.2).log_prob(data["iri"]), {"level": p["level"] * mask}
@@ -237,18 +214,14 @@ def estimate_shared(
         by: the column or columns that name a section.
         sections: a table with a row for each section, for a prior by section, as in `fit`.
         tol: the largest `error` that is "ok". That is how far the true mode may lie from this one, in standard errors.
-        nodes: the nodes on each axis of a section's grid, for a fixed effort. By default they grow until `tol` is met.
+        nodes: the nodes on each axis of a section's grid, for a fixed effort. The standard errors then come from the
+            scatter of the sections' gradients, which is quicker, but needs hundreds of sections and a model that
+            suits them. By default the nodes grow until `tol` is met, and the standard errors come from the Hessian.
 
     Returns:
         A `SharedEstimate`.
 
     Example:
-        >>> pooled = jb.Model(
-        ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-        ...     response="iri",
-        ...     shared={"usual": dist.Normal(1, 1)},
-        ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-        ... )
         >>> jb.estimate_shared(pooled, surveys, by="section")
         <SharedEstimate of usual from 2 sections: ok>
     """
@@ -266,9 +239,13 @@ def estimate_shared(
             dataset = dataset.take(np.flatnonzero(is_usable))
             search = search._replace(blocks=Blocks.of(dataset, len(grid.scores)))
         position, evaluation, cholesky = search.maximise(position, grid, _SEARCH_SHARE * tol)
+        by_hessian = None if nodes else search.by_hessian(position, grid, cholesky)
+        cholesky = cholesky if by_hessian is None else by_hessian
         on_other_grid = search.evaluate(position, PriorGrid.of(count, dimension, _STRETCH, shift=0.5))
         search_error = _newton_distance(cholesky, evaluation.gradient)
         error = search_error + _newton_distance(cholesky, on_other_grid.gradient - evaluation.gradient)
+        if by_hessian is None and not nodes:
+            error = np.inf  # the search has ended at no peak
         if error <= tol:
             break
     status = Status.OK if error <= tol else Status.INACCURATE
@@ -356,6 +333,22 @@ class _Search(NamedTuple):
                 break
         return best_position, best, self._cholesky(best)
 
+    def by_hessian(self, position: np.ndarray, grid: PriorGrid, guess: np.ndarray) -> np.ndarray | None:
+        """The Cholesky factor of the covariance, from differences of the gradient along the columns of a guess at it.
+
+        None if the density does not curve down in every direction.
+        """
+        changes = [
+            self.evaluate(position - step, grid).gradient - self.evaluate(position + step, grid).gradient
+            for step in _DIFFERENCE * guess.T
+        ]
+        precision = np.array(changes) @ guess / (2 * _DIFFERENCE)
+        precision = (precision + precision.T) / 2
+        if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision).min() <= 0:
+            return None
+        return np.linalg.cholesky(guess @ np.linalg.solve(precision, guess.T))
+
     def _cholesky(self, evaluation: _Evaluation) -> np.ndarray:
+        """The same by the scatter of the sections' gradients, which costs no more evaluations."""
         scores = np.nan_to_num(evaluation.scores - evaluation.scores.mean(0))
         return np.linalg.cholesky(np.linalg.inv(scores.T @ scores + np.diag(self.prior_precision)))

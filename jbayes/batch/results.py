@@ -242,12 +242,6 @@ class Fit(Posteriors):
         """The posterior of the parameters that the model names in `shared=`, as a `SharedFit`.
 
         Example:
-            >>> pooled = jb.Model(
-            ...     likelihood=lambda p, row: dist.Normal(p["level"], 0.2),
-            ...     response="iri",
-            ...     shared={"usual": dist.Normal(1, 1)},
-            ...     prior={"level": jb.given("usual", lambda usual: dist.Normal(usual, 0.2))},
-            ... )
             >>> jb.fit(pooled, surveys, by="section").shared.summary()["mean"].round(1).tolist()
             [1.2]
         """

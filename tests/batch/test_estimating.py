@@ -47,7 +47,14 @@ def test_the_mode_and_its_sds_are_the_exact_ones(sigma, nodes):
     found, (mode, sd) = jb.estimate_shared(MODEL, as_table(y), "id"), exact(y)
     assert found.diagnostics()[["status", "nodes", "n"]].values.tolist() == [["ok", nodes, 600]]
     np.testing.assert_array_less(np.abs(found.position - mode) / sd, 0.05)
-    np.testing.assert_allclose(found.summary().sd, sd * np.exp(mode * [0, 1, 1]), rtol=0.12)
+    np.testing.assert_allclose(found.summary().sd, sd * np.exp(mode * [0, 1, 1]), rtol=0.04)
+
+
+@pytest.mark.parametrize("y", [groups(3, 4, 1.5), np.sign(groups(300, 4, 1.5) - 3) + np.arange(300)[:, None] % 2])
+def test_the_standard_errors_hold_with_few_sections_or_a_wrong_model(y):
+    found = jb.estimate_shared(MODEL, as_table(y), "id")
+    assert found.status == jb.Status.OK
+    np.testing.assert_allclose(np.linalg.norm(found.cholesky, axis=1), exact(y)[1], rtol=0.03)
 
 
 def test_a_grid_that_is_too_coarse_says_so():
