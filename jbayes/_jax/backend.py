@@ -1,11 +1,9 @@
 """Where a program that is being traced will run."""
 
-from typing import Any
-
 import jax
 
 
-def default_device() -> Any:
+def default_device() -> "jax.Device | str | None":
     """What `jax.default_device` has set: a device, a platform's name, or None."""
     return jax.default_device.value
 

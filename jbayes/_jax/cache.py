@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache, wraps
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 import jax
+from jaxtyping import PyTree
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,12 +27,12 @@ def bounded_jit(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     """Each structure of the arguments has a `jit` of its own, and those that were used longest ago are dropped."""
 
     @wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: PyTree) -> Result:
         return _jitted(function, jax.tree.structure(arguments))(*arguments)
 
     return call  # type: ignore[return-value]
 
 
 @lru_cache(maxsize=_PROGRAMS_KEPT)
-def _jitted(function: Callable[..., Any], structure: Hashable) -> Callable[..., Any]:
+def _jitted(function: Callable[..., Result], structure: Hashable) -> Callable[..., Result]:
     return jax.jit(wraps(function)(lambda *arguments: function(*arguments)))

@@ -1,18 +1,18 @@
 """Steer XLA's fusion on the CPU, where a reshape or a stack fused into arithmetic stops it from being vectorised."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 
 def flatten(tensor: Array) -> Array:
     return lax.optimization_barrier(tensor).ravel()
 
 
-def stack(rows: Iterable[Any]) -> Array:
+def stack(rows: Iterable[ArrayLike]) -> Array:
     return lax.optimization_barrier(jnp.stack(lax.optimization_barrier(list(rows))))
 
 

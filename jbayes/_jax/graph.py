@@ -1,16 +1,23 @@
-"""A traced function as a flat list of operations on numbered values. This is the only reader of jaxprs."""
+"""A traced function as a flat list of operations on numbered values. This is the only reader of jaxprs.
+
+The number of a value is its *slot*. A *place* is a position in a list, such as that of a function's inputs.
+"""
 
 import hashlib
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jax.core import ShapedArray, Tracer
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, Var
 from jax.interpreters.partial_eval import dce_jaxpr
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 Jaxprs = Jaxpr | ClosedJaxpr  # one class since JAX 0.11
 
@@ -42,7 +49,7 @@ class Operation(NamedTuple):
     def name(self) -> str:
         return self.primitive.name
 
-    def bind(self, *operands: Any) -> Sequence[Any]:
+    def bind(self, *operands: ArrayLike) -> Sequence[Array]:
         found = self.primitive.bind(*operands, **self.primitive.get_bind_params(self.params))
         return found if self.primitive.multiple_results else [found]
 
@@ -65,7 +72,9 @@ class Graph:
     types: list[ShapedArray]  # of each value
 
     @classmethod
-    def trace(cls, function: Callable[..., Any], *examples: Any, without_rules: bool = False) -> tuple["Graph", Any]:
+    def trace(
+        cls, function: Callable[..., PyTree], *examples: PyTree, without_rules: bool = False
+    ) -> tuple["Graph", PyTreeDef]:
         """The graph of a function of pytrees, from leaves to leaves, and the structure of its result."""
         # JAX remembers a trace by the function's identity, and would miss a changed global.
         jaxpr, shapes = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*examples)
@@ -87,17 +96,17 @@ class Graph:
             types.append(aval)
             return len(types) - 1
 
-        def constant(value: Any, aval: Any) -> int:
+        def constant(value: ArrayLike, aval: Any) -> int:
             constants[len(types)] = value
             return new(aval)
 
-        def inline(jaxpr: Any, arguments: Sequence[int]) -> tuple[int, ...]:
+        def inline(jaxpr: Jaxprs, arguments: Sequence[int]) -> tuple[int, ...]:
             known = dict(zip(jaxpr.invars, arguments, strict=True))
             for variable, value in zip(jaxpr.constvars, getattr(jaxpr, "consts", ()), strict=True):
                 known[variable] = constant(value, variable.aval)
 
-            def slots(atoms: Any) -> tuple[int, ...]:
-                return tuple([constant(a.val, a.aval) if type(a) is Literal else known[a] for a in atoms])
+            def slots(atoms: Sequence[Var | Literal]) -> tuple[int, ...]:
+                return tuple([constant(a.val, a.aval) if isinstance(a, Literal) else known[a] for a in atoms])
 
             for equation in jaxpr.eqns:
                 primitive, params, inputs = equation.primitive, equation.params, slots(equation.invars)
@@ -132,7 +141,7 @@ class Graph:
         is_read = dce_jaxpr(jaxpr, [True] * len(self.outputs))[1][-len(self.inputs) :]
         return {slot for slot, read in zip(self.inputs, is_read, strict=False) if not read}
 
-    def lifted(self, every: bool = False) -> tuple["Graph", list[Any]]:
+    def lifted(self, every: bool = False) -> tuple["Graph", list[Array]]:
         """With the tracers that it closes over, or `every` array, as its first inputs. Also gives those."""
         moved = {slot: x for slot, x in self.constants.items() if isinstance(x, Tracer) or (every and np.ndim(x))}
         kept = {slot: x for slot, x in self.constants.items() if slot not in moved}
@@ -143,8 +152,8 @@ class Graph:
         copies = {s: np.array(x, self.types[s].dtype) for s, x in self.constants.items() if _is_numpy_array(x)}
         return replace(self, constants=self.constants | copies)
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        values = self.constants | dict(zip(self.inputs, arguments, strict=True))
+    def __call__(self, *arguments: ArrayLike) -> list[Array]:
+        values: dict[int, Any] = self.constants | dict(zip(self.inputs, arguments, strict=True))
         for operation in self.operations:
             values.update(zip(operation.outputs, operation.bind(*(values[s] for s in operation.inputs)), strict=True))
         return [values[slot] for slot in self.outputs]
@@ -155,15 +164,6 @@ class Graph:
             yield operation
             for body in operation.bodies():
                 yield from body.everything()
-
-    def downstream(self, sources: Collection[int]) -> list[Operation]:
-        """The operations that depend on any of these values."""
-        reached, found = set(sources), []
-        for operation in self.operations:
-            if reached.intersection(operation.inputs):
-                reached.update(operation.outputs)
-                found.append(operation)
-        return found
 
     @cached_property
     def may_jump(self) -> bool:

@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jbayes._jax import loops
-from jbayes._jax.graph import Graph, Operation, is_traced, scan_counts
+from jbayes._jax.graph import Graph, Jaxprs, Operation, is_traced, scan_counts
 from jbayes._jax.host.rules import ELEMENTWISE
 
 Pairs = list[tuple[Array, Array]]  # values and their taints, as a loop holds them
@@ -43,7 +44,7 @@ class _Value(NamedTuple):
     taint: Taint = None
 
 
-def in_range(function: Callable[..., Any], parameters: Any, data: Any, *known: Any) -> Array | bool:
+def in_range(function: Callable[..., PyTree], parameters: PyTree, data: PyTree, *known: PyTree) -> Array | bool:
     """For function(parameters, data, *known). Plain True if no index depends on the data.
 
     A branch that the parameters choose counts as taken, since other values of them may take it.
@@ -214,7 +215,7 @@ class _Pass:
         return [_either(of_index, _chosen(index, cases)) for cases in zip(*each, strict=True)]
 
 
-def _body(jaxpr: Any) -> Graph:
+def _body(jaxpr: Jaxprs | Graph) -> Graph:
     return Graph.read(jaxpr, without_rules=True)
 
 
@@ -311,9 +312,9 @@ def _scan(params: dict[str, Any], operands: list[_Value]) -> list[Taint]:
     constants, state, sequences = operands[:constant], operands[constant:][:carried], operands[constant + carried :]
     sources = _settled(body, constants, state, sequences) + [value.source for value in sequences]
 
-    def step(pairs: Pairs, items: Pairs) -> tuple[Any, list[Array]]:
+    def step(pairs: Pairs, items: Pairs) -> tuple[Pairs, list[Array]]:
         found = _Pass(body, constants + _unpaired(pairs + items, sources)).outputs
         return _pairs(found[:carried]), [_flags(value) for value in found[carried:]]
 
     end, stacked = lax.scan(step, _pairs(state), _pairs(sequences), params["length"], params["reverse"])
-    return [taint for _, taint in end] + stacked
+    return [*(taint for _, taint in end), *stacked]

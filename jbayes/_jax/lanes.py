@@ -1,30 +1,35 @@
-"""Work under `vmap` whose cost differs from lane to lane.
+"""Work under `vmap` whose cost differs from lane to lane. A *lane* is one index of the mapped axis, often a section.
 
-`vmap` makes every lane do as much as the dearest. The loops here gather a few lanes at a time, and have no gradient.
+`vmap` makes every lane do as much work as the slowest. The loops here gather a few lanes at a time, and have no
+gradient.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import PyTree
 
 from jbayes._jax import host, loops, settings
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.graph import Graph
 
 Result = TypeVar("Result")
+State = TypeVar("State")
 
 _SHARE = 16  # on an accelerator, one lane in so many is gathered at a time
 _LEAST_LANES = 64
-_AT_ONCE = 8
-_SCRAMBLE = 2654435761, 2246822519
+_AT_ONCE = 8  # distinct problems that are solved together
+_SCRAMBLE = 2654435761, 2246822519  # the multipliers of a hash
 
 
-def in_blocks(function: Callable[[Array], tuple[Any, Any]], length: Array, width: int, attempts: int = 1) -> Any:
+def in_blocks(
+    function: Callable[[Array], tuple[Result, Array | bool]], length: Array, width: int, attempts: int = 1
+) -> Result:
     """The result of function(attempt), which also says whether that is good enough.
 
     On a CPU, `width` lanes of like `length` run together, so that loops to the longest of them waste little.
@@ -33,26 +38,34 @@ def in_blocks(function: Callable[[Array], tuple[Any, Any]], length: Array, width
     first = np.zeros((), jnp.result_type(int))
     compute, constants, shapes = _lift(function, first)
 
-    def blank(*lanes: int) -> Any:
+    def blank(*lanes: int) -> tuple[Result, Array]:
         return jax.tree.map(lambda x: jnp.zeros((*lanes, *x.shape), x.dtype), shapes)
 
-    def run(constants: list[Any], length: Array) -> Any:
+    def run(constants: list[Array], length: Array) -> Result:
         if attempts == 1:
             return compute(constants, first)[0]
-        return loops.while_loop(
-            lambda state: (state[0] < attempts) & ~state[1][1],
-            lambda state: (state[0] + 1, compute(constants, state[0])),
-            (first, blank()),
-        )[1][0]
 
-    def block_by_block(size: int, batched: list[Any], constants: list[Any], length: Array) -> Any:
+        def unfinished(state: tuple[PyTree, PyTree]) -> Array:
+            attempt, (_, is_good_enough) = state
+            return (attempt < attempts) & ~is_good_enough
+
+        def try_again(state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            attempt, _ = state
+            return attempt + 1, compute(constants, attempt)
+
+        _, (result, _) = loops.while_loop(unfinished, try_again, (first, blank()))
+        return result
+
+    def block_by_block(
+        size: int, batched: list[PyTree], constants: list[Array], length: Array
+    ) -> tuple[Result, PyTree]:
         length, count = _for_all(size, length, batched[1]), min(size, width) if on_cpu() else size
 
-        def attend(attempt: Array, found: Any) -> Any:
-            done = found[1]
+        def make_attempt(attempt: Array, found: tuple[Result, Array]) -> tuple[Result, Array]:
+            _, done = found
             order = jnp.argsort(jnp.where(done, 1, -length))
 
-            def fill(block: Array, found: Any) -> Any:
+            def fill(block: Array, found: tuple[Result, Array]) -> tuple[Result, Array]:
                 lanes = lax.dynamic_slice_in_dim(order, block * count, count)  # the last overlaps the one before
                 own, axes = _gather(constants, batched[0], lanes)
                 computed = jax.vmap(compute, (axes, None), axis_size=count)(own, attempt)
@@ -61,7 +74,7 @@ def in_blocks(function: Callable[[Array], tuple[Any, Any]], length: Array, width
 
             return loops.fori_loop(0, -(-jnp.sum(~done) // count), fill, found)
 
-        found = (loops.fori_loop(0, attempts, attend, blank(size)) if size else blank(size))[0]
+        found = (loops.fori_loop(0, attempts, make_attempt, blank(size)) if size else blank(size))[0]
         return found, jax.tree.map(lambda _: True, found)
 
     blocked = custom_vmap(run)
@@ -70,22 +83,24 @@ def in_blocks(function: Callable[[Array], tuple[Any, Any]], length: Array, width
     return (run if loops.under_shard_map() else blocked)(*lax.stop_gradient((constants, length)))
 
 
-def uneven_while(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], start: Any) -> Any:
+def uneven_while(unfinished: Callable[[State], Array], step: Callable[[State], State], start: State) -> State:
     """`lax.while_loop`, for a dear step that some lanes take many times as often as most."""
     start = jax.tree.map(jnp.asarray, start)
     (test, test_constants, _), (advance, step_constants, _) = _lift(unfinished, start), _lift(step, start)
 
     @custom_vmap
-    def loop(of_test: list[Any], of_step: list[Any], state: Any) -> Any:
+    def loop(of_test: list[Array], of_step: list[Array], state: State) -> State:
         return lax.while_loop(lambda s: test(of_test, s), lambda s: advance(of_step, s), state)
 
     @loop.def_vmap
     @settings.standard()
-    def few_at_a_time(size: int, batched: list[Any], of_test: list[Any], of_step: list[Any], state: Any) -> Any:
-        def waiting(state: Any) -> Array:
+    def few_at_a_time(
+        size: int, batched: list[PyTree], of_test: list[Array], of_step: list[Array], state: State
+    ) -> tuple[State, PyTree]:
+        def waiting(state: State) -> Array:
             return jax.vmap(test, ([0 if mapped else None for mapped in batched[0]], 0))(of_test, state)
 
-        def step_some(state: Any) -> Any:
+        def step_some(state: State) -> State:
             lanes = jnp.nonzero(waiting(state), size=_few_of(size), fill_value=size)[0]
             read = jnp.where(lanes < size, lanes, lanes[0])
             own, axes = _gather(of_step, batched[1], read)
@@ -150,22 +165,24 @@ def _few_of(size: int) -> int:
     return min(size, max(size // _SHARE, _LEAST_LANES))
 
 
-def _for_all(size: int, tree: Any, batched: Any) -> Any:
+def _for_all(size: int, tree: State, batched: PyTree) -> State:
     return jax.tree.map(lambda x, mapped: jnp.broadcast_to(x, (size, *jnp.shape(x)[mapped:])), tree, batched)
 
 
-def _gather(constants: list[Any], batched: list[bool], lanes: Array) -> tuple[list[Any], list[int | None]]:
+def _gather(constants: list[Array], batched: list[bool], lanes: Array) -> tuple[list[Array], list[int | None]]:
     """Those lanes' constants, and their axes for `vmap`."""
     own = [jnp.asarray(x)[lanes] if mapped else x for x, mapped in zip(constants, batched, strict=True)]
     return own, [0 if mapped else None for mapped in batched]
 
 
-def _lift(function: Callable[[Any], Any], example: Any) -> tuple[Callable[[list[Any], Any], Any], list[Any], Any]:
+def _lift(
+    function: Callable[..., Result], example: PyTree
+) -> tuple[Callable[[list[Array], PyTree], Result], list[Array], PyTree]:
     """The function with what it closes over as a first argument, those values, and the shapes of its result."""
     graph, structure = Graph.trace(function, example)
     graph, constants = graph.lifted(every=True)
 
-    def lifted(constants: list[Any], argument: Any) -> Any:
+    def lifted(constants: list[Array], argument: PyTree) -> Result:
         return jax.tree.unflatten(structure, graph(*constants, *jax.tree.leaves(argument)))
 
     return lifted, constants, jax.tree.unflatten(structure, [graph.types[slot] for slot in graph.outputs])

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jbayes._jax.graph import Graph, Jaxprs, Operation
 from jbayes._jax.host.rules import ELEMENTWISE, IDENTITIES, RULES
@@ -29,7 +30,7 @@ def in_single(function: Callable[[], Result]) -> Result:
     return jax.tree.unflatten(structure, [lax.stop_gradient(jnp.asarray(x, graph.types[s].dtype)) for x, s in found])
 
 
-def _run(graph: Graph, *arguments: Array) -> list[Array]:
+def _run(graph: Graph, *arguments: ArrayLike) -> list[ArrayLike]:
     values = {slot: _narrowed(x, graph.types[slot].dtype) for slot, x in graph.constants.items()}
     values.update(zip(graph.inputs, arguments, strict=True))
     for operation in graph.operations:
@@ -38,7 +39,7 @@ def _run(graph: Graph, *arguments: Array) -> list[Array]:
     return [values[slot] for slot in graph.outputs]
 
 
-def _apply(graph: Graph, operation: Operation, operands: list[Array]) -> Sequence[Array]:
+def _apply(graph: Graph, operation: Operation, operands: list[ArrayLike]) -> Sequence[ArrayLike]:
     has_a_rule_inside = operation.name not in _CALLS and any(True for _ in operation.bodies())
     if operation.name not in _ANY_FLOAT or has_a_rule_inside:
         widened = (jnp.asarray(x, graph.types[s].dtype) for x, s in zip(operands, operation.inputs, strict=True))
@@ -50,7 +51,7 @@ def _apply(graph: Graph, operation: Operation, operands: list[Array]) -> Sequenc
     return operation._replace(params=params).bind(*operands)
 
 
-def _narrowed_bodies(value: Any) -> Any:
+def _narrowed_bodies(value: object) -> object:
     if type(value) is tuple:
         return tuple(map(_narrowed_bodies, value))
     if not isinstance(value, Graph | Jaxprs):
@@ -61,11 +62,11 @@ def _narrowed_bodies(value: Any) -> Any:
     return type(value).read(jaxpr) if isinstance(value, Graph) else jaxpr
 
 
-def _single(dtype: Any) -> Any:
+def _single(dtype: np.dtype | None) -> np.dtype | None:
     return np.dtype(np.float32) if dtype is not None and dtype == np.float64 else dtype
 
 
-def _narrowed(value: Any, dtype: np.dtype) -> Any:
+def _narrowed(value: ArrayLike, dtype: np.dtype) -> ArrayLike:
     if dtype != np.float64:
         return value
     if isinstance(value, Array):

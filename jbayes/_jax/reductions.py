@@ -14,23 +14,23 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-_LANES, _MOST_SLICES = 16, 16
+_VECTOR_WIDTH, _MOST_SLICES = 16, 16
 _STEPS: dict[str, tuple[Callable[..., Array], ...]] = {"sum": (jnp.add, jnp.sum), "max": (jnp.maximum, jnp.max)}
 
 
 def total(*factors: Array) -> Array:
-    """Of the product of the factors, which is never stored. They broadcast on all axes but the last."""
+    """The sum of the product of the factors, which is never stored. They broadcast on all axes but the last."""
     rank = max(x.ndim for x in factors)
     return fold_p.bind(*(lax.expand_dims(x, range(rank - x.ndim)) for x in factors), kind="sum")
 
 
 def largest(x: Array) -> Array:
-    """With no gradient."""
+    """The maximum, with no gradient."""
     return fold_p.bind(lax.stop_gradient(x), kind="max")
 
 
 def place_of_largest(x: Array) -> Array:
-    """The first such, or zero if there is a NaN. XLA's own argmax takes 4 ns a number."""
+    """The index of the first maximum, or zero if there is a NaN. XLA's own argmax takes 4 ns a number."""
     x, count = lax.optimization_barrier(x), x.shape[-1]
     countdown = jnp.where(x == largest(x)[..., None], np.arange(count, 0, -1, dtype=np.int32), 0)
     return (count - largest(countdown)) % count
@@ -42,7 +42,7 @@ def _plainly(*factors: Array, kind: str) -> Array:
 
 def _folded(*factors: Array, kind: str) -> Array:
     length, factors = factors[0].shape[-1], lax.optimization_barrier(factors)
-    slices = math.gcd(length // _LANES, _MOST_SLICES) if length % _LANES == 0 else 1
+    slices = math.gcd(length // _VECTOR_WIDTH, _MOST_SLICES) if length % _VECTOR_WIDTH == 0 else 1
     if slices == 1:
         return _plainly(*factors, kind=kind)
     products = (reduce(jnp.multiply, parts) for parts in zip(*(jnp.split(x, slices, -1) for x in factors), strict=True))

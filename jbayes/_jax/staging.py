@@ -3,20 +3,26 @@
 Users write one plain function of parameters and a row, and XLA on the CPU makes a poor loop of it: it moves nothing
 out, its `pow` is five times as slow as `exp` and `log` together, and one `exp` fused behind another stalls the
 processor. This runs the shared part once, rewrites `pow`, and stores a slow result before the next one needs it.
+
+The *tape* is the list of operations that are left to run for each row.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.graph import Graph
+
+Result = TypeVar("Result")
 
 _SLOW = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh"})
 
@@ -36,18 +42,18 @@ class Staged:
     where overflow would end it with a cliff and make an improper posterior look proper.
     """
 
-    def __init__(self, function: Callable[[Any], Any], example: Any, saturate: bool = False) -> None:
+    def __init__(self, function: Callable[..., PyTree], example: PyTree, saturate: bool = False) -> None:
         self._saturate = saturate
         graph, self._structure = Graph.trace(function, example)
-        self._tape: list[tuple[Callable[..., Any], Sequence[Any]]] = []
+        self._tape: list[tuple[Callable[..., PyTree], Sequence[object]]] = []
         self._stored: set[int] = set()
         self._inputs = len(graph.inputs)
         self._outputs = self._run(graph)
 
-    def __call__(self, argument: Any) -> Any:
+    def __call__(self, argument: PyTree) -> PyTree:
         values = jax.tree.leaves(argument)
 
-        def read(item: Any) -> Any:
+        def read(item: object) -> object:
             return values[item.slot] if isinstance(item, _Later) else item
 
         for operation, operands in self._tape:
@@ -56,7 +62,7 @@ class Staged:
         return jax.tree.unflatten(self._structure, map(read, self._outputs))
 
     @property
-    def shared(self) -> Any:
+    def shared(self) -> PyTree:
         """The function's result, with None for each leaf that depends on the argument."""
         return jax.tree.unflatten(self._structure, [None if isinstance(o, _Later) else o for o in self._outputs])
 
@@ -64,7 +70,7 @@ class Staged:
     def is_constant(self) -> bool:
         return not any(isinstance(output, _Later) for output in self._outputs)
 
-    def _apply(self, operation: Callable[..., Any], *operands: Any, slow: bool = False) -> Any:
+    def _apply(self, operation: Callable[..., Result], *operands: object, slow: bool = False) -> Result | _Later:
         later = [operand for operand in operands if isinstance(operand, _Later)]
         if not later:
             return operation(*operands)
@@ -74,7 +80,7 @@ class Staged:
             self._stored |= earlier
         return _Later(slot, frozenset([slot]) if slow else earlier)
 
-    def _run(self, graph: Graph) -> list[Any]:
+    def _run(self, graph: Graph) -> list[ArrayLike | _Later]:
         known = graph.constants | {slot: _Later(place) for place, slot in enumerate(graph.inputs)}
         for operation in graph.operations:
             operands = [known[slot] for slot in operation.inputs]
@@ -91,7 +97,7 @@ class Staged:
         return [known[slot] for slot in graph.outputs]
 
 
-def _item(index: int, results: Sequence[Any]) -> Any:
+def _item(index: int, results: Sequence[Array]) -> Array:
     return results[index]
 
 

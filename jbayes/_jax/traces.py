@@ -2,15 +2,19 @@
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import ShapeDtypeStruct, lax
+from jax.core import ShapedArray
 from jax.extend.core import set_current_trace, take_current_trace
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jbayes._jax import loops
 from jbayes._jax.advice import with_advice
@@ -24,12 +28,12 @@ class _Skeleton(NamedTuple):
     """An object without its arrays. NumPyro's own flattening would drop a distribution's checks and derived numbers."""
 
     pickled: bytes
-    references: tuple[Any, ...]  # classes, functions and nested traces, which are kept as they are
+    references: tuple[object, ...]  # classes, functions and nested traces, which are kept as they are
 
     @classmethod
     def of(cls, thing: object) -> tuple["_Skeleton", list[jax.Array]]:
         arrays: list[jax.Array] = []
-        references: list[Any] = []
+        references: list[object] = []
 
         class Packer(pickle.Pickler):
             def persistent_id(self, part: object) -> tuple[bool, int] | None:
@@ -46,12 +50,13 @@ class _Skeleton(NamedTuple):
         Packer(file).dump(thing)
         return cls(file.getvalue(), tuple(references)), arrays
 
-    def fill(self, arrays: list[Any]) -> Any:
+    def fill(self, arrays: list[jax.Array]) -> Any:
         references = self.references
 
         class Unpacker(pickle.Unpickler):
-            def persistent_load(self, place: tuple[bool, int]) -> Any:
-                return jnp.asarray(arrays[place[1]]) if place[0] else references[place[1]]
+            def persistent_load(self, place: tuple[bool, int]) -> object:
+                is_array, index = place
+                return jnp.asarray(arrays[index]) if is_array else references[index]
 
         return Unpacker(io.BytesIO(self.pickled)).load()
 
@@ -60,7 +65,7 @@ class _Recording(NamedTuple):
     graph: Graph  # from the captured tracers, and then what was read
     read: tuple[tuple[int, str | None], ...]  # the argument of each input, and its name where that is a dict
     result: _Skeleton
-    float_type: Any
+    float_type: np.dtype
 
 
 @jax.tree_util.register_pytree_node_class
@@ -75,10 +80,10 @@ class _RecordingDict(Mapping[str, jax.Array]):
         self.named.add(name)
         return self._provide(name, self._offer[name])
 
-    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+    def __or__(self, other: Mapping[str, object]) -> dict[str, object]:
         return {**self, **other}
 
-    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+    def __ror__(self, other: Mapping[str, object]) -> dict[str, object]:
         return {**other, **self}
 
     def __iter__(self) -> Iterator[str]:
@@ -98,12 +103,14 @@ class _RecordingDict(Mapping[str, jax.Array]):
 class Traced:
     """Equal to another where the two computed the same. It may return any object that holds arrays."""
 
-    def __init__(self, function: Callable[..., Any] | None, recordings: list[tuple[_Recording, list[Any]]]) -> None:
+    def __init__(
+        self, function: Callable[..., object] | None, recordings: list[tuple[_Recording, list[jax.Array]]]
+    ) -> None:
         self.function, self.recordings = function, recordings
 
     @classmethod
     def of(
-        cls, function: Callable[..., Any], *examples: Example, finish: Callable[[Any], Any] = lambda found: found
+        cls, function: Callable[..., object], *examples: Example, finish: Callable[..., object] = lambda found: found
     ) -> "Traced":
         """Trace finish(function(*examples)). A function that is traced already gains these shapes, if it lacks them."""
         if not isinstance(function, Traced):
@@ -114,7 +121,9 @@ class Traced:
             function.function, function.recordings + cls.of(function.function, *examples, finish=finish).recordings
         )
 
-    def _recording_for(self, arguments: Any) -> tuple[_Recording, list[Any], list[Any]] | None:
+    def _recording_for(
+        self, arguments: Sequence[PyTree]
+    ) -> tuple[_Recording, list[jax.Array], list[tuple[ArrayLike, ShapedArray]]] | None:
         for recording, captured in self.recordings:
             inputs = [arguments[place] if name is None else arguments[place][name] for place, name in recording.read]
             types = [recording.graph.types[slot] for slot in recording.graph.inputs[len(captured) :]]
@@ -123,7 +132,7 @@ class Traced:
                 return recording, captured, list(zip(inputs, types, strict=True))
         return None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> Any:
         found = self._recording_for(arguments)
         # Under `shard_map` every value has a type for the mesh, which a recording cannot know.
         if self.function is not None and (found is None or loops.under_shard_map()):
@@ -134,9 +143,10 @@ class Traced:
 
     @property
     def graph(self) -> Graph:
-        return self.recordings[0][0].graph
+        recording, _ = self.recordings[0]
+        return recording.graph
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[tuple[_Recording, tuple[int, ...]], ...]:
         return tuple((recording, tuple(map(id, captured))) for recording, captured in self.recordings)
 
     def __hash__(self) -> int:
@@ -145,19 +155,19 @@ class Traced:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Traced) and self._identity() == other._identity()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object]]:
         """A trace cannot leave its process, so the function goes in its place."""
         return _itself, (self.function,)
 
 
-def _itself(function: Callable[..., Any]) -> Callable[..., Any]:
+def _itself(function: Callable[..., object]) -> Callable[..., object]:
     return function
 
 
-def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tuple[_Recording, list[Any]]:
+def _record(function: Callable[..., object], examples: tuple[Example, ...]) -> tuple[_Recording, list[jax.Array]]:
     """What the function reads is not known beforehand. It gets placeholders, at which the graph is then cut."""
     placeholders: dict[tuple[int, str | None], jax.Array] = {}
-    outlines: list[_Skeleton] = []
+    skeletons: list[_Skeleton] = []
     readers: dict[int, _RecordingDict] = {}
 
     def run() -> list[jax.Array]:
@@ -170,14 +180,14 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
                     placeholders[place, name] = lax.optimization_barrier(jnp.ones(kind.shape, kind.dtype))
             return placeholders[place, name]
 
-        def argument(place: int, example: Example) -> Any:
+        def argument(place: int, example: Example) -> jax.Array | _RecordingDict:
             if isinstance(example, Mapping):
                 readers[place] = _RecordingDict(example, lambda name, kind: provide(place, name, kind))
                 return readers[place]
             return provide(place, None, example)
 
-        outline, arrays = _Skeleton.of(function(*(argument(place, x) for place, x in enumerate(examples))))
-        outlines.append(outline)
+        skeleton, arrays = _Skeleton.of(function(*(argument(place, x) for place, x in enumerate(examples))))
+        skeletons.append(skeleton)
         return [*placeholders.values(), *arrays]
 
     with with_advice():
@@ -188,7 +198,7 @@ def _record(function: Callable[..., Any], examples: tuple[Example, ...]) -> tupl
         idle = unnamed & replace(whole, inputs=tuple(read)).pruned().idle_inputs()
         read = {slot: source for slot, source in read.items() if slot not in idle}
     graph, captured = replace(whole, inputs=tuple(read)).pruned().lifted()
-    return _Recording(graph.with_own_constants(), tuple(read.values()), outlines[0], jnp.result_type(float)), captured
+    return _Recording(graph.with_own_constants(), tuple(read.values()), skeletons[0], jnp.result_type(float)), captured
 
 
 def holds_code_from_outside(thing: object, packages: tuple[str, ...]) -> bool:

@@ -1,12 +1,21 @@
-"""What every engine returns, and the one definition of its error."""
+"""What every engine returns, and the one definition of its error.
+
+An engine first finds a *placement*, which says where to look, such as a grid or the starts of chains. From that it
+builds a *law*, which is the computed posterior, and a `Report` of summaries. A *rule* is a set of nodes with weights.
+An element's *marginal scale* is the one on which its quantiles and density are computed, such as its logarithm. A
+*miss* is how far a quantile may be off, in the units of the quantile itself.
+"""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
@@ -15,8 +24,15 @@ from jbayes.model.space import Space, elements
 from jbayes.model.status import Status
 from jbayes.numerics.sobol import Noise
 
-LEVELS = (0.05, 0.5, 0.95)
+if TYPE_CHECKING:
+    from jbayes.engines.conjugate.law import Exact
+    from jbayes.engines.quadrature.grid import Grid
+    from jbayes.engines.search import Findings
 
+LEVELS = (0.05, 0.5, 0.95)
+SDS_IN_90_PERCENT = 3.29  # the width of a normal's central 90% interval
+QUANTILE_LEVER = 10  # sds that a normal's 5% point moves for each unit of misplaced mass
+_HEAVY_SD_RATIO = 3  # an sd over this many times that of a normal with the same quantiles is no unit for those
 
 FAR_LEVEL = 0.01  # a quantile further into a tail than this is judged in proportion
 # A tail's chance is then measured in this many times itself, so that the default `tol` allows it 8%. That is one
@@ -27,8 +43,8 @@ PROPORTION_UNIT = 1.6
 class LawNodes(NamedTuple):
     """The parameters on a grid, by probe and node. A probe is a step of the linear parameters, given the node."""
 
-    grid: Any
-    weight: Array
+    grid: "Grid"
+    weight: Float[Array, " nodes"]
     points: dict[str, Array]
     moving_points: dict[str, Array]  # the same, as far as a gradient goes
 
@@ -44,8 +60,10 @@ class Law:
         """How many points give a function of the parameters to the default accuracy."""
         raise NotImplementedError
 
-    def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
-        """And their errors, as `level_error` gives them. Each has a row an element and a column a level."""
+    def quantiles(
+        self, density: Density, levels: Float[Array, " levels"]
+    ) -> tuple[Float[Array, "elements levels"], Float[Array, "elements levels"]]:
+        """The quantiles, and their errors as `level_error` gives them."""
         raise NotImplementedError
 
     def marginal_pdf(self, density: Density, element: int, x: Array) -> Array:
@@ -70,7 +88,7 @@ class Law:
 
     @property
     def most_points(self) -> int:
-        """More would only repeat these."""
+        """The most points that are worth asking for, since more would only repeat these."""
         return 2**30
 
     def independent_count(self) -> Array | None:
@@ -81,7 +99,7 @@ class Law:
         return None
 
     def nodes(self, density: Density, probes: Callable[[int], np.ndarray]) -> LawNodes | None:
-        """probes(size) has a row for each step in so many standard normal dimensions."""
+        """The parameters on its grid, if any. probes(size) has a row for each standard normal step of that size."""
         return None
 
     def mode(self) -> Array | None:
@@ -98,7 +116,7 @@ class Law:
         """The exact weight of the prior in each element's mean, or NaN."""
         return jnp.full(density.space.size, jnp.nan)
 
-    def closed_form(self) -> Any:
+    def closed_form(self) -> "Exact":
         """Itself, if it has the prior's own form."""
         raise ValueError("Only a posterior from the conjugate engine has a closed form.")
 
@@ -111,21 +129,21 @@ def level_error(cdf_error: Array, levels: Array) -> Array:
 
 
 def unless_far(errors: Array, levels: Array) -> Array:
-    """For a rule that is fitted to the bulk, and so cannot speak for a far tail."""
+    """The errors, made infinite beyond `FAR_LEVEL`. A rule that is fitted to the bulk cannot speak for a far tail."""
     return jnp.where(jnp.minimum(levels, 1 - levels) < FAR_LEVEL, jnp.inf, errors)
 
 
 class Report(NamedTuple):
     """JAX arrays for one section or, in a fit, NumPy arrays with a row a section."""
 
-    mean: Any
-    sd: Any
-    quantiles: Any  # at LEVELS
+    mean: Float[Any, "*sections elements"]
+    sd: Float[Any, "*sections elements"]
+    quantiles: Float[Any, "*sections elements levels"]  # at LEVELS
     log_evidence: Any
-    error: Any
+    error: Any  # the largest numerical error in those, in posterior sds
     status: Any
-    evaluations: Any
-    ess: Any = jnp.nan
+    evaluations: Any  # of the density
+    ess: Any = jnp.nan  # these three are NaN except from NUTS
     r_hat: Any = jnp.nan
     divergences: Any = jnp.nan
 
@@ -133,15 +151,15 @@ class Report(NamedTuple):
 class Outline(NamedTuple):
     """Where the posterior lies in the coordinates, for the next engine on the ladder. NaN where unknown."""
 
-    centre: Array
-    cholesky: Array
+    centre: Float[Array, " dimension"]
+    cholesky: Float[Array, "dimension dimension"]
 
 
 class Hint(NamedTuple):
     """What the ladder knows of a section when it comes to an engine."""
 
     outline: Outline | None = None  # both from the last engine, for one that takes hints
-    findings: Any = None
+    findings: "Findings | None" = None
 
 
 class Solution(NamedTuple):
@@ -169,18 +187,19 @@ class Engine:
         raise NotImplementedError
 
     def build(self, density: Density, placement: Any, tol: Array | float) -> Solution:
+        """Compute the law and the report from a placement. Gradients flow through this."""
         raise NotImplementedError
 
     def settle(self, density: Density, key: Array | None, tol: Array | float) -> tuple[Any, Solution | None]:
         """For `infer`: the placement and, where that is faster without a gradient, the solution too."""
         return self.place(density, key, Hint()), None
 
-    def exhausts(self, placements: Any) -> Any:
-        """Which sections no later engine could do better on, given its own placements as NumPy arrays."""
+    def exhausts(self, placements: Any) -> np.ndarray | Array | bool:
+        """Which sections no later engine could do better on, given this one's placements as NumPy arrays."""
         return False
 
     def can_mend(self, errors: np.ndarray) -> np.ndarray:
-        """Which sections are worth its try, given their errors so far."""
+        """Which sections this engine should try, given their errors so far."""
         return np.ones(len(errors), bool)
 
     def is_sound(self, density: Density, placement: Any) -> Array:
@@ -200,26 +219,35 @@ class Engine:
         return True
 
     def loops_over_rows(self) -> bool:
-        """Whether padding is free."""
+        """Whether it loops over a section's real rows alone, so that padding costs nothing."""
         return True
 
 
-def worst_error(report: Report, errors: tuple[Any, ...], fixed: Any, xp: Any = jnp) -> Any:
+def worst_error(
+    report: Report, errors: tuple[ArrayLike, ArrayLike, Array | np.ndarray], fixed: ArrayLike, xp: ModuleType = jnp
+) -> Any:
     """The largest of the errors in the means, sds and quantiles, in posterior sds. With NumPy, of a batch of reports.
 
     For quantiles the unit is (q95 − q05)/3.29 where the sd does not exist or is over three times that.
     Elements that are `fixed` have no error.
     """
     of_mean, of_sd, of_quantiles = errors
-    spread = (report.quantiles[..., -1] - report.quantiles[..., 0]) / 3.29
+    spread = (report.quantiles[..., -1] - report.quantiles[..., 0]) / SDS_IN_90_PERCENT
     unit = xp.where(xp.isfinite(report.sd), report.sd, spread)
     of_moments = xp.maximum(xp.where(xp.isfinite(report.mean), of_mean, 0), xp.where(report.sd == xp.inf, 0, of_sd))
-    worst = xp.maximum(of_moments / unit, of_quantiles.max(axis=-1) / xp.where(unit > 3 * spread, spread, unit))
+    worst = xp.maximum(
+        of_moments / unit, of_quantiles.max(axis=-1) / xp.where(unit > _HEAVY_SD_RATIO * spread, spread, unit)
+    )
     return xp.where(fixed, 0, xp.where(worst >= 0, worst, xp.inf)).max(axis=-1)
 
 
-def existing_moments(mean: Array, sd: Array, moments: Array) -> tuple[Array, Array]:
-    """`moments` counts those that exist. An sd that merely overflowed is NaN, and so fails the error test."""
+def existing_moments(
+    mean: Float[Array, " elements"], sd: Float[Array, " elements"], moments: Int[Array, " elements"]
+) -> tuple[Float[Array, " elements"], Float[Array, " elements"]]:
+    """The mean, or NaN where it does not exist, and the sd, or inf. `moments` counts how many of the two exist.
+
+    An sd that merely overflowed is NaN, and so fails the error test.
+    """
     return jnp.where(moments >= 1, mean, jnp.nan), jnp.where(moments < 2, jnp.inf, jnp.where(sd < jnp.inf, sd, jnp.nan))
 
 
@@ -230,11 +258,15 @@ def quantiles_from_marginal_scale(
     return from_marginal_scale(space, *solve(marginal_levels(space, levels)))
 
 
-def marginal_levels(space: Space, levels: Array) -> Array:
+def marginal_levels(space: Space, levels: Float[Array, " levels"]) -> Float[Array, "elements levels"]:
+    """Each element's levels on its marginal scale, which for some runs the other way."""
     return jnp.where(space.reversed[:, None], 1 - levels, levels)
 
 
-def from_marginal_scale(space: Space, centre: Array, miss: Array) -> tuple[Array, Array]:
+def from_marginal_scale(
+    space: Space, centre: Float[Array, "elements levels"], miss: Float[Array, "elements levels"]
+) -> tuple[Float[Array, "elements levels"], Float[Array, "elements levels"]]:
+    """Quantiles and their misses on the elements' own scales, from those on the marginal scales."""
     points = space.from_marginal_scale(jnp.concatenate([centre, centre - miss, centre + miss], axis=1))
     values, low, high = jnp.split(points, 3, axis=1)
     if space.fixed is not False:

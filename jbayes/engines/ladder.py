@@ -1,4 +1,4 @@
-"""Which engines to try, cheapest first, and which sections go on to the next."""
+"""The *ladder*: which engines to try, cheapest first, and which sections go on to the next. Each is a *rung*."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +21,9 @@ from jbayes.model.status import DEFAULT_TOL, Status
 
 METHODS = ("auto", "conjugate", "quadrature", "nuts")
 _MOST_ROW_EVALUATIONS = 2e10  # for one section on one later rung: about a minute
-_FINE_AXIS = 96
+_FINE_AXIS = 96  # nodes on an axis of the standard grid, in two dimensions
+_TIGHT_TOL = 0.03  # under this, three dimensions take grids too
+_MOST_DIMENSIONS_FOR_MANY_LINEAR = 2  # that may be left, where there are too many linear elements to unroll
 _MOST_FOUND_LINEAR = 128  # elements; with more, NUTS may be faster
 
 
@@ -32,7 +34,8 @@ def simplified(method: str | Engine, model: Model, layout: Layout) -> tuple[Mode
     if linear.is_unrolled:
         is_faster = linear.dimension <= MAX_DIMENSION
     else:  # its normal equations also need float64
-        is_faster = linear.dimension <= 2 and linear.size <= _MOST_FOUND_LINEAR and jnp.result_type(float) == np.float64
+        is_small = linear.dimension <= _MOST_DIMENSIONS_FOR_MANY_LINEAR and linear.size <= _MOST_FOUND_LINEAR
+        is_faster = is_small and jnp.result_type(float) == np.float64
     if not (linear.names and is_open and is_faster):
         return model, layout
     return model.with_proven_linear(linear.names), replace(layout, dimension=linear.dimension)
@@ -55,7 +58,7 @@ def rungs(method: str | Engine, layout: Layout, tol: float) -> list[Engine]:
 def _quadrature(layout: Layout, tol: float) -> list[Engine]:
     thorough = Quadrature("thorough", rule="sobol")
     # In three dimensions Sobol points reach the usual tol several times as fast as a grid.
-    if layout.dimension < MAX_GRID_DIMENSION or (layout.dimension == MAX_GRID_DIMENSION and tol < 0.03):
+    if layout.dimension < MAX_GRID_DIMENSION or (layout.dimension == MAX_GRID_DIMENSION and tol < _TIGHT_TOL):
         quick = [Quadrature("quick"), Refinement()]
         # What failed on the refined grid needs more nodes than that had, and the thorough search is dear.
         standard = Quadrature("standard", nodes=_FINE_AXIS if layout.dimension == 2 else None)
@@ -69,16 +72,17 @@ def _quadrature(layout: Layout, tol: float) -> list[Engine]:
 
 
 def wants_more(report: Report) -> Any:
-    """A fault that an engine has named is never overturned by a later one."""
+    """Which sections go on to the next rung. A fault that an engine has named is never overturned by a later one."""
     return report.status == Status.INACCURATE
 
 
 def can_afford(engine: Engine, layout: Layout, rows: np.ndarray) -> np.ndarray:
-    """So that a hopeless section of many rows cannot hold up a network."""
+    """Which sections are cheap enough for the engine, so that a hopeless one of many rows cannot hold up a table."""
     return rows * float(engine.work(layout.dimension)) <= _MOST_ROW_EVALUATIONS
 
 
 def improves(new: Report, old: Report) -> np.ndarray:
+    """For which sections a new answer should replace the old one."""
     is_first_answer = np.isinf(old.error) & np.isfinite(new.quantiles).all(axis=(1, 2))
     return ~wants_more(new) | (new.error < old.error) | is_first_answer
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import level_error, quantiles_from_marginal_scale, unless_far
@@ -16,7 +17,7 @@ class Tally(NamedTuple):
     """For each element, a histogram on its marginal scale."""
 
     histograms: Histogram
-    effective_count: Array
+    effective_count: Float[Array, ""]  # how many independent draws the points are worth
 
     def quantiles(self, density: Density, levels: Array, cdf_error: Array | float = 0.0) -> tuple[Array, Array]:
         """The quantiles, and how far an error in the CDF moves each. That is far in a gap between two modes."""

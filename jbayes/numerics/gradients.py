@@ -1,19 +1,22 @@
 """Steer gradients: around NaN, and along another way than the value took."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax.graph import is_traced
 
+Tree = TypeVar("Tree")
 
-def only_where(condition: Array, tree: Any) -> Any:
+
+def only_where(condition: Array | bool, tree: Tree) -> Tree:
     """The same values, with a gradient of exactly zero unless the condition holds."""
 
-    def gate(leaf: Any) -> Any:
+    def gate(leaf: Array) -> Array:
         if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating):
             return jnp.where(condition, leaf, lax.stop_gradient(leaf))
         return leaf
@@ -21,7 +24,12 @@ def only_where(condition: Array, tree: Any) -> Any:
     return jax.tree.map(gate, tree)
 
 
-def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: Callable[[Array], Any]) -> Any:
+def through_live_nodes(
+    result: Tree,
+    log_density: Float[Array, " nodes"],
+    nodes: Float[Array, "dimension nodes"],
+    evaluate: Callable[[Array], Tree],
+) -> Tree:
     """`result`, which is evaluate(nodes), with its gradient taken only where the density counts.
 
     Far out a density overflows, and zero weight times an infinite slope is NaN. So the gradient comes from a second
@@ -33,7 +41,7 @@ def through_live_nodes(result: Any, log_density: Array, nodes: Array, evaluate: 
     return jax.tree.map(lambda value, other: value + jnp.where(live, tangent_of(other), 0), result, again)
 
 
-def with_gradient_of(again: Any, found: Any) -> Any:
+def with_gradient_of(again: Tree, found: Tree) -> Tree:
     """The values of `found` with the gradient of `again`, which is the same pytree computed in a dearer way."""
 
     def join(value: Array, other: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import loops
 from jbayes._jax.fusion import constant
@@ -22,8 +23,8 @@ ORDER = 14
 BINS = 128  # of θ. Counting points into bins costs a fifth of what their own waves would.
 _ORDERS = np.arange(1.0, ORDER + 1)
 _FARTHEST = 100.0  # in z
-_TABLE = np.linspace(-np.pi, np.pi, 33)  # of angles, from which a quantile is polished
-_POLISHES = 2
+_TABLE = np.linspace(-np.pi, np.pi, 33)  # of angles, in which a quantile is first bracketed
+_NEWTON_STEPS = 2
 
 
 def angle_of(z: Array) -> tuple[Array, Array]:
@@ -42,42 +43,42 @@ def bin_of(z: Array) -> Array:
 
 
 def coefficients(counts: Array) -> Array:
-    """From the weights in the bins, on a last axis. Each order is undone of the blur that a bin's width gives it."""
+    """The Fourier coefficients from the weights in the bins, on a last axis, corrected for the bins' width."""
     middles = (np.arange(BINS) + 0.5) * 2 * np.pi / BINS - np.pi
-    turns, blur = np.outer(middles, _ORDERS), np.sinc(_ORDERS / BINS)
-    waves = np.hstack([np.cos(turns) / blur, np.sin(turns) / blur]).T
+    phases, blur = np.outer(middles, _ORDERS), np.sinc(_ORDERS / BINS)
+    waves = np.hstack([np.cos(phases) / blur, np.sin(phases) / blur]).T
     return total(counts[..., None, :], constant(waves))
 
 
 class Series(NamedTuple):
     """Of one distribution, whose weights sum to one."""
 
-    coefficients: Array  # those of the cosines, and then of the sines
+    coefficients: Float[Array, " terms"]  # those of the cosines, and then of the sines
 
     def angles(self, levels: Array) -> Array:
         """The quantiles of θ."""
-        turns = np.outer(_ORDERS, _TABLE)
+        phases = np.outer(_ORDERS, _TABLE)
         in_table = jnp.matmul(
-            self.coefficients, constant(_steps(np.cos(turns), np.sin(turns), np)), precision="highest"
+            self.coefficients, constant(_integrals(np.cos(phases), np.sin(phases), np)), precision="highest"
         )
         table = in_table + (_TABLE + np.pi) / (2 * np.pi)
         cell = jnp.clip(jnp.sum(table < levels[:, None], axis=1), 1, len(_TABLE) - 1)
         low, high, width = table[cell - 1], table[cell], _TABLE[1] - _TABLE[0]
         first = _TABLE[0] + width * (cell - 1 + jnp.clip((levels - low) / (high - low), 0, 1))
 
-        def polish(_: Array, angle: Array) -> Array:
+        def newton_step(_: Array, angle: Array) -> Array:
             cdf, pdf, _ = self.at(angle)
             return angle - jnp.clip((cdf - levels) / pdf, -width / 2, width / 2)
 
-        return loops.fori_loop(0, _POLISHES, polish, first)
+        return loops.fori_loop(0, _NEWTON_STEPS, newton_step, first)
 
     def at(self, angles: Array) -> tuple[Array, Array, Array]:
         """The CDF, the density, and what each coefficient adds to the CDF."""
-        turns = (_ORDERS[:, None] * angles).astype(jnp.float32)  # whose sines are far faster
-        cosines, sines = jnp.cos(turns).astype(angles.dtype), jnp.sin(turns).astype(angles.dtype)
-        steps, own = _steps(cosines, sines, jnp), self.coefficients[:, None]
-        cdf = (angles + np.pi) / (2 * np.pi) + jnp.sum(own * steps, axis=0)
-        return cdf, (0.5 + jnp.sum(own * jnp.concatenate([cosines, sines]), axis=0)) / np.pi, steps
+        phases = (_ORDERS[:, None] * angles).astype(jnp.float32)  # whose sines are far faster
+        cosines, sines = jnp.cos(phases).astype(angles.dtype), jnp.sin(phases).astype(angles.dtype)
+        integrals, own = _integrals(cosines, sines, jnp), self.coefficients[:, None]
+        cdf = (angles + np.pi) / (2 * np.pi) + jnp.sum(own * integrals, axis=0)
+        return cdf, (0.5 + jnp.sum(own * jnp.concatenate([cosines, sines]), axis=0)) / np.pi, integrals
 
     @property
     def truncation(self) -> Array:
@@ -86,7 +87,7 @@ class Series(NamedTuple):
         return jnp.sqrt(cosines**2 + sines**2).mean() / (ORDER * np.pi)
 
 
-def _steps(cosines: Waves, sines: Waves, xp: ModuleType) -> Waves:
+def _integrals(cosines: Waves, sines: Waves, xp: ModuleType) -> Waves:
     """The integrals of the waves from −π."""
     orders = _ORDERS[:, None]
     return xp.concatenate([sines / (np.pi * orders), ((-1) ** orders - cosines) / (np.pi * orders)])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host, loops
 from jbayes._jax.backend import on_cpu
@@ -13,7 +14,7 @@ from jbayes.numerics.gradients import tangent_of
 
 _ZOOMS = 4
 BINS = 512
-_FINE = 16
+_FINE = 16  # bins from one coarse edge to the next, in the search for a quantile
 _PER_OCTAVE = 20.0  # bins to each doubling of the distance from the centre, so ±7,000 cores in all
 
 
@@ -21,7 +22,7 @@ class Bins(NamedTuple):
     """Bins that are even near the centre and widen with the distance from it."""
 
     centre: Array
-    core: Array
+    core: Array  # the distance from the centre within which the bins are about even
 
     @classmethod
     def around(cls, values: Array, weights: Array) -> "Bins":
@@ -75,11 +76,14 @@ class Histogram(NamedTuple):
             return cls.from_counts(bins, bins.fill(values, weights)[0])
 
         def zoom(state: tuple[Histogram, Array]) -> tuple[Histogram, Array]:
-            low, middle, high = state[0].quantiles(outer)
-            return lax.stop_gradient(fill(Bins._of(middle, (high - low) / 4))), state[1] + 1
+            histogram, zooms = state
+            low, middle, high = histogram.quantiles(outer)
+            return lax.stop_gradient(fill(Bins._of(middle, (high - low) / 4))), zooms + 1
 
         def is_coarse(state: tuple[Histogram, Array]) -> Array:
-            return (jnp.ptp(state[0].find(outer)[0]) < 3 * _PER_OCTAVE) & (state[1] < _ZOOMS)
+            histogram, zooms = state
+            bin_indexes, _ = histogram.find(outer)
+            return (jnp.ptp(bin_indexes) < 3 * _PER_OCTAVE) & (zooms < _ZOOMS)
 
         outer, first = jnp.array([0.05, 0.5, 0.95]), lax.stop_gradient(fill(Bins.around(values, weights)))
         return loops.while_loop(is_coarse, zoom, (first, jnp.asarray(0)))[0]
@@ -110,8 +114,13 @@ class Histogram(NamedTuple):
         return jnp.maximum(8 * near - far, 0) / (12 * h)
 
 
-def weighted_quantiles(values: Array, weights: Array, levels: Array, by_sorting: bool = False) -> Array:
-    """Between the least and greatest value in each quantile's bin, so that an atom is found exactly.
+def weighted_quantiles(
+    values: Float[Array, " points"],
+    weights: Float[Array, " points"],
+    levels: Float[Array, " levels"],
+    by_sorting: bool = False,
+) -> Float[Array, " levels"]:
+    """Quantiles, interpolated between the least and greatest value in each one's bin, so that an atom is found exactly.
 
     A far tail may lie within one bin, and needs `by_sorting`.
     """
@@ -135,12 +144,8 @@ def weighted_quantiles(values: Array, weights: Array, levels: Array, by_sorting:
         return found
     # The gradient is the implicit one of a smoothed CDF, since a single bin holds too few points for a slope.
     share = jnp.minimum(levels, 1 - levels) / 4
-    width = (
-        jnp.maximum(
-            histogram.quantiles(levels + share) - histogram.quantiles(levels - share), histogram.bins.core / 1e3
-        )
-        / 4
-    )
+    window = histogram.quantiles(levels + share) - histogram.quantiles(levels - share)
+    width = jnp.maximum(window, histogram.bins.core / 1e3) / 4
     steps = jax.nn.sigmoid(jnp.clip((found[:, None] - live_values) / width[:, None], -50, 50))
     pdf = lax.stop_gradient(jnp.sum(weights * steps * (1 - steps), axis=1) / width)
     return found - tangent_of(jnp.sum(live_weights * steps, axis=1) / pdf)

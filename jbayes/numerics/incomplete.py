@@ -98,9 +98,9 @@ def beta_tails(a: Array, b: Array, u: Array) -> tuple[Array, Array]:
     return _both(logit_beta_pdf(a, b, u) + jnp.log(area), upper)
 
 
-def _area(fall: Callable[[Array], Array], slope: Array, bend: Array) -> Array:
+def _area(fall: Callable[[Array], Array], slope: Array, curvature: Array) -> Array:
     """∫ exp(−fall(s)) ds from 0 to ∞, for a convex fall that starts at zero with these two derivatives."""
-    reach = 2 * _DEPTH / (slope + jnp.sqrt(slope**2 + 2 * _DEPTH * bend))
+    reach = 2 * _DEPTH / (slope + jnp.sqrt(slope**2 + 2 * _DEPTH * curvature))
     for _ in range(2):  # Newton's method, on log scales
         depth, growth = jax.jvp(fall, (reach,), (reach,))
         reach = lax.stop_gradient(reach * jnp.exp(jnp.log(_DEPTH / depth) * depth / growth))

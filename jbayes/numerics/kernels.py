@@ -6,18 +6,21 @@ by the series N(s² − h²) = Σₖ (−h²/2)ᵏ/k! · N⁽²ᵏ⁾(s²), to k
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.roots import increasing_root
 from jbayes.numerics.trees import take
+
+Result = TypeVar("Result")
 
 _BLOCK = 256
 _PEAK = 0.3989422804014327  # 1/√(2π)
@@ -26,10 +29,10 @@ _PEAK = 0.3989422804014327  # 1/√(2π)
 class Kernels(NamedTuple):
     """A row a distribution and a column a node. The functions take a row of points for each distribution."""
 
-    weight: Array  # one row for all, which sums to one
-    centre: Array
-    inverse_width: Array  # 1/s
-    widened: Array | float  # h²/s²
+    weight: Float[Array, " nodes"]  # shared by all the distributions, and sums to one
+    centre: Float[Array, "distributions nodes"]
+    inverse_width: Float[Array, "distributions nodes"]  # 1/s
+    widened: Float[Array, "distributions nodes"] | float  # h²/s²
 
     @classmethod
     def at_least(cls, width: Array, weight: Array, centre: Array, variance: Array | None) -> "Kernels":
@@ -55,7 +58,7 @@ class Kernels(NamedTuple):
         return jnp.sum(self.weight * self.inverse_width[:, None] * bell * series, axis=-1)
 
     def cdf(self, x: Array) -> tuple[Array, Array]:
-        """And the last term of its series."""
+        """The CDF, and the last term of its series."""
         z, bell, r = self._terms(x)
         # Abramowitz and Stegun 26.2.17, good to 8e-8. It shares the series' exp; XLA's erf takes 6 times as long.
         t = 1 / (1 + 0.2316419 * jnp.abs(z))
@@ -109,7 +112,7 @@ def quantiles(groups: Sequence[Kernels], levels: Array, central: bool = False) -
     """
     splits = np.cumsum([len(group.centre) for group in groups])[:-1]
 
-    def across(functions: Sequence[Callable[[Array], Any]], x: Array) -> Any:
+    def across(functions: Sequence[Callable[[Array], Result]], x: Array) -> Result:
         found = (function(part) for function, part in zip(functions, jnp.split(x, splits), strict=True))
         return jax.tree.map(lambda *parts: jnp.concatenate(parts).astype(levels.dtype), *found)
 
@@ -124,14 +127,14 @@ def quantiles(groups: Sequence[Kernels], levels: Array, central: bool = False) -
     standard = [group.standardised(origin, scale, dtype).in_blocks() for group, origin, scale in own]
     z = 4.91 * (levels**0.14 - (1 - levels) ** 0.14)  # Tukey's lambda distribution, close to the normal
     guess = sd / unit * (z + jnp.clip(skew, -1.5, 1.5) * (z * z - 1) / 6)
-    bend = levels * (1 - levels)
+    logistic_slope = levels * (1 - levels)
     root, slope = increasing_root(
         lambda x: logit(jnp.clip(across(standard, x.astype(dtype))[0], 0, 1)) - logit(levels),
         guess,
-        _PEAK * jnp.exp(-z * z / 2) * unit / (bend * sd),
+        _PEAK * jnp.exp(-z * z / 2) * unit / (logistic_slope * sd),
         0.02,
     )
-    pdf, found = jnp.maximum(slope * bend / unit, 1e-6 / sd), mean + unit * root
+    pdf, found = jnp.maximum(slope * logistic_slope / unit, 1e-6 / sd), mean + unit * root
     rounding = jnp.maximum(1e-7, 4 * jnp.finfo(dtype).eps * (1 + jnp.abs(root) * pdf * unit))
     reached, last_term = across(standard, root.astype(dtype))
     error = (1.5 * jnp.abs(last_term) + jnp.maximum(jnp.abs(reached - levels), rounding)) / pdf

@@ -12,17 +12,21 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Bool, Float
+
+Scalar = Float[Array, ""] | float
 
 UNROLL_LIMIT = 8  # the code grows as p², and compiling it takes seconds beyond this
+_SINGULAR = 30  # in eps of a column's norm; a column with less of its own is a combination of the others
 
 
 class LeastSquares(NamedTuple):
-    solution: Array
-    root: Array  # upper triangular, with root·rootᵀ = (XᵀWX)⁻¹
-    residual: Array
-    column_squares: Array
-    response_square: Array
-    singular: Array
+    solution: Float[Array, " columns"]
+    root: Float[Array, "columns columns"]  # upper triangular, with root·rootᵀ = (XᵀWX)⁻¹
+    residual: Float[Array, ""]  # the weighted sum of squared residuals
+    column_squares: Float[Array, " columns"]  # the diagonal of XᵀWX
+    response_square: Float[Array, ""]  # yᵀWy
+    singular: Bool[Array, ""]
 
 
 def by_reflections(rows: Array) -> LeastSquares:
@@ -36,15 +40,15 @@ def by_reflections(rows: Array) -> LeastSquares:
 
 def _is_singular(pivots: Array, column_squares: Array) -> Array:
     """Whether some column is, to rounding, a combination of the earlier ones."""
-    return jnp.any(pivots <= (30 * jnp.finfo(pivots.dtype).eps) ** 2 * column_squares)
+    return jnp.any(pivots <= (_SINGULAR * jnp.finfo(pivots.dtype).eps) ** 2 * column_squares)
 
 
 class Squares(NamedTuple):
     """Tuples of scalars, so that under `vmap` each is one contiguous vector."""
 
-    weight: tuple[Any, ...]
-    rows: tuple[tuple[Any, ...], ...]
-    residual: Any
+    weight: tuple[Array, ...]
+    rows: tuple[tuple[Array, ...], ...]
+    residual: Array
 
     @classmethod
     def empty(cls, size: int) -> "Squares":
@@ -62,7 +66,7 @@ class Squares(NamedTuple):
             rows.append((*ratios, mean[k] + sum(r * mean[k + 1 + j] for j, r in enumerate(ratios))))
         return cls(tuple(root[k, k] ** 2 for k in range(size)), tuple(rows), jnp.zeros(()))
 
-    def add(self, row: Sequence[Any], weight: Any) -> "Squares":
+    def add(self, row: Sequence[Scalar], weight: Scalar) -> "Squares":
         """Add weight·(y − x·b)² for row = (*x, y). A shorter row has zeros in front."""
         weights, rows, rest = list(self.weight), list(self.rows), list(row)
         for k in range(len(weights) + 1 - len(rest), len(weights)):
@@ -76,7 +80,7 @@ class Squares(NamedTuple):
             rest = [new - lead * old for old, new in pairs]
         return Squares(tuple(weights), tuple(rows), self.residual + weight * rest[0] ** 2)
 
-    def merge(self, other: "Squares", scale: Any = 1.0) -> "Squares":
+    def merge(self, other: "Squares", scale: Scalar = 1.0) -> "Squares":
         """This sum of squares plus `scale` times the other."""
         merged = self._replace(residual=self.residual + scale * other.residual)
         for weight, row in zip(other.weight, other.rows, strict=True):
@@ -92,16 +96,16 @@ class Squares(NamedTuple):
         solution, root = jnp.stack(self.solve()), jnp.array(self.inverse_root())
         return LeastSquares(solution, root, self.residual, squares[:-1], squares[-1], singular)
 
-    def solve(self, right: Sequence[Any] | None = None) -> list[Any]:
+    def solve(self, right: Sequence[Any] | None = None) -> list[Array]:
         """The b that minimises the sum, or U⁻¹·right for the unit upper triangle U of the rows."""
-        solved: list[Any] = []
+        solved: list[Array] = []
         for k in reversed(range(len(self.rows))):
             *ratios, target = self.rows[k]
             known = sum(ratio * later for ratio, later in zip(ratios, solved, strict=True))
             solved.insert(0, (target if right is None else right[k]) - known)
         return solved
 
-    def inverse_root(self) -> list[list[Any]]:
+    def inverse_root(self) -> list[list[Array]]:
         """The rows of an upper triangle R for which R·Rᵀ = (XᵀWX)⁻¹."""
         size = len(self.weight)
         columns = [

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from jbayes._jax import host, loops
 from jbayes.numerics import linalg
@@ -20,42 +21,51 @@ _MAX_GROWTH = 4.0  # of a column in one step
 _FUNNEL_DROP = 12.0  # nats of mass that a climb may lose before it counts as sliding down a funnel
 # In `widest`s. A longer stride could pass all the way down a funnel, to where rounding makes its mass look large.
 _LONGEST_STRIDE = 2.0
-_OUTRUN = 1.15  # a step that gains so many times what it promised was too short
+_UNDERSHOOT = 1.15  # a step that gains so many times what it promised was too short
+_FAR_FROM_MODE = 3  # sds, beyond which the step after such a one is doubled
+# The curvature is steady, as it must be at a mode, where no column's length changes by a factor outside these.
+_LEAST_STEADY_GROWTH, _MOST_STEADY_GROWTH = 0.3, 1.5
+_MOST_LOSS = 1  # nats that a negligible step may lose and still be taken
+_CLIFF_RATIO = 1e4  # a climb is at a cliff once a step fails that promises so many times less than tolerance²
 
 
 class Laplace(NamedTuple):
-    """A normal approximation about a position. Its log mass leaves out the constant d/2·log 2π."""
+    """A normal approximation about a position, or several along a first axis.
 
-    position: Array
-    cholesky: Array
-    log_density: Array
-    log_mass: Array
+    Its log mass leaves out the constant d/2·log 2π.
+    """
+
+    position: Float[Array, "*modes dimension"]
+    cholesky: Float[Array, "*modes dimension dimension"]
+    log_density: Float[Array, " *modes"]
+    log_mass: Float[Array, " *modes"]
 
 
 class Ascent(NamedTuple):
     end: Laplace
     heaviest: Laplace  # of all on the way, since the top of a funnel holds no mass
-    converged: Array
-    steps: Array
+    converged: Bool[Array, ""]
+    steps: Int[Array, ""]
 
 
 class _NewtonState(NamedTuple):
     ascent: Ascent
-    direction: Array  # the whole Newton step from the end
-    promised_gain: Array  # of that step
-    length: Array  # the share of it to try
-    stopped: Array
+    direction: Float[Array, " dimension"]  # the whole Newton step from the end
+    promised_gain: Float[Array, ""]  # of that step
+    length: Float[Array, ""]  # the share of it to try
+    stopped: Bool[Array, ""]
 
 
 def stencil_size(dimension: int) -> int:
+    """The evaluations of the density in one Newton step."""
     return dimension**2 + dimension + 1
 
 
 def climb(
     target: Callable[[Array], Array],
-    start: Array,
-    cholesky: Array,
-    widest: Array,
+    start: Float[Array, " dimension"],
+    cholesky: Float[Array, "dimension dimension"],
+    widest: Float[Array, " dimension"],
     max_steps: Array | int,
     precision: Array | float | None = 0.1,
 ) -> Ascent:
@@ -71,30 +81,30 @@ def climb(
         trial = end.position + state.length * state.direction
         noise = eps * jnp.where(jnp.isfinite(end.log_density), 1 + jnp.abs(end.log_density), 1)
         spacing = jnp.clip(4 * jnp.cbrt(noise), 0 if exact else 0.25, 1e3)
-        log_density, slope, curvature = _differences(target, trial, spacing * end.cholesky)
-        new_cholesky, slope, growth = _refit(end.cholesky, slope / spacing, curvature / spacing**2, widest)
+        log_density, gradient, negative_hessian = _differences(target, trial, spacing * end.cholesky)
+        new_cholesky, gradient, growth = _refit(end.cholesky, gradient / spacing, negative_hessian / spacing**2, widest)
         gain = log_density - end.log_density
-        better = (log_density > end.log_density) & jnp.isfinite(new_cholesky.sum() + slope.sum())
+        better = (log_density > end.log_density) & jnp.isfinite(new_cholesky.sum() + gradient.sum())
         # A column that has just grown has not been tested at its new length.
         log_volume = linalg.log_determinant(new_cholesky) - jnp.log(jnp.maximum(growth, 1)).sum()
         reached = Laplace(trial, new_cholesky, log_density, log_density + log_volume)
-        direction, distance = linalg.product(new_cholesky, slope), jnp.sqrt(jnp.sum(slope**2))
-        steady = jnp.all((growth < 1.5) & (growth > 0.3))
+        direction, distance = linalg.product(new_cholesky, gradient), jnp.sqrt(jnp.sum(gradient**2))
+        steady = jnp.all((growth < _MOST_STEADY_GROWTH) & (growth > _LEAST_STEADY_GROWTH))
 
         # Down a wall like exp(u), whole steps fall short every time, and gain more than they promise.
         promised = state.promised_gain * state.length * (2 - jnp.minimum(state.length, 1))
-        length = jnp.where((gain > _OUTRUN * promised) & (distance > 3) & (steps > 0), 2.0, 1.0)
+        fell_short = gain > _UNDERSHOOT * promised
+        length = jnp.where(fell_short & (distance > _FAR_FROM_MODE) & (steps > 0), 2.0, 1.0)
         last_stride = jnp.max(jnp.abs(trial - end.position) / widest)
-        length = jnp.minimum(
-            length, jnp.clip(3 * last_stride, 1, _LONGEST_STRIDE) / jnp.max(jnp.abs(direction) / widest)
-        )
+        longest_stride = jnp.clip(3 * last_stride, 1, _LONGEST_STRIDE)
+        length = jnp.minimum(length, longest_stride / jnp.max(jnp.abs(direction) / widest))
 
         # A step too short to matter still measures the curvature anew.
         at_stake = state.promised_gain * state.length**2
         negligible = ~better & (at_stake < tolerance**2 / 2) & jnp.isfinite(reached.log_mass + distance)
-        accept = better | (negligible & (gain > -1))
+        accept = better | (negligible & (gain > -_MOST_LOSS))
         at_mode = accept & steady & ((distance < tolerance) | negligible)
-        at_cliff = ~accept & (at_stake < tolerance**2 / 1e4) & jnp.isfinite(end.log_density)
+        at_cliff = ~accept & (at_stake < tolerance**2 / _CLIFF_RATIO) & jnp.isfinite(end.log_density)
         end = choose(accept, reached, end)
         heaviest = choose(end.log_mass > heaviest.log_mass, end, heaviest)
         in_funnel = (end.log_mass < heaviest.log_mass - _FUNNEL_DROP) & (not exact)
@@ -116,7 +126,7 @@ def climb(
 
 
 def _differences(target: Callable[[Array], Array], centre: Array, steps: Array) -> tuple[Array, Array, Array]:
-    """The value, the slope and minus the second derivatives, in units of the columns of `steps`."""
+    """The value, the gradient and the negative Hessian by central differences, in units of the columns of `steps`."""
     size = len(centre)
     first, second = np.triu_indices(size, 1)
     axes = np.eye(size)
@@ -130,35 +140,38 @@ def _differences(target: Callable[[Array], Array], centre: Array, steps: Array) 
     up_known, down_known = jnp.isfinite(up), jnp.isfinite(down)
     fall = -jnp.maximum(jnp.abs(jnp.where(up_known, up, jnp.where(down_known, down, 1))), 0.02) * 1.2
     up, down = jnp.where(up_known, up, fall), jnp.where(down_known, down, fall)
-    bend, clear = -(up + down), up_known & down_known
+    second_difference, clear = -(up + down), up_known & down_known
     place = np.diag(np.arange(size))
     place[first, second] = place[second, first] = size + np.arange(len(first))
-    diagonal, both = bend[:size], clear[place] & clear[:size, None] & clear[None, :size]
-    cross = jnp.where(both, (bend[place] - diagonal[:, None] - diagonal[None, :]) / 2, 0)
+    diagonal, both = second_difference[:size], clear[place] & clear[:size, None] & clear[None, :size]
+    cross = jnp.where(both, (second_difference[place] - diagonal[:, None] - diagonal[None, :]) / 2, 0)
     return values[0], (up - down)[:size] / 2, jnp.where(axes == 1, diagonal[None, :], cross)
 
 
-def _refit(cholesky: Array, slope: Array, curvature: Array, widest: Array) -> tuple[Array, Array, Array]:
-    """Change the factor so that the curvature is the identity; give it, the slope in it and each column's growth.
+def _refit(cholesky: Array, gradient: Array, negative_hessian: Array, widest: Array) -> tuple[Array, Array, Array]:
+    """Change the Cholesky factor so that the negative Hessian is the identity in its basis.
 
-    This is elimination from the last column back, which keeps the factor lower triangular. Pivots are made positive.
+    Gives the new factor, the gradient in its basis, and each column's growth. This is elimination from the last column
+    back, which keeps the factor lower triangular. Pivots are made positive.
     """
-    index = np.arange(len(slope))
+    index = np.arange(len(gradient))
 
     def eliminate(state: tuple[Array, Array, Array], k: Array) -> tuple[tuple[Array, Array, Array], Array]:
-        cholesky, slope, curvature = state
-        own, column = linalg.at(curvature, k), linalg.at(cholesky.T, k)
+        cholesky, gradient, negative_hessian = state
+        own, column = linalg.at(negative_hessian, k), linalg.at(cholesky.T, k)
         row = jnp.where(index < k, own, 0)
         floor = jnp.maximum(_MAX_GROWTH**-2, jnp.max(jnp.abs(column) / widest) ** 2)
-        definite = jnp.max(row**2 / jnp.maximum(jnp.abs(linalg.diagonal(curvature)), _MAX_GROWTH**-2))
+        definite = jnp.max(row**2 / jnp.maximum(jnp.abs(linalg.diagonal(negative_hessian)), _MAX_GROWTH**-2))
         pivot = jnp.maximum(jnp.abs(linalg.at(own, k)), floor)
         pivot = jnp.where(pivot > definite, pivot, 2 * definite)
         ratio, growth = row / pivot, lax.rsqrt(pivot)
         stretch = jnp.where(index == k, growth, 1)
         cholesky = (cholesky - column[:, None] * ratio[None, :]) * stretch[None, :]
-        slope = (slope - linalg.at(slope, k) * ratio) * stretch
-        return (cholesky, slope, curvature - row[:, None] * ratio[None, :]), growth
+        gradient = (gradient - linalg.at(gradient, k) * ratio) * stretch
+        return (cholesky, gradient, negative_hessian - row[:, None] * ratio[None, :]), growth
 
-    state = loops.alike((cholesky, slope, curvature))
-    (cholesky, slope, _), growth = lax.scan(eliminate, state, jnp.asarray(index), reverse=True, unroll=len(index) <= 2)
-    return cholesky, slope, growth
+    state = loops.alike((cholesky, gradient, negative_hessian))
+    (cholesky, gradient, _), growth = lax.scan(
+        eliminate, state, jnp.asarray(index), reverse=True, unroll=len(index) <= 2
+    )
+    return cholesky, gradient, growth

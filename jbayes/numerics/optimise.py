@@ -36,19 +36,19 @@ def minimise(objective: Objective, start: np.ndarray, tol: float, steps: int = 2
         values[:] = values or [best.value]
         return float(value), np.asarray(gradient, float)
 
-    def is_calm() -> bool:
+    def has_levelled_off() -> bool:
         return len(values) > 2 and values[-3] - values[-2] < tol and values[-2] - values[-1] < tol
 
-    def stop_when_calm(intermediate_result: optimize.OptimizeResult) -> None:
+    def stop_when_level(intermediate_result: optimize.OptimizeResult) -> None:
         values.append(intermediate_result.fun)
-        if is_calm():
+        if has_levelled_off():
             raise StopIteration
 
     options = {"maxcor": _MEMORY, "maxiter": steps, "ftol": 0.0, "gtol": 0.0}
     with np.errstate(invalid="ignore"):
-        optimize.minimize(evaluate, start, jac=True, method="L-BFGS-B", callback=stop_when_calm, options=options)
+        optimize.minimize(evaluate, start, jac=True, method="L-BFGS-B", callback=stop_when_level, options=options)
     # It also ends early where no step gains at all.
-    return best._replace(converged=best.value < np.inf and (is_calm() or len(values) <= steps))
+    return best._replace(converged=best.value < np.inf and (has_levelled_off() or len(values) <= steps))
 
 
 def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: ArrayLike, step: float = 1e-5) -> np.ndarray:

@@ -21,7 +21,7 @@ class Noise:
 
     count: int
     dimension: int
-    key: Array | None = None  # raw words
+    key: Array | None = None  # as `raw_key` gives it
     # In half the points these rows are wider than normal, for what lies far in a tail. The last row chooses the half.
     wide_rows: tuple[int, int] | None = None
 
@@ -76,10 +76,10 @@ def scattered(count: int, dimension: int) -> np.ndarray:
 
 def rotations(count: int, dimension: int) -> Array:
     """Orthogonal matrices, which turn one set of spherical points into many."""
-    turns, triangles = np.linalg.qr(np.random.default_rng(0).normal(size=(count, dimension, dimension)))
-    turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None, :]
-    turns[0] = np.eye(dimension)
-    return constant(turns)
+    matrices, triangles = np.linalg.qr(np.random.default_rng(0).normal(size=(count, dimension, dimension)))
+    matrices *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None, :]
+    matrices[0] = np.eye(dimension)
+    return constant(matrices)
 
 
 @lru_cache(maxsize=32)

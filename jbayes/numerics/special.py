@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +73,7 @@ class _TailDistribution(NamedTuple):
     tails: Callable[[Array, Array], tuple[Array, Array]]
     cumulants: Callable[[Array], Array]
 
-    def _expansion(self, shapes: Array) -> tuple[Any, ...]:
+    def _expansion(self, shapes: Array) -> tuple[Array, Array, Array, Array, Array]:
         """Whether the expansion about the normal is the more exact, and its mean, sd, skewness and excess."""
         mean, variance, third, fourth = self.cumulants(jnp.maximum(shapes, 1))
         large = shapes.min() > (1e6 if jnp.finfo(shapes.dtype).bits == 64 else 100)
@@ -117,7 +117,7 @@ _STUDENT = _StudentDistribution()
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
+def _quantile(kind: _TailDistribution | _StudentDistribution, shapes: Array, level: Array) -> Array:
     """A solve takes microseconds, longer than the rest of a closed form, so sections of equal shapes share it."""
     valid = jnp.all((shapes > 0) & jnp.isfinite(shapes))
     return jnp.where(valid, lanes.once_for_each_kind(kind.solve, jnp.where(valid, shapes, 1), level), jnp.nan)
@@ -125,7 +125,9 @@ def _quantile(kind: Any, shapes: Array, level: Array) -> Array:
 
 @_quantile.defjvp
 @settings.standard()
-def _quantile_jvp(kind: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _quantile_jvp(
+    kind: _TailDistribution | _StudentDistribution, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """The implicit derivative."""
     root = _quantile(kind, *primals)
     known = jnp.isfinite(root)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 Terms = tuple[tuple[int, ...], ...]  # each is the variables that it multiplies, and comes after its own prefix
 
@@ -23,14 +24,14 @@ def fewest_points(size: int) -> int:
 
 @dataclass(frozen=True)
 class Surrogate:
-    """Beyond the farthest of its points it goes on as a parabola that never rises."""
+    """The fitted polynomial. Beyond the farthest of its points it goes on as a parabola that never rises."""
 
-    powers: np.ndarray  # of each variable; NaN for one that is taken as it is
-    centre: np.ndarray
-    whitener: np.ndarray
+    powers: Float[np.ndarray, " dimension"]  # of each variable; NaN for one that is taken as it is
+    centre: Float[np.ndarray, " dimension"]
+    whitener: Float[np.ndarray, "dimension dimension"]
     radius: float
     terms: Terms
-    coefficients: np.ndarray
+    coefficients: Float[np.ndarray, " terms"]
     misfit: float  # the root mean square of its weighted errors, leaving out each point in turn
 
     @classmethod

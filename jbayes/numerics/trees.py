@@ -1,21 +1,26 @@
 """Indexing and choosing, on every leaf of a pytree."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
+
+Tree = TypeVar("Tree")
 
 
-def choose(condition: Array, first: Any, second: Any) -> Any:
+def choose(condition: Array, first: Tree, second: Tree) -> Tree:
     """`where` on two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
-def take(tree: Any, index: Any) -> Any:
+def take(tree: Tree, index: object) -> Tree:
+    """`leaf[index]` for every leaf."""
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def assign(tree: Any, index: Any, values: Any) -> None:
+def assign(tree: PyTree, index: object, values: PyTree) -> None:
+    """`leaf[index] = value` in place, for a pytree of NumPy arrays."""
     for whole, part in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
         whole[index] = part

@@ -3,6 +3,9 @@
 XLA takes some 15 ms to compile each fused loop, and a search with its summaries has hundreds, nearly all on a few
 numbers a section. NumPy does those for thousands of sections at once, and starts at once. The few stretches that touch
 every node are marked as kernels, and are compiled where the job is large enough to repay that.
+
+`marks` is what a traced function writes, `interpreter` runs the trace, and `kernels` compiles the marked stretches.
+`rules`, `indexing` and `control` are JAX's primitives in NumPy.
 """
 
 from jbayes._jax.host.callbacks import call, registered

@@ -1,4 +1,7 @@
-"""Loops, branches and maps over lanes. A section that has finished a loop, or takes another branch, costs nothing."""
+"""Loops, branches and maps in NumPy, on values whose axes `rules` describes.
+
+A section that has finished a loop, or takes another branch, costs nothing.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -12,6 +15,7 @@ Arrays = list[np.ndarray]
 Callee = Callable[[Run, Arrays], Arrays]
 
 _WORTH_GATHERING = 0.85  # the share of sections still in a loop, below which the others are set aside
+_DISTINCT_AT_ONCE = 512  # sections
 
 
 def _of_sections(arrays: Sequence[np.ndarray], chosen: np.ndarray | slice) -> Arrays:
@@ -141,4 +145,4 @@ def distinct(body: Callee[Run], run: Run, operands: Arrays) -> Arrays:
         return body(run, operands)
     numbers = np.ascontiguousarray(np.concatenate(rows).T)
     _, first, kind = np.unique(numbers.view(f"V{numbers[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    return _of_sections(in_slices(lambda part: body(run, part), _of_sections(operands, first), 512), kind)
+    return _of_sections(in_slices(lambda part: body(run, part), _of_sections(operands, first), _DISTINCT_AT_ONCE), kind)

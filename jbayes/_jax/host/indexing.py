@@ -1,18 +1,19 @@
 """The primitives that read and write at computed places, in NumPy. `rules` describes the values."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jax import lax
 
 from jbayes._jax.host.rules import CallSite, Function, Shape, along, filled, full, lanes_of, rule
 
+Start = np.ndarray | int  # of a window, along one axis
+
 
 def _positions(
-    operand: Shape, starts: Sequence[Any], sizes: Shape, window_axes: Sequence[int | None], ndim: int
-) -> tuple[np.ndarray, Any]:
+    operand: Shape, starts: Sequence[Start], sizes: Shape, window_axes: Sequence[int | None], ndim: int
+) -> tuple[np.ndarray, np.ndarray | bool]:
     """The flat position in the operand of each element that is read or written, and whether its window fits.
 
     Along each axis of the operand there is a window of some size at a start, which XLA moves inside if it is not. The
@@ -28,13 +29,15 @@ def _positions(
     return flat, fits
 
 
-def _starts(indices: np.ndarray, own: Shape, operand_rank: int, ndim: int, numbers: Sequence[Any]) -> list[Any]:
+def _starts(
+    indices: np.ndarray, own: Shape, operand_rank: int, ndim: int, numbers: Sequence[Sequence[int]]
+) -> list[Start]:
     """The start along each axis of the operand, for XLA's gather and scatter."""
     window_axes, started_axes, paired_axes, paired_index_axes = numbers
     indices, rank = full(indices, own), len(own) - 1
     index_axes = [axis for axis in range(rank + len(window_axes)) if axis not in window_axes]
     spread = tuple(slice(None) if axis in index_axes else None for axis in range(rank + len(window_axes)))
-    starts: list[Any] = [0] * operand_rank
+    starts: list[Start] = [0] * operand_rank
     for component, axis in enumerate(started_axes):
         starts[axis] = _as_places(indices[(*spread, component)])
     for axis, index_axis in zip(paired_axes, paired_index_axes, strict=True):
@@ -59,7 +62,14 @@ def _read(x: np.ndarray, own: Shape, flat: np.ndarray, depth: int) -> np.ndarray
     return full(x, own).reshape(-1).take(_with_lanes(flat, lanes))
 
 
-def _write(x: np.ndarray, site: CallSite, flat: np.ndarray, fits: Any, update: np.ndarray, combine: Any) -> np.ndarray:
+def _write(
+    x: np.ndarray,
+    site: CallSite,
+    flat: np.ndarray,
+    fits: np.ndarray | bool,
+    update: np.ndarray,
+    combine: np.ufunc | None,
+) -> np.ndarray:
     """`update` has its own axes at their whole length."""
     lanes = lanes_of([x, flat, update], site.depth)
     size = math.prod(site.shape + lanes)
@@ -126,7 +136,7 @@ def _gather(site: CallSite) -> Function:
     return gather
 
 
-def _scatter_by(combine: Any) -> Any:
+def _scatter_by(combine: np.ufunc | None) -> Callable[[CallSite], Function]:
     def make(site: CallSite) -> Function:
         numbers, ndim = site.params["dimension_numbers"], len(site.shapes[2]) + site.depth
         paired, window = numbers.operand_batching_dims, numbers.update_window_dims

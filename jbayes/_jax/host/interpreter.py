@@ -1,4 +1,11 @@
-"""Turn a graph into a list of NumPy calls, with its loops, branches, maps and kernels."""
+"""Turn a graph into a list of NumPy calls, with its loops, branches, maps and kernels.
+
+A *kernel* is a stretch that `marks` has named as worth compiling. Each starts out in NumPy, with a *budget*: a share of
+the estimated time to compile it. NumPy's estimated time is charged to that budget, and once it is exceeded the kernel
+is compiled instead. A job's `Purchases` are the kernels for which that has happened.
+
+A *lane* is an axis that a `vmap` adds, or the axis of the sections; `rules` describes the layout.
+"""
 
 import gc
 import math
@@ -13,40 +20,45 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jax.core import ShapedArray
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
-from jbayes._jax.graph import TRANSPARENT_CALLS, Graph, Operation, scan_counts
+from jbayes._jax.graph import TRANSPARENT_CALLS, Graph, Jaxprs, Operation, scan_counts
 from jbayes._jax.host import callbacks, control, indexing, kernels, marks, rules  # noqa: F401  (indexing adds rules)
 from jbayes._jax.host.kernels import Stopped, Varies
 from jbayes._jax.host.rules import Function, Shape
 
 # Seconds on one core, as measured. They only choose between two ways to the same numbers.
-_A_CALL, _A_NUMBER = 2e-6, 7e-10  # of NumPy's
-_A_COMPILATION, _AN_OPERATION_COMPILED = 0.1, 1e-3
-# Each is compiled once NumPy would spend this share of the price on it. That makes a kernel several times as fast, and
-# a sweep, whose own kernels are compiled already, about twice.
+_CALL_SECONDS, _NUMBER_SECONDS = 2e-6, 7e-10  # for a call of NumPy, and for each number in it
+_COMPILE_SECONDS, _COMPILE_SECONDS_AN_OPERATION = 0.1, 1e-3
+# Each is compiled once NumPy would spend this share of the time to compile it. That makes a kernel several times as
+# fast, and a sweep, whose own kernels are compiled already, about twice.
 _KERNELS_SHARE, _SWEEPS_SHARE = 0.25, 1.0
-_CHANGES = 1 << 16  # beside the lanes' bits: it may differ from one call of its body to the next
+# What a value may vary with is a set of bits: the lowest for the sections, one more for each map around it, and this
+# one if it may differ from one call of its routine to the next.
+_CHANGES = 1 << 16
 _LANES = _CHANGES - 1
-_FEW_TURNS = 4
+_USUAL_ITERATIONS = 4  # of a while loop, for estimates of cost
 _MOST_COPIED = 1024  # numbers of a section's, for each index of a map with a loop in it
 _IN_CACHE = 2**19  # numbers in the largest array that NumPy makes in a kernel
 
 
 # NumPy lets go of the GIL for each step on over 500 numbers, and two threads that pass it to and fro for microseconds
 # of work are slower than one. So threads take turns at the small steps.
-_turn = Lock()
+_small_steps_lock = Lock()
 
 
 class Unsupported(Exception):
     """The function can only be compiled whole."""
 
 
-class _Repaid(Exception):
+class _OverBudget(Exception):
     """A kernel has cost so much that it had better be compiled."""
 
-    def __init__(self, account: "_Budget") -> None:
-        self.account = account
+    def __init__(self, budget: "_Budget") -> None:
+        self.budget = budget
 
 
 @dataclass
@@ -59,8 +71,8 @@ class _Budget:
 class Purchases:
     """The kernels that a job has found worth compiling. Chunks that run side by side must not sway each other."""
 
-    settled: frozenset[kernels.Compiled] = frozenset()
-    pending: set[kernels.Compiled] = field(default_factory=set)
+    settled: frozenset[kernels.Compiled] = frozenset()  # which every chunk compiles at once
+    pending: set[kernels.Compiled] = field(default_factory=set)  # found since the last `settle`
     sections: Counter[Hashable] = field(default_factory=Counter)  # that each task has been run on so far
 
     def settle(self) -> None:
@@ -73,33 +85,33 @@ class _Run:
 
     chunks: float  # how many such chunks the job has
     stop: Event
-    bought: frozenset[kernels.Compiled]  # by earlier steps of the job
-    accounts: dict[kernels.Compiled, _Budget] = field(default_factory=dict)
-    open_accounts: list[_Budget] = field(default_factory=list)
+    already_compiled: frozenset[kernels.Compiled]  # by earlier steps of the job
+    budgets: dict[kernels.Compiled, _Budget] = field(default_factory=dict)
+    open_budgets: list[_Budget] = field(default_factory=list)
 
-    fixed: dict["_Routine", list[Any]] = field(default_factory=dict)
-    has_turn: bool = True
+    fixed: dict["_Routine", list[np.ndarray | None]] = field(default_factory=dict)
+    holds_lock: bool = True
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Let another thread have the turn during work on large arrays."""
-        had_turn, self.has_turn = self.has_turn, False
-        if had_turn:
-            _turn.release()
+    def unlocked(self) -> Iterator[None]:
+        """Let another thread take its small steps during work on large arrays."""
+        held_lock, self.holds_lock = self.holds_lock, False
+        if held_lock:
+            _small_steps_lock.release()
         try:
             yield
         finally:
-            if had_turn:
-                _turn.acquire()
-            self.has_turn = had_turn
+            if held_lock:
+                _small_steps_lock.acquire()
+            self.holds_lock = held_lock
 
     def spend(self, seconds: float) -> None:
         if self.stop.is_set():
             raise Stopped
-        for account in self.open_accounts:
-            account.spent += seconds * self.chunks
-            if account.spent > account.allowed:
-                raise _Repaid(account)
+        for budget in self.open_budgets:
+            budget.spent += seconds * self.chunks
+            if budget.spent > budget.allowed:
+                raise _OverBudget(budget)
 
 
 class _Step(NamedTuple):
@@ -110,22 +122,22 @@ class _Step(NamedTuple):
 
 
 class _Routine:
-    """A graph, for given lanes. `varying` has a bit for each lane that a value may vary along; the sections' is 1."""
+    """A graph as NumPy steps, for given lanes. `varying` has each input's bits, as described at `_CHANGES`."""
 
-    def __init__(self, graph: Graph, lanes: Shape, varying: Sequence[int], turns: int = 1) -> None:
-        self.turns = turns  # about how often it is called for a chunk
+    def __init__(self, graph: Graph, lanes: Shape, varying: Sequence[int], calls: int = 1) -> None:
+        self.calls = calls  # about how often it is called for a chunk
         self.lanes, self.depth = lanes, len(lanes) + 1  # the lanes' lengths, innermost first, without the sections
         self.types: list[ShapedArray] = []
         self.varying: list[int] = []
         self.known: dict[int, np.ndarray] = {}
         self._pending: list[tuple[Operation, tuple[int, ...], tuple[int, ...]]] = []
-        self._seen: dict[Any, tuple[int, ...]] = {}
+        self._seen: dict[Hashable, tuple[int, ...]] = {}
         self._inner: dict[tuple[int, ...], _Routine] = {}
         self.inputs = tuple(self._new(graph.types[s], bits) for s, bits in zip(graph.inputs, varying, strict=True))
         self.outputs = self._inline(graph, self.inputs)
         self.operations, self.largest = 0, 1
         self._fixed_cost = self._cost_a_section = 0.0
-        self.least_cost_a_section = 0.0  # with what it calls, and a few turns of each loop
+        self.least_cost_a_section = 0.0  # with what it calls, and a few iterations of each loop
         self._steps = self._schedule()
         # What is the same in every call and section, such as a prior's constants, is worked out once in a run.
         self._once = [(step, list[int]()) for step, _ in self._steps if self._is_fixed(step)]
@@ -169,7 +181,7 @@ class _Routine:
         self.varying.append(bits)
         return len(self.types) - 1
 
-    def _constant(self, value: Any, kind: ShapedArray) -> int:
+    def _constant(self, value: ArrayLike, kind: ShapedArray) -> int:
         slot = self._new(kind, 0)
         value = np.asarray(value, kind.dtype)
         if not kind.shape:
@@ -226,16 +238,8 @@ class _Routine:
             bits = self._bits(inputs)
             if name == marks.map_p.name:
                 inner = self._map_body(operation, inputs)
-                outputs = tuple(
-                    map(
-                        self._new,
-                        types,
-                        (
-                            (inner.varying[slot] & bits) | (_CHANGES if bits & (_CHANGES | 1) else 0)
-                            for slot in inner.outputs
-                        ),
-                    )
-                )
+                changes = _CHANGES if bits & (_CHANGES | 1) else 0
+                outputs = tuple(map(self._new, types, [inner.varying[slot] & bits | changes for slot in inner.outputs]))
                 self._inner[outputs] = inner
             else:
                 outputs = tuple(self._new(kind, _CHANGES if name == marks.longest_p.name else bits) for kind in types)
@@ -262,7 +266,7 @@ class _Routine:
                 operation.params["body"], (), [self.varying[s] | (k >= shared) for k, s in enumerate(inputs)]
             )
         varying = [self.varying[slot] | (place >= shared) << self.depth for place, slot in enumerate(inputs)]
-        return _Routine(operation.params["body"], (self.types[inputs[-1]].shape[0], *self.lanes), varying, self.turns)
+        return _Routine(operation.params["body"], (self.types[inputs[-1]].shape[0], *self.lanes), varying, self.calls)
 
     def _schedule(self) -> list[tuple[_Step, list[int]]]:
         """The steps that the outputs need, each with the values that it is the last to read."""
@@ -275,8 +279,8 @@ class _Routine:
                 size = max((self.types[slot].size for slot in outputs), default=0)
                 numbers = size * math.prod(self._lengths(self._bits(outputs)))
                 self.operations, self.largest = self.operations + 1, max(self.largest, numbers)
-                self._fixed_cost += _A_CALL
-                self._cost_a_section += _A_NUMBER * numbers * (self._bits(outputs) & 1)
+                self._fixed_cost += _CALL_SECONDS
+                self._cost_a_section += _NUMBER_SECONDS * numbers * (self._bits(outputs) & 1)
         self.least_cost_a_section += self._cost_a_section
         return steps[::-1]
 
@@ -292,11 +296,11 @@ class _Routine:
         except NotImplementedError:
             return None
 
-    def _nested(self, jaxpr: Any, varying: Sequence[int], turns: int = 1) -> "_Routine":
-        return self._adopt(_Routine(Graph.read(jaxpr), self.lanes, varying, self.turns * max(turns, 1)), turns)
+    def _nested(self, jaxpr: Jaxprs | Graph, varying: Sequence[int], calls: int = 1) -> "_Routine":
+        return self._adopt(_Routine(Graph.read(jaxpr), self.lanes, varying, self.calls * max(calls, 1)), calls)
 
-    def _adopt(self, body: "_Routine", turns: int = 1) -> "_Routine":
-        self.least_cost_a_section += turns * body.least_cost_a_section
+    def _adopt(self, body: "_Routine", calls: int = 1) -> "_Routine":
+        self.least_cost_a_section += calls * body.least_cost_a_section
         self.operations, self.largest = self.operations + body.operations, max(self.largest, body.largest)
         return body
 
@@ -318,7 +322,7 @@ class _Routine:
             tested, stepped = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
             state = [bits | _CHANGES] * len(outputs)
             test = self._nested(params["cond_jaxpr"], varying[:tested] + state)
-            body = self._nested(params["body_jaxpr"], varying[tested:stepped] + state, _FEW_TURNS)
+            body = self._nested(params["body_jaxpr"], varying[tested:stepped] + state, _USUAL_ITERATIONS)
             function = partial(control.loop, test, body, tested, stepped)
         elif name == "cond":
             function = partial(control.branch, [self._nested(branch, varying[1:], 0) for branch in params["branches"]])
@@ -351,11 +355,14 @@ class _Routine:
         return _Step(function, inputs, outputs, True)
 
     def _kernel(self, graph: Graph, inputs: tuple[int, ...], mark: str | None) -> Function:
-        """With no mark it is an operation that has no rule."""
+        """A step that runs the graph in NumPy while its budget lasts, and then compiled.
+
+        With no mark the graph is one operation that has no NumPy rule, and is always compiled.
+        """
         varying = [self.varying[slot] for slot in inputs]
         lanes = self._lengths(self._bits(inputs))
         try:
-            body = self._nested(graph, varying, turns=0) if mark else None
+            body = self._nested(graph, varying, calls=0) if mark else None
         except Unsupported:
             body = None
         if body is not None and any(inner.primitive is callbacks.call_p for inner in graph.everything()):
@@ -365,31 +372,31 @@ class _Routine:
 
         def run_kernel(run: _Run, operands: list[np.ndarray]) -> list[np.ndarray]:
             sections = max((x.shape[-1] for x in operands), default=1)
-            if body is not None and compiled not in run.bought:
-                price = _A_COMPILATION + _AN_OPERATION_COMPILED * body.operations
-                account = run.accounts.setdefault(
-                    compiled, _Budget(price * (_SWEEPS_SHARE if mark == marks.SWEEP else _KERNELS_SHARE))
-                )
-                if account.spent + body.least_cost_a_section * sections * run.chunks * self.turns > account.allowed:
-                    account.spent = math.inf
+            if body is not None and compiled not in run.already_compiled:
+                compile_seconds = _COMPILE_SECONDS + _COMPILE_SECONDS_AN_OPERATION * body.operations
+                share = _SWEEPS_SHARE if mark == marks.SWEEP else _KERNELS_SHARE
+                budget = run.budgets.setdefault(compiled, _Budget(compile_seconds * share))
+                least_cost = body.least_cost_a_section * sections * run.chunks * self.calls
+                if budget.spent + least_cost > budget.allowed:
+                    budget.spent = math.inf
                 else:
-                    run.open_accounts.append(account)
+                    run.open_budgets.append(budget)
                     try:
-                        with run.aside() if body.largest * sections >= _IN_CACHE else nullcontext():
+                        with run.unlocked() if body.largest * sections >= _IN_CACHE else nullcontext():
                             return control.in_slices(partial(body, run), operands, max(_IN_CACHE // body.largest, 1))
-                    except _Repaid as repaid:
-                        if repaid.account is not account:
+                    except _OverBudget as exceeded:
+                        if exceeded.budget is not budget:
                             raise
                     finally:
-                        run.open_accounts.pop()
-            with run.aside():
+                        run.open_budgets.pop()
+            with run.unlocked():
                 return compiled(operands, (*lanes, sections), run.stop)
 
         return run_kernel
 
 
 def _call_back(run: _Run, operands: list[np.ndarray]) -> list[np.ndarray]:
-    with run.aside():  # the function may run programs of its own
+    with run.unlocked():  # the function may run programs of its own
         return [callbacks.answer(*operands)]
 
 
@@ -413,14 +420,17 @@ class HostProgram:
         own: an example of what one section gets.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], shared: Any, own: Any) -> None:
+    def __init__(self, function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, own: PyTree) -> None:
         with marks.tracing(), _without_collection():
             graph, self._structure = Graph.trace(function, shared, own)
             counts = [len(jax.tree.leaves(part)) for part in (shared, own)]
             self._body = _Routine(graph, (), [0] * counts[0] + [1] * counts[1])
-        self._types = [graph.types[slot] for slot in graph.inputs], [graph.types[slot] for slot in graph.outputs]
+        self._input_types = [graph.types[slot] for slot in graph.inputs]
+        self._output_types = [graph.types[slot] for slot in graph.outputs]
 
-    def __call__(self, shared: Any, own: Any, sections: int, chunks: float, purchases: Purchases, stop: Event) -> Any:
+    def __call__(
+        self, shared: PyTree, own: PyTree, sections: int, chunks: float, purchases: Purchases, stop: Event
+    ) -> PyTree:
         """The results, with the sections first, given `own` with the sections last.
 
         Args:
@@ -428,16 +438,18 @@ class HostProgram:
             stop: once it is set, the call soon raises `Stopped`.
         """
         given = [np.asarray(x)[..., None] for x in jax.tree.leaves(shared)] + jax.tree.leaves(own)
-        operands = [x.astype(kind.dtype, copy=False) for x, kind in zip(given, self._types[0], strict=True)]
+        operands = [x.astype(kind.dtype, copy=False) for x, kind in zip(given, self._input_types, strict=True)]
         run = _Run(chunks, stop, purchases.settled)
-        with _turn, np.errstate(all="ignore"):
+        with _small_steps_lock, np.errstate(all="ignore"):
             found = self._body(run, operands)
-        purchases.pending.update(kernel for kernel, account in run.accounts.items() if account.spent > account.allowed)
-        leaves = [np.broadcast_to(x, (*kind.shape, sections)) for x, kind in zip(found, self._types[1], strict=True)]
+        purchases.pending.update(kernel for kernel, budget in run.budgets.items() if budget.spent > budget.allowed)
+        leaves = [
+            np.broadcast_to(x, (*kind.shape, sections)) for x, kind in zip(found, self._output_types, strict=True)
+        ]
         return jax.tree.unflatten(self._structure, [np.moveaxis(x, -1, 0) for x in leaves])
 
 
-def each(function: Callable[[Any], Any], values: np.ndarray) -> Any:
+def each(function: Callable[[Array], PyTree], values: np.ndarray) -> PyTree:
     """function(value) for each of some numbers, at once and in NumPy, even while something else is being traced."""
     with jax.core.eval_context():
         return HostProgram(lambda _, value: function(value), None, values[0])(

@@ -1,4 +1,8 @@
-"""A kernel, compiled for one shape of block, and run on any number of sections and points."""
+"""A kernel, compiled for one shape of block, and run on any number of sections and points.
+
+A *point* is one index of the maps around a kernel, such as a node of a grid. A *group* is a fixed number of one
+section's points, a *block* is a fixed number of groups that are vectorised together, and one call loops over blocks.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -185,13 +189,12 @@ def around_core(graph: Graph, mark: Operation, by_point: Sequence[int]) -> Graph
     for operation, large in zip(operations, is_large, strict=True):
         follows = after_large.intersection(operation.outputs)
         large = large or operation.primitive is longest_p or bool(by_point and follows)
-        (
-            core
-            if large or (follows and before_large.intersection(operation.outputs))
-            else after
-            if follows
-            else before
-        ).append(operation)
+        if large or (follows and before_large.intersection(operation.outputs)):
+            core.append(operation)
+        elif follows:
+            after.append(operation)
+        else:
+            before.append(operation)
     made = {slot for operation in core for slot in operation.outputs}
     read = dict.fromkeys(slot for operation in core for slot in operation.inputs)
     needed = dict.fromkeys([*(slot for operation in after for slot in operation.inputs), *graph.outputs])

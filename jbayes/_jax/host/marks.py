@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jaxtyping import PyTree
 
 from jbayes._jax.graph import KERNEL_PREFIX, Graph
 
@@ -36,8 +38,8 @@ def tracing(for_host: bool = True) -> Iterator[None]:
         _tracing.reset(token)
 
 
-def _named(name: str, function: Callable[..., Result], *arguments: Any) -> Result:
-    def call(*arguments: Any) -> Result:
+def _named(name: str, function: Callable[..., Result], *arguments: PyTree) -> Result:
+    def call(*arguments: PyTree) -> Result:
         return function(*arguments)
 
     call.__name__ = name
@@ -59,20 +61,22 @@ def by_distinct_values(function: Callable[..., Result], *arguments: Array) -> Re
     return _named(DISTINCT, function, *arguments)
 
 
-def vmap(function: Callable[..., Any], in_axes: int | Sequence[int | None] = 0, out_axes: int = 0) -> Any:
+def vmap(
+    function: Callable[..., Result], in_axes: int | Sequence[int | None] = 0, out_axes: int = 0
+) -> Callable[..., Result]:
     """`jax.vmap`, with one axis for each argument. For the interpreter it is left as a call of the plain function.
 
     That halves the time to trace a search, since JAX goes through a loop several times for each `vmap` around it.
     """
 
-    def mapped(*arguments: Any) -> Any:
+    def mapped(*arguments: PyTree) -> Result:
         axes = [in_axes] * len(arguments) if isinstance(in_axes, int) else in_axes
         moving = [
             None if axis is None else jax.tree.map(lambda x, axis=axis: jnp.moveaxis(x, axis, 0) if axis else x, part)
             for part, axis in zip(arguments, axes, strict=True)
         ]
 
-        def of_one(moving: list[Any]) -> Any:
+        def of_one(moving: list[PyTree]) -> Result:
             return function(*(a if axis is None else m for a, m, axis in zip(arguments, moving, axes, strict=True)))
 
         example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x)), moving)
@@ -98,22 +102,26 @@ def _expand(*operands: Array, body: Graph, shared: int) -> list[Array]:
     return jax.vmap(partial(body, *operands[:shared]))(*operands[shared:])
 
 
-def _map_types(*operands: Any, body: Graph, shared: int) -> list[Any]:
+def _map_types(*operands: ShapedArray, body: Graph, shared: int) -> list[ShapedArray]:
     return [body.types[slot].update(shape=(operands[-1].shape[0], *body.types[slot].shape)) for slot in body.outputs]
 
 
-def _map_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+def _map_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | ad.Zero], body: Graph, shared: int
+) -> tuple[list[Array], list[Array]]:
     moving = [place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
 
     def of_moving(*values: Array) -> list[Array]:
         moved = dict(zip(moving, values, strict=True))
-        return _expand(*(moved.get(place, x) for place, x in enumerate(primals)), **params)
+        return _expand(*(moved.get(place, x) for place, x in enumerate(primals)), body=body, shared=shared)
 
     return jax.jvp(of_moving, [primals[place] for place in moving], [tangents[place] for place in moving])
 
 
-def _map_batched(operands: Sequence[Array], axes: Sequence[int | None], **params: Any) -> tuple[Any, list[int]]:
-    found = jax.vmap(partial(_expand, **params), tuple(axes))(*operands)
+def _map_batched(
+    operands: Sequence[Array], axes: Sequence[int | None], body: Graph, shared: int
+) -> tuple[list[Array], list[int]]:
+    found = jax.vmap(partial(_expand, body=body, shared=shared), tuple(axes))(*operands)
     return found, [0] * len(found)
 
 

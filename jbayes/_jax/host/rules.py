@@ -7,6 +7,7 @@ sections. Any axis may have length one where the value does not vary along it, s
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -217,7 +218,7 @@ def _unstack(site: CallSite) -> Function:
     return lambda x: [full(x, site.shapes[0])[(*(slice(None),) * axis, k)] for k in range(site.shapes[0][axis])]
 
 
-def _joined(site: CallSite, places: list[Any]) -> Function:
+def _joined(site: CallSite, places: Sequence[EllipsisType | tuple[slice | int, ...]]) -> Function:
     def join(*parts: np.ndarray) -> np.ndarray:
         whole = empty(site.shape + lanes_of(parts, site.depth), site.dtype)
         for place, part in zip(places, parts, strict=True):
@@ -254,17 +255,17 @@ def _pad(site: CallSite) -> Function:
     return lambda x, value: join(value, x)
 
 
-def _reduction(function: Function, site: CallSite) -> Function:
+def _reduction(function: np.ufunc, site: CallSite) -> Function:
     axes, own = tuple(site.params["axes"]), site.shapes[0]
     if function in (np.maximum, np.minimum) and 0 in own:
         raise NotImplementedError
-    return lambda x: function.reduce(full(x, own), axes, site.dtype)  # type: ignore[attr-defined]
+    return lambda x: function.reduce(full(x, own), axes, site.dtype)
 
 
-def _accumulation(function: Function, site: CallSite) -> Function:
+def _accumulation(function: np.ufunc, site: CallSite) -> Function:
     axis = site.params["axis"]
     turn = partial(np.flip, axis=axis) if site.params["reverse"] else lambda x: x
-    return lambda x: turn(function.accumulate(turn(full(x, site.shape)), axis, site.dtype))  # type: ignore[attr-defined]
+    return lambda x: turn(function.accumulate(turn(full(x, site.shape)), axis, site.dtype))
 
 
 for _name, _function in {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}.items():
@@ -347,7 +348,7 @@ def _dot(site: CallSite) -> Function:
     (summed_left, summed_right), (paired_left, paired_right) = site.params["dimension_numbers"]
     lanes = list(range(-site.depth, 0))
 
-    def as_matrices(x: np.ndarray, own: Shape, paired: Any, summed: Any) -> np.ndarray:
+    def as_matrices(x: np.ndarray, own: Shape, paired: Sequence[int], summed: Sequence[int]) -> np.ndarray:
         """By lanes, pairs, the other axes and those that are summed."""
         free = [axis for axis in range(len(own)) if axis not in (*paired, *summed)]
         sizes = [math.prod(own[axis] for axis in axes) for axes in (paired, free, summed)]

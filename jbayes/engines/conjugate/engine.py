@@ -16,7 +16,19 @@ from jbayes.model.status import Status
 
 @dataclass(frozen=True)
 class Conjugate(Engine):
-    """The exact posterior of a ready model under its conjugate prior. The error is that of rounding alone."""
+    """The exact posterior of a ready model under its conjugate prior.
+
+    The error is that of rounding alone. `method="auto"` chooses this engine wherever there is a closed form. Passing it
+    as the `method` makes a model that has none raise `ValueError`.
+
+    Example:
+        A Gamma(2, 1) prior on a Poisson rate, with 10 events in 3 rows, gives a Gamma(12, 4) posterior.
+
+        >>> faults = jb.models.poisson("count", prior={"rate": dist.Gamma(2, 1)})
+        >>> exact = jb.fit(faults, pd.DataFrame({"count": [3, 5, 2]}), method=jb.Conjugate())
+        >>> exact.summary()["mean"].round(2).tolist()
+        [3.0]
+    """
 
     name: ClassVar[str] = "conjugate"
 
@@ -34,7 +46,8 @@ class Conjugate(Engine):
             )
 
     def is_sound(self, density: Density, placement: None) -> Array:
-        return _update(density)[-1] == Status.OK
+        *_, status = _update(density)
+        return status == Status.OK
 
     def build(self, density: Density, placement: None, tol: Array | float) -> Solution:
         law, log_evidence, error, status = _update(density)
@@ -50,8 +63,10 @@ def _update(density: Density) -> tuple[Exact, Array, Array, Array]:
         posterior, log_evidence, error, status = model.family.update(model, priors, section)
         law = Exact(jnp.ones(1), jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior))
     else:
-        posteriors, each, errors, statuses = jax.vmap(lambda prior: model.family.update(model, prior, section))(priors)
-        each += jnp.log(weights)
-        law, log_evidence = Exact(jax.nn.softmax(each), posteriors), jax.nn.logsumexp(each)
-        error, status = errors.max() + 4 * jnp.finfo(each.dtype).eps * jnp.abs(log_evidence), statuses.max()
+        posteriors, log_joint, errors, statuses = jax.vmap(lambda prior: model.family.update(model, prior, section))(
+            priors
+        )
+        log_joint += jnp.log(weights)
+        law, log_evidence = Exact(jax.nn.softmax(log_joint), posteriors), jax.nn.logsumexp(log_joint)
+        error, status = errors.max() + 4 * jnp.finfo(log_joint.dtype).eps * jnp.abs(log_evidence), statuses.max()
     return law, log_evidence, error, jnp.where(checks.is_possible(density), status, Status.INVALID_DATA)

@@ -2,19 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
+from numpyro.distributions import Distribution
 
 from jbayes._jax import loops
 from jbayes.engines.conjugate.marginals import Marginal, Student, mixture_quantiles
 
-_BLOCK = 16
+_BLOCK = 16  # cells of counts in one step of the sum
 _CELLS = 512  # to the spread of a count, or to its distance from the centre
 _MOST_BLOCKS = 4096
+
+
+class _CountState(NamedTuple):
+    start: Float[Array, ""]  # the least count that is not yet summed
+    below: Float[Array, ""]  # the probability of the counts under that
+    quantiles: Float[Array, " levels"]  # infinite until found
+    blocks: Int[Array, ""]
 
 
 @jax.tree_util.register_dataclass
@@ -22,8 +31,8 @@ _MOST_BLOCKS = 4096
 class Continuous:
     """A response that is `marginal`, or its exponential."""
 
-    mean: Any
-    variance: Any
+    mean: Array
+    variance: Array
     marginal: Marginal
     exponentiated: bool = field(default=False, metadata={"static": True})
 
@@ -43,16 +52,18 @@ class Continuous:
 class Count:
     """A whole number up to `top`, with the NumPyro distribution kind(*arguments). Its centre and spread are finite."""
 
-    mean: Any
-    variance: Any
-    arguments: tuple[Any, ...]
-    centre: Any
-    spread: Any
-    top: Any
-    kind: Callable[..., Any] = field(metadata={"static": True})
+    mean: Array
+    variance: Array
+    arguments: tuple[Array | float, ...]
+    centre: Array
+    spread: Array
+    top: Any  # a plain number in one component, and an array once the components are stacked
+    kind: Callable[..., Distribution] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, kind: Callable[..., Any], arguments: tuple[Any, ...], top: Any = np.inf) -> "Count":
+    def of(
+        cls, kind: Callable[..., Distribution], arguments: tuple[Array | float, ...], top: Array | float = np.inf
+    ) -> "Count":
         exact = kind(*arguments)
         mean, sd = exact.mean, jnp.sqrt(exact.variance)
         centre, spread = jnp.where(sd < mean, mean, 0), jnp.where(sd < mean, sd, 0)
@@ -62,7 +73,7 @@ class Count:
         """Sum the probabilities upward: one by one to 1,024, and beyond in cells, which is good to 1e-5 in level."""
         self, weights, levels = lax.stop_gradient((self, weights, levels))
 
-        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def advance(state: _CountState) -> _CountState:
             start, below, found, blocks = state
             near = jnp.min(jnp.maximum(jnp.abs(start - self.centre), self.spread))
             width = jnp.maximum(jnp.floor(jnp.minimum(jnp.minimum(start, self.top[0] - start), near) / _CELLS), 1)
@@ -74,13 +85,13 @@ class Count:
             wanted = levels[:, None] * (1 - 64 * jnp.finfo(mass.dtype).eps) - before
             inside = jnp.where(wanted <= mass, firsts + jnp.maximum(jnp.ceil(width * wanted / mass) - 1, 0), jnp.inf)
             found = jnp.minimum(found, inside.min(axis=1))
-            return start + width * _BLOCK, below + mass.sum(), found, blocks + 1
+            return _CountState(start + width * _BLOCK, below + mass.sum(), found, blocks + 1)
 
-        def unfinished(state: tuple[Array, ...]) -> Array:
+        def unfinished(state: _CountState) -> Array:
             start, below, found, blocks = state
             return jnp.isinf(found).any() & (start <= self.top[0]) & (blocks < _MOST_BLOCKS) & ~jnp.isnan(below)
 
-        start: Any = jnp.zeros(()), jnp.zeros(()), jnp.full(len(levels), jnp.inf, float), jnp.asarray(0)
+        start = _CountState(jnp.zeros(()), jnp.zeros(()), jnp.full(len(levels), jnp.inf, float), jnp.asarray(0))
         _, below, found, _ = loops.while_loop(unfinished, advance, start)
         return jnp.where(jnp.isnan(below), jnp.nan, jnp.minimum(found, self.top[0]))
 
@@ -90,8 +101,8 @@ def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Arr
     if len(weights) == 1:
         return means[0], jnp.sqrt(variances[0])
     weights = weights.reshape(-1, *[1] * (means.ndim - 1))
-    finite = jnp.isfinite(means), jnp.isfinite(variances)
-    mean = jnp.sum(weights * jnp.where(finite[0], means, 0), axis=0)
-    squares = jnp.where(finite[1], variances, 0) + (jnp.where(finite[0], means, 0) - mean) ** 2
-    missing = jnp.sum(jnp.where(finite[0], 0, means), axis=0)
-    return mean + missing, jnp.where(finite[1].all(axis=0), jnp.sqrt(jnp.sum(weights * squares, axis=0)), jnp.inf)
+    has_mean, has_variance = jnp.isfinite(means), jnp.isfinite(variances)
+    mean = jnp.sum(weights * jnp.where(has_mean, means, 0), axis=0)
+    squares = jnp.where(has_variance, variances, 0) + (jnp.where(has_mean, means, 0) - mean) ** 2
+    missing = jnp.sum(jnp.where(has_mean, 0, means), axis=0)
+    return mean + missing, jnp.where(has_variance.all(axis=0), jnp.sqrt(jnp.sum(weights * squares, axis=0)), jnp.inf)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, PyTree
 
 from jbayes.engines.conjugate.forecasts import mixture_moments
 from jbayes.engines.conjugate.marginals import mixture_pdf, mixture_quantiles
@@ -38,7 +39,7 @@ class Exact(Law):
     has_own_rule = False
     has_exact_quantiles = True
 
-    weights: Array
+    weights: Float[Array, " components"]
     parts: Any  # with a component on each index of every leaf's first axis
 
     @property
@@ -52,7 +53,7 @@ class Exact(Law):
     def part(self, index: int) -> Any:
         return take(self.parts, index)
 
-    def _each(self, method: str, *arguments: Any) -> Any:
+    def _each(self, method: str, *arguments: Array) -> PyTree:
         return jax.vmap(lambda part: getattr(part, method)(*arguments))(self.parts)
 
     def moments(self) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 Each has a row for one or more elements. Its functions take points or levels along a last axis.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -85,39 +85,44 @@ class LogitBeta(NamedTuple):
         return jnp.log(self.a / self.b), jnp.sqrt(sum(1 / x + 0.5 / x**2 for x in self))
 
 
+Standard = StandardNormal | Student | LogGamma | LogitBeta
+
+
 @jax.tree_util.register_pytree_node_class
 class Marginal:
     """loc + scale·z for a standard z or, if `falling`, loc − scale·z."""
 
-    def __init__(self, standard: Any, loc: Any = 0.0, scale: Any = 1.0, falling: bool = False) -> None:
+    def __init__(
+        self, standard: Standard, loc: Array | float = 0.0, scale: Array | float = 1.0, falling: bool = False
+    ) -> None:
         self.standard, self.loc, self.scale, self.falling = standard, loc, scale, falling
 
     @property
-    def _frame(self) -> tuple[Array, Array]:
+    def _loc_and_signed_scale(self) -> tuple[Array, Array]:
         return jnp.reshape(self.loc, (-1, 1)), jnp.reshape(-self.scale if self.falling else self.scale, (-1, 1))
 
     def cdf(self, x: Array) -> Array:
-        loc, scale = self._frame
+        loc, scale = self._loc_and_signed_scale
         below = self.standard.cdf((x - loc) / scale)
         return 1 - below if self.falling else below
 
     def log_pdf(self, x: Array) -> Array:
-        loc, scale = self._frame
+        loc, scale = self._loc_and_signed_scale
         return self.standard.log_pdf((x - loc) / scale) - jnp.log(jnp.abs(scale))
 
     def quantiles(self, levels: Array) -> Array:
-        loc, scale = self._frame
+        loc, scale = self._loc_and_signed_scale
         return loc + scale * self.standard.quantiles(1 - levels if self.falling else levels)
 
     def outline(self) -> tuple[Array, Array]:
-        (loc, scale), (centre, spread) = self._frame, self.standard.outline()
+        (loc, scale), (centre, spread) = self._loc_and_signed_scale, self.standard.outline()
         return loc + scale * centre, jnp.abs(scale) * spread
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], bool]:
+    def tree_flatten(self) -> tuple[tuple[Standard, Array | float, Array | float], bool]:
         return (self.standard, self.loc, self.scale), self.falling
 
     @classmethod
-    def tree_unflatten(cls, falling: bool, parts: tuple[Any, Any, Any]) -> "Marginal":
+    def tree_unflatten(cls, falling: bool, parts: tuple[Standard, Array | float, Array | float]) -> "Marginal":
         return cls(*parts, falling)
 
 

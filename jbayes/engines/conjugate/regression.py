@@ -1,13 +1,13 @@
 """The regression y = Xb + e under a normal-inverse-gamma prior. docs/mathematics.md has the formulas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jbayes.engines.conjugate.forecasts import Continuous
 from jbayes.engines.conjugate.law import EVIDENCE_TOLERANCE, Update
@@ -21,17 +21,19 @@ from jbayes.numerics.incomplete import log1p, stirling_remainder
 from jbayes.numerics.least_squares import Squares
 from jbayes.priors import NormalInverseGamma
 
+_EXACT_FIT = 100  # in eps of the response; with a smaller residual and no prior sum of squares, sigma is improper
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Regression:
     """b | σ ~ N(mean, σ² root·rootᵀ) and σ² ~ InverseGamma(df/2, sum_squares/2), for an upper triangular root."""
 
-    mean: Array
-    root: Array
-    sum_squares: Array
-    df: Array
-    prior_precision: Array
+    mean: Float[Array, " columns"]
+    root: Float[Array, "columns columns"]
+    sum_squares: Float[Array, ""]
+    df: Float[Array, ""]
+    prior_precision: Float[Array, "columns columns"]
 
     @property
     def _sigma(self) -> Gamma:
@@ -82,7 +84,7 @@ class Regression:
 
 
 def update(
-    prior: NormalInverseGamma, equation: Callable[[Row], list[Any]], section: Section, weight: str | None
+    prior: NormalInverseGamma, equation: Callable[[Row], Sequence[Array | float]], section: Section, weight: str | None
 ) -> Update:
     """equation(row) is the row of X, and then y. `weight` is the model's."""
     size, prior_root, mean = len(prior.mean), prior.root, jnp.asarray(prior.mean)
@@ -101,7 +103,7 @@ def update(
 
     eps, count = jnp.finfo(fit.residual.dtype).eps, weights.units(weight, section)
     sum_squares, df = prior.sum_squares + fit.residual, prior.df + count
-    exact_fit = (prior.sum_squares == 0) & (fit.residual <= (100 * eps) ** 2 * fit.response_square)
+    exact_fit = (prior.sum_squares == 0) & (fit.residual <= (_EXACT_FIT * eps) ** 2 * fit.response_square)
     improper = fit.singular | (df <= 0) | exact_fit
     finite = jnp.isfinite(fit.response_square + fit.column_squares.sum()) & prior.is_valid()
     status = jnp.where(finite, jnp.where(improper, Status.IMPROPER, Status.OK), Status.INVALID_DATA)

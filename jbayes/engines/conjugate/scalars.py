@@ -3,6 +3,7 @@
 Each has a density ∝ exp{k·T(θ)} for a `basis` T of two functions, so rows update it by adding to k.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +45,7 @@ class Beta(_Scalar):
     def basis(self, u: np.ndarray) -> np.ndarray:
         return -np.logaddexp(0, [-u, u])
 
-    def plus(self, k: Array) -> "Beta":
+    def plus(self, k: Array | Sequence[Array]) -> "Beta":
         return Beta(self.a + k[0], self.b + k[1])
 
     def weight_of(self, prior: "Beta") -> Array:
@@ -88,7 +89,7 @@ class Gamma(_Scalar):
     def basis(self, u: np.ndarray) -> np.ndarray:
         return np.array([u / self.power, -np.exp(u / self.power)])
 
-    def plus(self, k: Array) -> "Gamma":
+    def plus(self, k: Array | Sequence[Array]) -> "Gamma":
         return Gamma(self.shape + k[0], self.rate + k[1], self.power)
 
     def weight_of(self, prior: "Gamma") -> Array:
@@ -135,14 +136,14 @@ class Gamma(_Scalar):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Normal(_Scalar):
-    pull: Any  # the mean times the precision
+    weighted_mean: Any  # the mean times the precision
     precision: Any
 
     def basis(self, u: np.ndarray) -> np.ndarray:
         return np.array([u, -(u**2) / 2])
 
-    def plus(self, k: Array) -> "Normal":
-        return Normal(self.pull + k[0], self.precision + k[1])
+    def plus(self, k: Array | Sequence[Array]) -> "Normal":
+        return Normal(self.weighted_mean + k[0], self.precision + k[1])
 
     def weight_of(self, prior: "Normal") -> Array:
         return (prior.precision / self.precision)[None]
@@ -151,22 +152,22 @@ class Normal(_Scalar):
         return jnp.asarray(self.precision > 0)
 
     def marginals(self) -> list[Marginal]:
-        return [Marginal(StandardNormal(), self.pull / self.precision, 1 / jnp.sqrt(self.precision))]
+        return [Marginal(StandardNormal(), self.weighted_mean / self.precision, 1 / jnp.sqrt(self.precision))]
 
     def moments(self) -> tuple[Array, Array]:
         return self.mode(), (1 / self.precision)[None]
 
     def mode(self) -> Array:
-        return (self.pull / self.precision)[None]
+        return (self.weighted_mean / self.precision)[None]
 
     def as_prior(self) -> dist.Distribution:
         return dist.Normal(**self.terms())
 
     def terms(self) -> dict[str, Array]:
-        return {"loc": self.pull / self.precision, "scale": 1 / jnp.sqrt(self.precision)}
+        return {"loc": self.weighted_mean / self.precision, "scale": 1 / jnp.sqrt(self.precision)}
 
 
-def of_distribution(prior: Any) -> Any:
+def of_distribution(prior: dist.Distribution) -> Beta | Gamma | Normal | None:
     """The same prior as one of these, or None."""
     if isinstance(prior, dist.Beta):
         return Beta(prior.concentration1, prior.concentration0)
@@ -181,7 +182,7 @@ def of_distribution(prior: Any) -> Any:
     return None
 
 
-def uniform_on(support: Any) -> list[Any]:
+def uniform_on(support: dist.constraints.Constraint) -> list[Beta | Gamma | Normal]:
     """The uniform prior on a support, as each of these that can express it."""
     if isinstance(support, type(dist.constraints.real)):
         return [Normal(0.0, 0.0)]

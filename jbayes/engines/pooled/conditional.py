@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes._jax.cache import Static, bounded_jit
@@ -38,7 +39,8 @@ _POINTS = {"near": 2**11, "wide": 2**13, "searched": 2**15}
 _STEPS = {"near": 12, "wide": 60}
 _PRECISION = 0.3  # sds
 _POINTS_WIDTH = 0.4  # of a point's kernel, in sds
-_STANDARD_ERRORS = 1.6
+_STANDARD_ERRORS = 1.6  # of independent points, in the error
+_SD_OF_5_PERCENT = 0.22  # √(0.05 · 0.95), the sd of whether a point lies below the 5% quantile
 
 
 @jax.tree_util.register_dataclass
@@ -47,9 +49,9 @@ class CloudLaw(SmoothLaw):
     """Weighted points from a mixture."""
 
     mixture: Mixture
-    weight: Array
-    marginal: Array
-    variance: Array
+    weight: Float[Array, " points"]
+    marginal: Float[Array, "elements points"]
+    variance: Float[Array, "elements points"]
 
     def kernels(self, density: Density, rows: list[int], width: float) -> Kernels:
         centre, variance = (jnp.stack([x[row] for row in rows]) for x in (self.marginal, self.variance))
@@ -60,8 +62,8 @@ class CloudLaw(SmoothLaw):
 class GivenShared(NamedTuple):
     law: GridLaw | CloudLaw
     moments: Moments
-    log_evidence: Array
-    evidence_error: Array  # infinite where the mass may be elsewhere
+    log_evidence: Float[Array, ""]
+    evidence_error: Float[Array, ""]  # infinite where the mass may be elsewhere
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Conditioned(Engine):
         return found._replace(log_evidence=log_evidence, evidence_error=jnp.where(is_valid, error, 0))
 
     def _place_grid(self, density: Density, anchor: Placement) -> tuple[Grid, Array]:
-        """And whether it is known to stand on the mass."""
+        """The grid for these shared values, and whether it is known to stand on the mass."""
         if self.effort == "searched":
             grid, findings = self.place(density, None, Hint())
             assert isinstance(grid, Grid)
@@ -151,6 +153,6 @@ def _on_points(density: Density, mixture: Mixture, count: int) -> GivenShared:
 
     of_mean, of_sd = error_of(offsets) / sd, error_of((offsets**2 + variance) / sd[:, None] ** 2 - 1) / 2
     scatter = linalg.row_norms(weight)
-    moments = Moments(mean, sd, of_mean, of_sd, 0.22 * scatter, jnp.asarray(False))  # at the 5% point
+    moments = Moments(mean, sd, of_mean, of_sd, _SD_OF_5_PERCENT * scatter, jnp.asarray(False))
     # The same points serve all shared values, so their noise mostly cancels. What tells is a weight that rests on few.
     return GivenShared(CloudLaw(mixture, weight, marginal, variance), moments, log_mass - jnp.log(count), scatter**2)

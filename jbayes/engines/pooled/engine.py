@@ -1,4 +1,8 @@
-"""The summaries of a section over the posterior of the shared parameters, and how far they may be off."""
+"""The summaries of a section over the posterior of the shared parameters, and how far they may be off.
+
+That posterior is stood for by a stratified sample or by *sigma points*: its centre, and one point on either side of
+it along each of its d axes, as in the unscented transform.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,7 +12,16 @@ import numpy as np
 from jax import Array
 
 from jbayes._jax import host
-from jbayes.engines.contract import LEVELS, Engine, Hint, Report, Solution, existing_moments, worst_error
+from jbayes.engines.contract import (
+    LEVELS,
+    QUANTILE_LEVER,
+    Engine,
+    Hint,
+    Report,
+    Solution,
+    existing_moments,
+    worst_error,
+)
 from jbayes.engines.pooled.conditional import EFFORTS, Conditioned, GivenShared
 from jbayes.engines.pooled.law import (
     PooledLaw,
@@ -30,8 +43,7 @@ _FEWEST_COMPONENTS = 64
 # Sigma points are exact to second order in the share of a section's sd that the shared parameters cause. What is left
 # is about the cube of that share times the skewness of their posterior, which is under this many.
 _THIRD_ORDER = 3.0
-_LEVER = 10  # sds that a normal's 5% point moves for each unit of misplaced mass
-_EVIDENCE_TOL = 0.1  # nats
+_EVIDENCE_TOL = 0.1  # nats; a log evidence that may be further off is NaN
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Pooled(Engine):
         else:
             values, weight = stratified_sample(table, self.count)
         parts: GivenShared = host.vmap(lambda values: self.rule.solve(given(density, values), anchor))(values)
-        # One that has failed is left out, and its weight counts as error.
+        # A component that has failed is left out, and its weight counts as error.
         is_sound = jnp.isfinite(parts.log_evidence + parts.evidence_error + parts.moments.sd.sum(axis=1))
         lost = jnp.sum(jnp.where(is_sound, 0, weight))
         weight = jnp.where(is_sound, weight, 0) / (1 - lost)
@@ -90,8 +102,8 @@ class Pooled(Engine):
         inverses /= jnp.sum(weight * inverses)
         if self.count is None:
             # Its points lean on a parabola through those evidences, which holds only while they hardly differ.
-            sway = jnp.sqrt(jnp.sum(weight * (inverses - 1) ** 2))
-            of_rule, of_evidence = _THIRD_ORDER * shared_share**3 + shared_share * sway**2, sway**3
+            scatter = jnp.sqrt(jnp.sum(weight * (inverses - 1) ** 2))
+            of_rule, of_evidence = _THIRD_ORDER * shared_share**3 + shared_share * scatter**2, scatter**3
         else:
             of_mean += stratified_error(weight, means)
             of_sd += stratified_error(weight, squares) / (2 * sd)
@@ -103,7 +115,9 @@ class Pooled(Engine):
         status = jnp.where(findings.status > Status.INACCURATE, findings.status, status)
         evaluations = findings.evaluations + self.work(density.space.dimension)
         report = Report(mean, sd, quantiles, jnp.where(has_evidence, log_evidence, jnp.nan), lost, status, evaluations)
-        error = worst_error(report, (of_mean, of_sd, of_quantiles), density.space.fixed) + of_rule + _LEVER * lost
+        error = (
+            worst_error(report, (of_mean, of_sd, of_quantiles), density.space.fixed) + of_rule + QUANTILE_LEVER * lost
+        )
         error += shared_share * table.report.error / 2 + self._unseen(density, anchor, report)
         return Solution(law, report._replace(error=findings.error(error)))
 
@@ -116,6 +130,7 @@ class Pooled(Engine):
 
 
 def pooled_rungs(layout: Layout, shared_dimension: int, is_near_normal: bool) -> list[Engine]:
+    """The ladder for a section of a model with shared parameters, cheapest first."""
     near, wide, searched = map(Conditioned, EFFORTS)
     steps: list[tuple[Conditioned, int | None]] = [(near, 2**11), (wide, 2**11), (near, 2**14)]
     if is_near_normal:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes._jax.fusion import constant
@@ -38,7 +39,7 @@ def given(density: Density, values: Values) -> Density:
 
 
 def stratified_sample(table: SharedPoints, count: int) -> tuple[Values, Array]:
-    """And its weights."""
+    """`count` values of the shared parameters, and their weights."""
     places, log_weight = take((table.strata, table.log_strata_weight), thinned(len(table.strata), count))
     return take(table.values, places), jax.nn.softmax(log_weight)
 
@@ -53,8 +54,8 @@ def stratified_error(weight: Array, terms: Array) -> Array:
 @dataclass(frozen=True)
 class PooledLaw(SmoothLaw):
     components: GridLaw | CloudLaw  # along a first axis
-    weight: Array
-    log_evidences: Array
+    weight: Float[Array, " components"]
+    log_evidences: Float[Array, " components"]
     anchor: Placement
     rule: Conditioned
     on_sigma_points: bool = field(metadata={"static": True})
@@ -79,7 +80,7 @@ class PooledLaw(SmoothLaw):
             return Kernels(jnp.where(share > 0, share * own.weight, 0), *filled)
 
         weight, *rest = host.vmap(of_component)(self.components, self.weight)
-        return Kernels(weight.ravel(), *(x.swapaxes(0, 1).reshape(len(rows), -1) for x in rest))
+        return Kernels(weight.ravel(), *(jnp.swapaxes(x, 0, 1).reshape(len(rows), -1) for x in rest))
 
     def cdf_error(self, density: Density, rows: list[int], x: Array) -> Array | float:
         if self.on_sigma_points:
@@ -143,7 +144,7 @@ class PooledLaw(SmoothLaw):
         return u, mixture.prepared().log_pdf(u)
 
     def _propose_each(self, density: Density, shared: Values, noise: Noise) -> tuple[Array, Array, Array]:
-        """Also the evidence given each point's shared values."""
+        """For each value of the shared parameters: a point, its log proposal density, and the log evidence."""
 
         def one(values: Values, uniform: Array) -> tuple[Array, Array, Array]:
             found = self.rule.solve(given(density, values), self.anchor)
@@ -158,12 +159,12 @@ class PooledLaw(SmoothLaw):
         return u.T, log_proposal, log_evidence
 
     def _log_evidence_at(self, standard: Array) -> Array:
-        """By parabolas through the sigma points."""
+        """The log evidence at standardised shared values, by parabolas through the sigma points."""
         middle, (up, down) = self.log_evidences[0], self.log_evidences[1:].reshape(2, -1)
         steps = standard / np.sqrt(len(up))
         return middle + jnp.sum(steps * (up - down) / 2 + steps**2 * ((up + down) / 2 - middle), axis=1)
 
 
 def sigma_weights(count: int) -> Array:
-    """The centre is there to be compared with."""
+    """Equal weights for the sigma points, but none for the centre, which is only there to compare the others with."""
     return constant(np.append(0, np.full(count - 1, 1 / (count - 1))))

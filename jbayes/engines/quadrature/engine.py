@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float
 
 from jbayes._jax import host
 from jbayes.engines.contract import Engine, Hint, Outline, Solution
@@ -29,42 +30,59 @@ _MAX_NODES = 2**21
 
 
 class _Effort(NamedTuple):
-    starts: tuple[int, int]  # for a grid, and for Sobol points
+    grid_starts: int  # of the search
+    sobol_starts: int
     axis: tuple[int, int, int]  # nodes on an axis in one, two and three dimensions
-    components: int
+    components: int  # of the mixture that carries Sobol points
     pilot: int  # points for each component in a round
-    rounds: int
-    points: int
+    rounds: int  # the fewest, of fitting the mixture
+    points: int  # the most Sobol points
     standard_errors: float  # of independent points, in the error; Sobol points do better on a smooth posterior
 
 
 _EFFORTS = {
-    "quick": _Effort((1, 8), (32, 16, 16), 8, 128, 3, 2**17, 1.6),
-    "standard": _Effort((16, 16), (256, 48, 32), 12, 256, 5, 2**15, 1.8),
-    "thorough": _Effort((MOST_STARTS, MOST_STARTS), (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
+    "quick": _Effort(1, 8, (32, 16, 16), 8, 128, 3, 2**17, 1.6),
+    "standard": _Effort(16, 16, (256, 48, 32), 12, 256, 5, 2**15, 1.8),
+    "thorough": _Effort(MOST_STARTS, MOST_STARTS, (4096, 256, 80), 24, 512, 10, 2**21, 3.0),
 }
+# Nodes on an axis in one, two and three dimensions: of a `Refinement`, and of the coarse grids that place a finer one.
 _REFINED_AXIS = (256, 48, 40)
 _PILOT_AXIS = (96, 32, 20)
+_WIDE_AXIS, _WIDE_PILOT_AXIS = 16, 12  # where a grid is asked for in more dimensions
 _SCREEN_REACH = 20.0  # sds
 
 
 class Placement(NamedTuple):
+    """Where a section's nodes or points go, and what the search found."""
+
     rule: Grid | mixture.Mixture
     findings: Findings
 
 
 @dataclass(frozen=True)
 class Quadrature(Engine):
-    """Quadrature at a fixed effort.
+    """Deterministic integration at a fixed effort, on a grid or on Sobol points.
+
+    As the `method` of `fit` or `infer` it runs once, so a section that it leaves inaccurate goes on to no other engine.
 
     Args:
-        effort: "quick" trusts one search and reports any doubt as inaccurate. "standard" and "thorough" search from
-            many starts, follow the tails and fit the rule to the mass.
-        rule: "grid" or "sobol". By default, a grid up to three dimensions.
-        nodes: on each axis of a grid, or Sobol points in all.
+        effort: `"quick"` trusts a short search and reports any doubt as inaccurate. `"standard"` and `"thorough"`
+            search from 16 and 128 starts, follow the tails and fit the rule to the mass.
+        rule: `"grid"` or `"sobol"`. With `"auto"` it is a grid up to three dimensions, and Sobol points above that.
+        nodes: The number of nodes on each axis of a grid, or the most Sobol points in all, rounded up to whole
+            batches. By default the effort decides.
         ranges: `{name: (low, high)}` for every parameter not in `linear=`, to have an even grid on exactly that box.
 
-    >>> Quadrature(ranges={"p": (0, 1)}, nodes=200)
+    Example:
+        A Beta(2, 2) prior with 3 successes in 4 trials gives a Beta(5, 3) posterior, whose mean is 0.625.
+
+        >>> coin = jb.Model(
+        ...     likelihood=lambda p, row: dist.Bernoulli(p["chance"]), response="y", prior={"chance": dist.Beta(2, 2)}
+        ... )
+        >>> grid = jb.Quadrature(ranges={"chance": (0, 1)}, nodes=200)
+        >>> tosses = jb.fit(coin, pd.DataFrame({"y": [1, 1, 0, 1]}), method=grid)
+        >>> tosses.summary()["mean"].round(3).tolist()
+        [0.625]
     """
 
     name: ClassVar[str] = "quadrature"
@@ -74,7 +92,7 @@ class Quadrature(Engine):
     _: KW_ONLY
     rule: Literal["auto", "grid", "sobol"] = "auto"
     nodes: int | None = None
-    ranges: Any = None
+    ranges: Mapping[str, tuple[float, float]] | tuple[tuple[str, tuple[float, float]], ...] | None = None
 
     def __post_init__(self) -> None:
         if self.effort not in _EFFORTS or self.rule not in ("auto", "grid", "sobol"):
@@ -92,12 +110,14 @@ class Quadrature(Engine):
         return bool(self.ranges) or self.rule == "grid" or (self.rule == "auto" and dimension <= MAX_GRID_DIMENSION)
 
     def _axis(self, dimension: int) -> int:
-        size = self.nodes or (_EFFORTS[self.effort].axis[dimension - 1] if dimension <= MAX_GRID_DIMENSION else 16)
+        size = self.nodes or (
+            _EFFORTS[self.effort].axis[dimension - 1] if dimension <= MAX_GRID_DIMENSION else _WIDE_AXIS
+        )
         if size**dimension > _MAX_NODES:
             raise ValueError(f"A grid of {size}^{dimension} nodes is over the limit of {_MAX_NODES:,}.")
         return size
 
-    def _is_rough(self, density: Density) -> bool:
+    def _uses_float32(self, density: Density) -> bool:
         """Whether its Sobol points are taken in float32, which has no gradient."""
         return self.effort == "quick" and not density.section.differentiable
 
@@ -119,7 +139,7 @@ class Quadrature(Engine):
     def density(self, model: Model, section: Section) -> Density:
         return Density(model, section, plain=bool(self.ranges))
 
-    def exhausts(self, placements: Placement) -> Any:
+    def exhausts(self, placements: Placement) -> Array | bool:
         """Sampling does worse than the finest grid on a tail that runs past the floats, and takes 50 times as long."""
         return self.effort == "thorough" and isinstance(placements.rule, Grid) and placements.findings.sluggish
 
@@ -135,7 +155,7 @@ class Quadrature(Engine):
 
     def screen(self, density: Density) -> Placement:
         """This effort's grid about a quick search, in the shape that `place` gives."""
-        findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].starts[0])
+        findings = explore(density, 1, False).with_room(_EFFORTS[self.effort].grid_starts)
         best, size = findings.best, self._axis(density.space.dimension)
         return Placement(Grid.around(best.position, best.cholesky, _SCREEN_REACH, size), findings)
 
@@ -153,25 +173,28 @@ class Quadrature(Engine):
                 (low + high) / 2, jnp.diag((high - low) / 2), -ends, ends, self._axis(dimension), stretched=False
             )
             findings = unexplored(density, grid.centre, grid.cholesky)
-            return Placement(
-                grid, findings._replace(tail_exponent=jnp.full((), jnp.inf))
-            )  # the user has ruled out tails
+            # The user has ruled out tails.
+            return Placement(grid, findings._replace(tail_exponent=jnp.full((), jnp.inf)))
         if not self._uses_grid(dimension):
-            findings = explore(density, effort.starts[1], True) if thorough else glance(density, effort.starts[1])
+            findings = explore(density, effort.sobol_starts, True) if thorough else glance(density, effort.sobol_starts)
             sizes = effort.components, effort.pilot, effort.rounds
-            fitted, pilots = mixture.fit(density, findings, *sizes, rough=self._is_rough(density))
+            fitted, pilot_evaluations = mixture.fit(density, findings, *sizes, in_float32=self._uses_float32(density))
             fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3) if thorough else fitted
-            return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilots))
+            return Placement(
+                fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilot_evaluations)
+            )
         size = self._axis(dimension)
         if not thorough:
             # Where there are two modes there are often more. A large grid is too dear to waste on a first doubt.
             is_small = dimension < MAX_GRID_DIMENSION
-            findings = explore(density, 1, False) if is_small else glance(density, effort.starts[1], most_peaks=1)
+            findings = explore(density, 1, False) if is_small else glance(density, effort.sobol_starts, most_peaks=1)
             return Placement(_grid_around(findings.best.position, findings.best.cholesky, size), findings)
-        findings = explore(density, effort.starts[0], thorough)
-        grid, pilots = grid_placement.adapt(density, findings, _PILOT_AXIS[dimension - 1] if dimension <= 3 else 12)
+        findings = explore(density, effort.grid_starts, thorough)
+        pilot_size = _PILOT_AXIS[dimension - 1] if dimension <= MAX_GRID_DIMENSION else _WIDE_PILOT_AXIS
+        grid, pilot_evaluations = grid_placement.adapt(density, findings, pilot_size)
         return Placement(
-            replace(grid, size=size), findings._replace(ridge=None, evaluations=findings.evaluations + pilots)
+            replace(grid, size=size),
+            findings._replace(ridge=None, evaluations=findings.evaluations + pilot_evaluations),
         )
 
     def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
@@ -180,33 +203,31 @@ class Quadrature(Engine):
         if isinstance(rule, Grid):
             closed = self._on_bounds(density) if self.ranges else False
             law, report, outline = host.sweep(lambda: grid_law.solve(density, rule, findings, closed))
-        elif self._is_rough(density):
+        elif self._uses_float32(density):
             law, report, outline = series_law.solve(density, rule, findings, most, tol)
         else:
             law, report, outline = mixture_law.solve(density, rule, findings, most, effort.standard_errors, tol)
         log_evidence = report.log_evidence - density.space.log_prior_mass()
         return Solution(law, report._replace(log_evidence=log_evidence), outline)
 
-    def _box(self, density: Density) -> Array:
-        ranges, shapes = dict(self.ranges), density.space.free_shapes
+    def _box(self, density: Density) -> Float[Array, "2 dimension"]:
+        """The low and the high end of each coordinate's range."""
+        ranges, shapes = dict(self.ranges or ()), density.space.free_shapes
         if set(ranges) != set(shapes):
             raise ValueError(f"ranges must name exactly the parameters {list(shapes)}, not {list(ranges)}.")
-        return jnp.array(
-            [elements({n: np.full(s, ranges[n][end]) for n, s in shapes.items()}, shapes) for end in (0, 1)]
-        )
+        corners: list[dict[str, Any]] = [{n: np.full(s, ranges[n][end]) for n, s in shapes.items()} for end in (0, 1)]
+        return jnp.array([elements(corner, shapes) for corner in corners])
 
-    def _on_bounds(self, density: Density) -> Array:
+    def _on_bounds(self, density: Density) -> Bool[Array, "2 dimension"]:
+        """Whether each end of the box reaches a bound of the prior's support, so that no mass lies beyond it."""
         space = density.space
         supports = {n: elementwise(resolve(space.priors[n], space.typical).support) for n in space.free_shapes}
-        lower, upper = (
-            jnp.array(
-                elements(
-                    {n: jnp.full(space.shapes[n], getattr(s, bound, jnp.nan), float) for n, s in supports.items()},
-                    supports,
-                )
-            )
-            for bound in ("lower_bound", "upper_bound")
-        )
+
+        def bounds(end: str) -> Array:
+            by_name = {n: jnp.full(space.shapes[n], getattr(s, end, jnp.nan), float) for n, s in supports.items()}
+            return jnp.array(elements(by_name, supports))
+
+        lower, upper = bounds("lower_bound"), bounds("upper_bound")
         low, high = self._box(density)
         return jnp.stack([low <= lower, high >= upper])
 
@@ -223,8 +244,8 @@ class Refinement(Quadrature):
         return _REFINED_AXIS[dimension - 1]
 
     def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
-        assert hint.outline is not None
-        findings = explore(density, _EFFORTS[self.effort].starts[1], False, persist=False, most_peaks=1)
+        assert hint.outline is not None and hint.findings is not None
+        findings = explore(density, _EFFORTS[self.effort].sobol_starts, False, persist=False, most_peaks=1)
         best = Outline(findings.best.position, findings.best.cholesky)
         same_mode = jnp.sum(linalg.solve_lower(best.cholesky, hint.findings.best.position - best.centre) ** 2) < 1
         outline = choose(same_mode & jnp.isfinite(hint.outline.cholesky.sum()), hint.outline, best)

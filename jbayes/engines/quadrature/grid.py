@@ -5,12 +5,13 @@ exponentially with the spacing, and the stretch reaches far tails with few nodes
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes._jax.fusion import constant, flatten
@@ -25,19 +26,19 @@ _SD_IN_T = 0.92  # of a standard normal
 
 
 class Weighted(NamedTuple):
-    weight: Array  # sums to one
+    weight: Float[Array, " nodes"]  # sums to one
     nodes: Nodes  # with those of no weight set to the middle one's values
-    middle: Array  # each element's value at the middle node
-    log_evidence: Array
+    middle: Float[Array, " elements"]  # each element's value at the middle node
+    log_evidence: Float[Array, ""]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Grid:
-    centre: Array
-    cholesky: Array
-    low: Array  # the ends of each axis, in t
-    high: Array
+    centre: Float[Array, " dimension"]
+    cholesky: Float[Array, "dimension dimension"]
+    low: Float[Array, " dimension"]  # the ends of each axis, in t
+    high: Float[Array, " dimension"]
     size: int = field(metadata={"static": True})  # nodes on each axis
     stretched: bool = field(default=True, metadata={"static": True})
 
@@ -59,7 +60,7 @@ class Grid:
     def spacing(self) -> Array:
         return (self.high - self.low) / self.size
 
-    def at(self, place: Any) -> Array:
+    def at(self, place: Array | np.ndarray) -> Array:
         """t at a number of cells from the low end of each axis."""
         return self.low[:, None] + self.spacing[:, None] * place
 
@@ -106,15 +107,17 @@ class Grid:
         place = jnp.clip((-self.low / self.spacing).astype(int), 0, self.size - 1)
         middle = jnp.sum(place * self.size ** np.arange(dimension)[::-1])
 
-        def tidy(rows: Array) -> tuple[Array, Array]:
-            usual = lax.stop_gradient(jnp.nan_to_num(rows[:, middle], posinf=0, neginf=0))
-            return jnp.where(
-                (mass > 0) | (jnp.abs(rows) < jnp.finfo(rows.dtype).max ** 0.25), rows, usual[:, None]
-            ), usual
+        def without_overflow(rows: Array) -> tuple[Array, Array]:
+            """The rows with the middle node's value wherever a node of no mass is huge, and that value."""
+            at_middle = lax.stop_gradient(jnp.nan_to_num(rows[:, middle], posinf=0, neginf=0))
+            is_safe = (mass > 0) | (jnp.abs(rows) < jnp.finfo(rows.dtype).max ** 0.25)
+            return jnp.where(is_safe, rows, at_middle[:, None]), at_middle
 
-        (values, usual), marginal, variance = tidy(nodes.values), tidy(nodes.marginal)[0], tidy(nodes.variance)[0]
+        values, middle_values = without_overflow(nodes.values)
+        marginal, _ = without_overflow(nodes.marginal)
+        variance, _ = without_overflow(nodes.variance)
         log_evidence = top + jnp.log(total) + linalg.log_determinant(self.cholesky)
-        return Weighted(mass / total, Nodes(nodes.log_density, values, marginal, variance), usual, log_evidence)
+        return Weighted(mass / total, Nodes(nodes.log_density, values, marginal, variance), middle_values, log_evidence)
 
     def spread(self, weight: Array) -> tuple[Array, Array]:
         """The mean of t, and the root of its covariance over that for a standard normal. Both exist for any tail."""
@@ -128,6 +131,7 @@ class Grid:
         return self.low + (mean + self.size / 2) * self.spacing, root
 
     def outline(self, mean: Array, root: Array) -> Outline:
+        """The posterior's centre and Cholesky factor in the coordinates, from what `spread` gives in t."""
         shift, slope = self.stretch(mean)
         return Outline(self.centre + linalg.product(self.cholesky, shift), linalg.product(self.cholesky * slope, root))
 

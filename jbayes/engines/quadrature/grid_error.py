@@ -1,31 +1,44 @@
-"""The moments of a posterior on a grid, with their errors from nested rules and from what lies beyond the ends."""
+"""The moments of a posterior on a grid, with their errors from nested rules and from what lies beyond the ends.
+
+The *nested rules* of an axis are the two that take every other node along it.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from jbayes._jax.fusion import constant
 from jbayes.engines.quadrature.grid import Grid, Weighted
 
-_ORDER = 8
+_ORDER = 8  # of the differences that measure roughness
 # The share of the nested rules' gap, and of the roughness, that is taken to move a CDF. On a coarse grid even a normal
 # density shows both, though its error is a hundredth of them. On a fine one only a kink, a jump or a spike does.
 _COARSE, _SHARE_ON_COARSE, _SHARE_ON_FINE = 16, 0.1, 0.4
+# A tail is not falling where its outermost slice has over this share of the next one's sum, and is not negligible.
+_NOT_FALLING, _NEGLIGIBLE = 0.7, 1e-8
+_LEAST_DECAY = 1e-4  # from one slice to the next, which bounds the sum of a tail's geometric series
+_ROUGHNESS_MARGIN = 1.5  # the factor on the mass that the differences show
 
 
 class Moments(NamedTuple):
-    mean: Array
-    sd: Array
-    mean_error: Array  # these two in sds
-    sd_error: Array
-    cdf_error: Array
-    unbounded: Array  # some tail is not falling at the end of the grid
+    mean: Float[Array, " elements"]
+    sd: Float[Array, " elements"]
+    mean_error: Float[Array, " elements"]  # these two in sds
+    sd_error: Float[Array, " elements"]
+    cdf_error: Float[Array, ""]
+    unbounded: Bool[Array, ""]  # some tail is not falling at the end of the grid
 
 
-def moments(grid: Grid, found: Weighted, existing: Array, closed: Array | bool) -> Moments:
-    """`closed` marks the ends of the axes, low and high, that lie on a bound of the prior's support.
+def moments(
+    grid: Grid, found: Weighted, existing: Int[Array, " elements"], closed: Bool[Array, "2 dimension"] | bool
+) -> Moments:
+    """The mean and sd of each element, with their errors.
+
+    `existing` counts how many of the two exist. `closed` marks the ends of the axes, low and high, that lie on a bound
+    of the prior's support.
 
     Each sum that is needed is the nodes times a fixed pattern, so matrix products give them all.
     """
@@ -78,8 +91,8 @@ def _errors(grid: Grid, by_pattern: Array, closed: Array | bool) -> tuple[Array,
     # Evenly spaced in t, a power-law tail is a geometric series.
     outer = jnp.where(closed, 0, outer)
     ratio = jnp.where(outer > 0, outer / inner, 0)
-    beyond = jnp.sum(outer / jnp.where(ratio < 1, jnp.maximum(1 - ratio, 1e-4), 1 / grid.size), axis=(1, 2))
-    return nested.max(axis=1), beyond, jnp.any((ratio > 0.7) & (outer > 1e-8))
+    beyond = jnp.sum(outer / jnp.where(ratio < 1, jnp.maximum(1 - ratio, _LEAST_DECAY), 1 / grid.size), axis=(1, 2))
+    return nested.max(axis=1), beyond, jnp.any((ratio > _NOT_FALLING) & (outer > _NEGLIGIBLE))
 
 
 def _roughness(weight: Array) -> Array:
@@ -91,7 +104,7 @@ def _roughness(weight: Array) -> Array:
     order = min(_ORDER, size - 1)
     differences = constant(np.diff(np.eye(size), order, axis=1) / 2**order)
     along = (jnp.tensordot(weight, differences, (axis, 0), precision="highest") for axis in range(weight.ndim))
-    return 1.5 * jnp.stack([jnp.abs(difference).sum() for difference in along]).max()
+    return _ROUGHNESS_MARGIN * jnp.stack([jnp.abs(difference).sum() for difference in along]).max()
 
 
 def rounding(log_evidence: Array, grid: Grid) -> Array:

@@ -1,14 +1,14 @@
 """Summaries of a posterior on a grid, and how far they may be off."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host
 from jbayes._jax.fusion import flatten, stack
@@ -45,9 +45,9 @@ def node_kernels(grid: Grid, weight: Array, centre: Array, variance: Array, widt
 @dataclass(frozen=True)
 class GridLaw(SmoothLaw):
     grid: Grid
-    weight: Array
-    marginal: Array
-    variance: Array
+    weight: Float[Array, " nodes"]
+    marginal: Float[Array, "elements nodes"]
+    variance: Float[Array, "elements nodes"]
 
     @property
     def point_count(self) -> int:
@@ -70,7 +70,7 @@ class GridLaw(SmoothLaw):
     def nodes(self, density: Density, probes: Callable[[int], np.ndarray]) -> LawNodes:
         space, axes = density.space, self.grid.coordinates()
 
-        def at_probes(density: Density, u: Any) -> list[Parameters]:
+        def at_probes(density: Density, u: Array | Sequence[Array]) -> list[Parameters]:
             point = density.point(u)
             moved = (point.conditional.at(jnp.asarray(step)) for step in probes(space.linear_size))
             return [point.parameters | assemble(linear, space.linear_shapes) for linear in moved]
@@ -89,7 +89,9 @@ class GridLaw(SmoothLaw):
         parameters, log_density = density.draws(u, noise.normal()[len(u) :])
         return parameters, lax.optimization_barrier(log_density) - log_proposal
 
-    def propose(self, uniform: Array, is_wide: bool) -> tuple[Array, Array]:
+    def propose(
+        self, uniform: Float[Array, "rows points"], is_wide: bool
+    ) -> tuple[Float[Array, "dimension points"], Float[Array, " points"]]:
         """A point for each column, placed along each axis in turn by its conditional CDF, and their log density."""
         grid, dimension = self.grid, len(self.grid.shape)
         # Flattened and spread to the neighbours, since a cell may hold mass that its midpoint does not show.
@@ -125,6 +127,7 @@ def _widened(grid: Grid, chances: Array) -> tuple[Grid, Array]:
 
 
 def solve(density: Density, grid: Grid, findings: Findings, closed: Array | bool) -> Solution:
+    """Sum the density on the grid, and add up the errors of the rule, of what it misses and of rounding."""
     found = grid.evaluate(density)
     moments = grid_error.moments(grid, found, findings.moments, closed)
     law = GridLaw(grid, found.weight, found.nodes.marginal, found.nodes.variance)

@@ -10,11 +10,15 @@ from jbayes._jax import loops
 from jbayes.engines.quadrature.grid import STRETCH, Grid
 from jbayes.engines.search import Findings
 from jbayes.model.density import Density
+from jbayes.model.status import Status
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.trees import choose
 
 _ROUNDS = 14
-_NEGLIGIBLE = 1e-7
+_FIRST_REACH = 16  # sds
+# A grid is steady once the mean of t is this near zero, and the root of its covariance this near a standard normal's.
+_STEADY_MEAN, _STEADY_ROOT = 0.3, 0.2
+_NEGLIGIBLE = 1e-7  # the share of the mass and the moments below which a slice is left off the grid
 _LONGEST = 20 * STRETCH  # in t, which is 5e8 sds
 
 
@@ -29,7 +33,7 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
         found = grid.evaluate(density)
         mean, root = grid.spread(found.weight)
         moved = replace(grid, **grid.outline(mean, root)._asdict())
-        steady = (jnp.abs(mean).max() < 0.3) & (jnp.abs(root - np.eye(len(mean))).max() < 0.2)
+        steady = (jnp.abs(mean).max() < _STEADY_MEAN) & (jnp.abs(root - np.eye(len(mean))).max() < _STEADY_ROOT)
         steady |= (rounds >= _ROUNDS // 2) | ~jnp.isfinite(moved.cholesky.sum())
 
         square = (found.nodes.values - found.middle[:, None]) ** 2 + found.nodes.variance
@@ -40,12 +44,14 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
         grid = _reaching(choose(steady, replace(grid, low=low, high=high), moved), findings.outposts)
         return grid, steady & ~open_ended, rounds + 1
 
+    def unfinished(state: tuple[Grid, Array, Array]) -> Array:
+        _, is_done, rounds = state
+        return ~is_done & (rounds < _ROUNDS)
+
     best = findings.best
-    first = _reaching(Grid.around(best.position, best.cholesky, 16, pilot_size), findings.outposts)
-    state = first, findings.status != 0, jnp.asarray(0)
-    grid, _, rounds = loops.while_loop(
-        lambda s: ~s[1] & (s[2] < _ROUNDS), lambda s: lax.stop_gradient(improve(s)), state
-    )
+    first = _reaching(Grid.around(best.position, best.cholesky, _FIRST_REACH, pilot_size), findings.outposts)
+    state = first, findings.status != Status.OK, jnp.asarray(0)
+    grid, _, rounds = loops.while_loop(unfinished, lambda state: lax.stop_gradient(improve(state)), state)
     return grid, rounds * pilot_size ** len(best.position)
 
 
@@ -57,7 +63,10 @@ def _reaching(grid: Grid, outposts: Laplace) -> Grid:
 
 
 def _ends(grid: Grid, importance: Array) -> tuple[Array, Array, Array]:
-    """Ends just past the last slices that count, or well past where those are the outermost."""
+    """New low and high ends, and whether any is still open.
+
+    An end goes just past the last slice that counts. Where that is the outermost, the end is open and moves well out.
+    """
     cube, dimension = importance.reshape(grid.shape), len(grid.shape)
     counts = jnp.stack([cube.sum(tuple(j for j in range(dimension) if j != k)) for k in range(dimension)]) > _NEGLIGIBLE
     margin = 2 * STRETCH

@@ -1,18 +1,21 @@
 """A mixture of Student t distributions that is fitted to the posterior, to carry Sobol points onto it.
 
 Several components bend along a curved ridge, narrow down a funnel or sit on separate modes, all by one rule: weighted
-EM on pilot points. The components have equal shares of the points. The last is kept wide, as a defence.
+EM on pilot points. The components have equal shares of the points. The last is the *defensive* component
+of importance sampling: it is kept wider than the whole posterior.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host, lanes, loops
 from jbayes._jax.backend import on_cpu
@@ -23,27 +26,35 @@ from jbayes.engines.search import Findings
 from jbayes.engines.search.modes import importance
 from jbayes.model.density import Density
 from jbayes.model.space import Space
+from jbayes.model.status import Status
 from jbayes.numerics import linalg, sobol
 from jbayes.numerics.sobol import Noise
 from jbayes.numerics.trees import choose, take
 
-DF = 6
-_POWERS = np.array([1.0, 0.6, 0.3, 0.1, 0.01])
-_DEFENCE = 1.5  # the last component's width, over the posterior's
-_SLACK = 1.05  # the same for the others
+State = TypeVar("State")
+
+DF = 6  # the degrees of freedom of every component
+_POWERS = np.array([1.0, 0.6, 0.3, 0.1, 0.01])  # that temper weights too uneven to fit to
+_DEFENSIVE_WIDTH = 1.5  # the last component's width, over the posterior's
+_FITTED_WIDTH = 1.05  # the same for the others
 _FIRST_WIDTH = 2.2  # EM narrows a component faster than it widens one
 _GOOD_SHARE = 0.87  # of effective points, for each dimension, at which a fit is done
 _MOST_ROUNDS = 32
-_TABLE_ROUNDS = 4
+_TABLE_ROUNDS = 4  # of fresh points; later rounds rotate the same ones
+_POINTS_A_COORDINATE = 4.0  # effective points for each coordinate of each component, below which weights are tempered
+_IDLE_SHARE = 0.25  # of an equal share of the mass; a component with less is moved
+# A mode gets a component if its log mass is within the first of the best, or its `importance` over the second.
+_MODE_MASS_RANGE, _LEAST_MODE_IMPORTANCE = 12, -5
+_LEAST_TAIL_IMPORTANCE = -9  # likewise for a stretch of a tail
 
 
 class Components(NamedTuple):
     """What a mixture's density needs, worked out once for all its points."""
 
-    centres: Array
-    inverses: Array  # of the Cholesky factors
-    peaks: Array  # of the components' densities, over exp(log_scale)
-    log_scale: Array
+    centres: Float[Array, "components dimension"]
+    inverses: Float[Array, "components dimension dimension"]  # of the Cholesky factors
+    peaks: Float[Array, " components"]  # of the components' densities, over exp(log_scale)
+    log_scale: Float[Array, ""]
 
     def whiten(self, u: Array) -> list[Array]:
         """For each coordinate, the points in each component's basis."""
@@ -60,15 +71,15 @@ class Components(NamedTuple):
     def total(self, u: Array) -> Array:
         return _sum_of_rows(lax.optimization_barrier(self.densities(self.whiten(u))[0]))
 
-    def log_pdf(self, u: Array) -> Array:
+    def log_pdf(self, u: Float[Array, "dimension points"]) -> Float[Array, " points"]:
         return jnp.log(self.total(u)) + self.log_scale
 
 
 class Mixture(NamedTuple):
-    centres: Array
-    choleskys: Array
+    centres: Float[Array, "components dimension"]
+    choleskys: Float[Array, "components dimension dimension"]
 
-    def carry(self, z: Array) -> Array:
+    def carry(self, z: Float[Array, "dimension points"]) -> Float[Array, "dimension points"]:
         """Send consecutive blocks of the standard points z through the components."""
         count, dimension = self.centres.shape
         blocks = z.reshape(dimension, count, -1)
@@ -96,35 +107,35 @@ class Mixture(NamedTuple):
 
     @property
     def outline(self) -> tuple[Array, Array]:
-        return self.centres[-1], self.choleskys[-1] / _DEFENCE
+        return self.centres[-1], self.choleskys[-1] / _DEFENSIVE_WIDTH
 
 
 def fit(
-    density: Density, findings: Findings, components: int, points: int, least: int, rough: bool = False
+    density: Density, findings: Findings, components: int, points: int, least: int, in_float32: bool = False
 ) -> tuple[Mixture, Array]:
-    """At least `least` rounds, and more while the weights stay uneven. Also gives the number of evaluations.
+    """Fit a mixture by EM, with `points` pilot points for each component in a round. Also gives the evaluations used.
 
-    With `rough`, it is fitted in float32.
+    It takes at least `least` rounds, and more while the weights stay uneven.
     """
     dimension, count = density.space.dimension, components * points
     table = partial(Noise(count * _TABLE_ROUNDS, dimension).student, dimension, DF)
-    turns = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
+    rotations = sobol.rotations(_MOST_ROUNDS // _TABLE_ROUNDS, dimension)
 
     def improve(state: tuple[Mixture, Array, Array]) -> tuple[Mixture, Array, Array]:
         mixture, _, rounds = state
 
         def refit() -> tuple[Mixture, Array]:
             z = lax.dynamic_slice_in_dim(table(), rounds % _TABLE_ROUNDS * count, count, axis=1)
-            u = mixture.carry(linalg.product(turns[rounds // _TABLE_ROUNDS], z))
+            u = mixture.carry(linalg.product(rotations[rounds // _TABLE_ROUNDS], z))
             return lax.stop_gradient(_refit(density, mixture, u, findings.moments))
 
-        improved, efficiency = host.sweep(partial(in_single, refit) if rough else refit)
+        improved, efficiency = host.sweep(partial(in_single, refit) if in_float32 else refit)
         usable = jnp.isfinite(improved.centres.sum() + jnp.log(host.vmap(jnp.diagonal)(improved.choleskys)).sum())
         return choose(usable, improved, mixture), efficiency > _GOOD_SHARE**dimension, rounds + 1
 
     def unfinished(state: tuple[Mixture, Array, Array]) -> Array:
         _, good, rounds = state
-        hopeful = (findings.status == 0) & (rounds < jnp.minimum(3 * least + 4, _MOST_ROUNDS))
+        hopeful = (findings.status == Status.OK) & (rounds < jnp.minimum(3 * least + 4, _MOST_ROUNDS))
         return hopeful & ((rounds < least) | ~good)
 
     start = _first_guess(density, findings, components), jnp.asarray(False), jnp.asarray(0)
@@ -132,8 +143,8 @@ def fit(
     return mixture, rounds * count
 
 
-def loop_for(density: Density) -> Any:
-    """An accelerator maps a table's sections in lockstep, and some need ten times the usual number of points."""
+def loop_for(density: Density) -> Callable[[Callable[[State], Array], Callable[[State], State], State], State]:
+    """The `while_loop` to use. An accelerator maps sections in lockstep, and some need ten times the usual points."""
     return loops.while_loop if on_cpu() or density.section.differentiable else lanes.uneven_while
 
 
@@ -147,7 +158,7 @@ def reinforce(space: Space, mixture: Mixture, findings: Findings, count: int) ->
     places = jax.tree.map(lambda *x: jnp.concatenate(x), take(findings.modes, slice(1)), ridge)
     log_share = importance(space, places, findings.moments == 2)[1:]
     need = ridge.log_density + log_share - ridge.log_mass - mixture.prepared().log_pdf(ridge.position.T)
-    need = jnp.where((log_share > -9) & jnp.isfinite(need + log_share), need, -jnp.inf)
+    need = jnp.where((log_share > _LEAST_TAIL_IMPORTANCE) & jnp.isfinite(need + log_share), need, -jnp.inf)
     chosen = jnp.argsort(-need)[np.arange(count) % len(need)]
     found = Mixture(ridge.position[chosen], ridge.cholesky[chosen])
     added = host.vmap(choose)(jnp.isfinite(need[chosen]), found, jax.tree.map(lambda x: x[-count:], mixture))
@@ -163,7 +174,8 @@ def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
     """A component on each mode that might matter, the rest around the best one, and the last like the prior."""
     space, modes = density.space, findings.modes
     order = np.arange(count) % len(modes.log_mass)
-    own = (modes.log_mass[order] > modes.log_mass.max() - 12) | (importance(space, modes)[order] > -5)
+    is_heavy = modes.log_mass[order] > modes.log_mass.max() - _MODE_MASS_RANGE
+    own = is_heavy | (importance(space, modes)[order] > _LEAST_MODE_IMPORTANCE)
     own &= np.arange(count) < min(len(modes.log_mass), count * 2 // 3)
     source = jnp.where(own, order, 0)
     scatter = host.vmap(linalg.product)(modes.cholesky[source], constant(sobol.scattered(count, space.dimension).T))
@@ -177,7 +189,7 @@ def _first_guess(density: Density, findings: Findings, count: int) -> Mixture:
 
 
 def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tuple[Mixture, Array]:
-    """A better mixture, and the effective share of the points from this one."""
+    """One step of weighted EM: a better mixture, and the effective share of the points from this one."""
     count, dimension = mixture.centres.shape
     nodes = density.nodes(u)
     components = mixture.prepared()
@@ -185,21 +197,24 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
     densities, closeness = lax.optimization_barrier(components.densities(whitened))
     of_fitted = _sum_of_rows(densities[:-1])
     log_weight = lax.optimization_barrier(nodes.log_density - jnp.log(of_fitted + densities[-1]))
-    weight, untempered = _temper(log_weight, 4.0 * count * dimension)
+    weight, untempered = _temper(log_weight, _POINTS_A_COORDINATE * count * dimension)
     weight *= _tail_interest(nodes.values, nodes.variance, weight, moments)
     weight = lax.optimization_barrier(weight / total(weight))
     efficiency = jnp.where(untempered, 1 / (len(weight) * total(weight, weight)), 0)
 
-    # The defence follows the whole posterior. Its own points are shared among the others, which draws them there.
+    # The defensive component follows the whole posterior. Its own points are shared among the others, which draws
+    # them there.
     fitted = np.arange(count)[:, None] < count - 1
-    shares = jnp.where(fitted, densities * (1 / jnp.maximum(of_fitted, np.finfo(np.float32).tiny)), 1) * weight
-    mass = total(shares)
-    effective = mass**2 / total(shares, shares)
-    latent = shares * jnp.where(fitted, closeness, 1)
+    responsibilities = (
+        jnp.where(fitted, densities * (1 / jnp.maximum(of_fitted, np.finfo(np.float32).tiny)), 1) * weight
+    )
+    mass = total(responsibilities)
+    effective = mass**2 / total(responsibilities, responsibilities)
+    latent = responsibilities * jnp.where(fitted, closeness, 1)
     mean, covariance = _local_moments(mixture, [r[-1] for r in whitened], latent)
     # Few effective points move a component only part of the way.
     trust = jnp.nan_to_num(effective / (effective + dimension + 2))[:, None]
-    size = np.where(fitted, _SLACK, _DEFENCE)[:, :, None] ** 2
+    size = np.where(fitted, _FITTED_WIDTH, _DEFENSIVE_WIDTH)[:, :, None] ** 2
     covariance = trust[:, :, None] * covariance * size + (1 - trust[:, :, None]) * np.eye(dimension)
     centres = mixture.centres + host.vmap(linalg.product)(mixture.choleskys, mean * jnp.sqrt(trust))
     choleskys = host.vmap(lambda cholesky, c: linalg.product(cholesky, linalg.cholesky(c)))(
@@ -208,7 +223,7 @@ def _refit(density: Density, mixture: Mixture, u: Array, moments: Array) -> tupl
 
     # The idlest component goes to where points are scarcest.
     idlest, neediest = jnp.argmin(mass[:-1]), place_of_largest(weight)
-    moves = (np.arange(count) == idlest) & (mass[idlest] < 0.25 / count)
+    moves = (np.arange(count) == idlest) & (mass[idlest] < _IDLE_SHARE / count)
     nearest = choleskys[jnp.argmax(densities[:-1, neediest])]
     centres, choleskys = (
         jnp.where(moves[:, None], u[:, neediest], centres),
@@ -229,9 +244,9 @@ def _local_moments(mixture: Mixture, z: list[Array], weights: Array) -> tuple[Ar
 
     def move(centre: Array, cholesky: Array, gram: Array) -> tuple[Array, Array]:
         change = linalg.solve_lower(cholesky, jnp.column_stack([mixture.centres[-1] - centre, mixture.choleskys[-1]]))
-        mean, turn = gram[0], change[:, 1:]
+        mean, transform = gram[0], change[:, 1:]
         covariance = (gram - mean[:, None] * mean[None, :])[1:, 1:]
-        return linalg.product(change, mean), linalg.product(linalg.product(turn, covariance), turn.T)
+        return linalg.product(change, mean), linalg.product(linalg.product(transform, covariance), transform.T)
 
     mean, covariance = host.vmap(move)(*mixture, (sums / sums[:, :1])[:, place])
     return jnp.nan_to_num(mean), jnp.nan_to_num(covariance)

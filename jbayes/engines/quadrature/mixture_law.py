@@ -7,21 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host, loops
 from jbayes.engines.contract import LEVELS, Law, Outline, Report, Solution, existing_moments, worst_error
-from jbayes.engines.quadrature.batches import Batches, Progress, Ruler, until_enough
+from jbayes.engines.quadrature.batches import Batches, PointScales, Progress, until_enough
 from jbayes.engines.quadrature.mixture import DF, Mixture
 from jbayes.engines.search import Findings
 from jbayes.engines.tally import Tally
 from jbayes.model.density import Density
 from jbayes.numerics import linalg
-from jbayes.numerics.histogram import BINS, Histogram
+from jbayes.numerics.histogram import BINS, Bins, Histogram
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.sobol import Noise
 
 BATCH = 2048
-_RULER_POINTS = 256
+_SCALING_POINTS = 256
+_GROWTH = 3  # of the count of batches, between looks at the error
 _FEW_POINTS = 10  # with fewer in a place, their scatter does not show its error
 
 
@@ -54,9 +56,9 @@ class MixtureLaw(Law):
 class _HistogramSums(NamedTuple):
     """For each element: Σw·zᵏ to k = 2, Σw²·zᵏ to k = 4, and histograms of w and w²."""
 
-    first: Array
-    second: Array
-    counts: Array
+    first: Float[Array, "3 elements"]
+    second: Float[Array, "5 elements"]
+    counts: Float[Array, "elements 2 bins"]
 
 
 def solve(
@@ -67,29 +69,33 @@ def solve(
     Where gradients may be taken the loop must be of fixed length, so all are used.
     """
     batches, size = Batches(density.space, mixture, BATCH, most), density.space.size
-    first = host.vmap(lambda group: batches.weigh(density, group, _RULER_POINTS), out_axes=-1)(
+    first = host.vmap(lambda group: batches.weigh(density, group, _SCALING_POINTS), out_axes=-1)(
         np.arange(batches.groups)
     )
-    ruler = Ruler.of(*lax.stop_gradient(jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1), first)))
+    scales = PointScales.of(*lax.stop_gradient(jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1), first)))
 
     def add(batch: Array, sums: _HistogramSums) -> _HistogramSums:
-        return jax.tree.map(jnp.add, sums, _sum(ruler, *batches.weigh(density, batch)))
+        return jax.tree.map(jnp.add, sums, _sum(scales, *batches.weigh(density, batch)))
 
     @jax.jit  # so that it is traced once
     def summarise(count: Array, sums: _HistogramSums) -> tuple[Tally, Report]:
-        tally, report = _summarise(density, findings, ruler, sums, count * BATCH, margin)
+        tally, report = _summarise(density, findings, scales, sums, count * BATCH, margin)
         error = report.error + unseen(density, mixture, findings, report, count * BATCH)
         return tally, report._replace(error=lax.stop_gradient(findings.error(error)))
 
-    def advance(progress: Progress, goal: Array) -> tuple[tuple[Array, _HistogramSums], Array]:
-        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[1]), serial=True)
-        return (goal, sums), summarise(goal, sums)[1].error
+    def advance(
+        progress: Progress[tuple[Array, _HistogramSums]], goal: Array
+    ) -> tuple[tuple[Array, _HistogramSums], Array]:
+        _, earlier_sums = progress.state
+        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, earlier_sums), serial=True)
+        _, report = summarise(goal, sums)
+        return (goal, sums), report.error
 
     sums = _HistogramSums(jnp.zeros((3, size)), jnp.zeros((5, size)), jnp.zeros((size, 2, BINS)))
     if density.section.differentiable:
         count, sums = jnp.asarray(batches.most), loops.fori_loop(0, batches.most, add, sums)
     else:
-        count, sums = until_enough(density, findings, batches, advance, (jnp.zeros((), int), sums), tol, growth=3)
+        count, sums = until_enough(density, findings, batches, advance, (jnp.zeros((), int), sums), tol, growth=_GROWTH)
     tally, report = summarise(count, sums)
     return Solution(MixtureLaw(mixture, tally), report, Outline(*mixture.outline))
 
@@ -106,9 +112,9 @@ def unseen(density: Density, mixture: Mixture, findings: Findings, report: Repor
     return missed + findings.beyond(points.astype(float), report.sd, report.quantiles)
 
 
-def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _HistogramSums:
-    weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
-    z = (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None]
+def _sum(scales: PointScales, log_weight: Array, values: Array, marginal: Array) -> _HistogramSums:
+    weight = lax.optimization_barrier(jnp.exp(log_weight - scales.log_scale))
+    z = (values - scales.origin[:, None]) * (1 / scales.unit)[:, None]
     z = lax.optimization_barrier(jnp.where((jnp.abs(z) < jnp.inf) | (weight > 0), z, 0))
     once, twice = weight * z, weight * z * z
     total, square = (jnp.full(len(z), x.sum()) for x in (weight, weight**2))
@@ -116,13 +122,17 @@ def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Hi
     return _HistogramSums(
         jnp.stack([total, once.sum(axis=1), twice.sum(axis=1)]),
         lax.stop_gradient(jnp.stack([square, *(jnp.sum(a * b, axis=1) for a, b in products)])),
-        lax.map(lambda pair: pair[0].fill(pair[1], weight, weight**2), (ruler.bins, marginal)),
+        lax.map(lambda of_element: Bins.fill(*of_element, weight, weight**2), (scales.bins, marginal)),
     )
 
 
 def _summarise(
-    density: Density, findings: Findings, ruler: Ruler, sums: _HistogramSums, count: Array, margin: float
+    density: Density, findings: Findings, scales: PointScales, sums: _HistogramSums, count: Array, margin: float
 ) -> tuple[Tally, Report]:
+    """The summaries, with the delta method's errors for self-normalised importance sampling.
+
+    Below, m is the mean of z, and s0 to s4 are Σw²·zᵏ for weights that sum to one.
+    """
     total = sums.first[0, 0]
     _, m, square = sums.first / total
     variance = square - m * m
@@ -132,17 +142,17 @@ def _summarise(
     of_variance = fourth - 2 * variance * about_mean + variance**2 * s0
 
     levels = np.array(LEVELS)
-    histograms = host.vmap(Histogram.from_counts)(ruler.bins, sums.counts[:, 0])
+    histograms = host.vmap(Histogram.from_counts)(scales.bins, sums.counts[:, 0])
     bins = host.vmap(lambda histogram: histogram.find(jnp.array(LEVELS))[0])(histograms)
     squares_under = jnp.take_along_axis(jnp.cumsum(sums.counts[:, 1], axis=1), bins, axis=1) / total**2
     of_cdf = (1 - levels) ** 2 * squares_under + levels**2 * (s0[:, None] - squares_under)
     tally = Tally(histograms, 1 / s0[0])
     quantiles, of_quantiles = tally.quantiles(density, jnp.array(LEVELS), margin * jnp.sqrt(of_cdf))
 
-    mean, sd = existing_moments(ruler.origin + ruler.unit * m, ruler.unit * jnp.sqrt(variance), findings.moments)
-    log_evidence = ruler.log_scale + jnp.log(total / count)
+    mean, sd = existing_moments(scales.origin + scales.unit * m, scales.unit * jnp.sqrt(variance), findings.moments)
+    log_evidence = scales.log_scale + jnp.log(total / count)
     report = Report(mean, sd, quantiles, log_evidence, total, findings.status, findings.evaluations + count)
-    scale = margin * ruler.unit
+    scale = margin * scales.unit
     errors = scale * jnp.sqrt(about_mean), scale * jnp.sqrt(of_variance / variance) / 2, of_quantiles
     error = worst_error(report, errors, density.space.fixed) + 2 * jnp.finfo(total.dtype).eps * jnp.abs(log_evidence)
     return tally, report._replace(error=lax.stop_gradient(error))

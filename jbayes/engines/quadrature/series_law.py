@@ -1,7 +1,8 @@
 """The quick way through a mixture: batches of Sobol points in float32, summed into a short series for each marginal.
 
 All its sums are of smooth functions, so they converge faster than those of independent points would. The scatter
-between batches measures by how much.
+between batches measures by how much. To keep that scatter in a fixed space, batches are added in turn to a few
+separate sums, which are called *slots*.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax import host, loops
 from jbayes._jax.precision import in_single
 from jbayes._jax.reductions import total
 from jbayes.engines.contract import (
     LEVELS,
+    QUANTILE_LEVER,
     Outline,
     Report,
     Solution,
@@ -27,7 +30,7 @@ from jbayes.engines.contract import (
     unless_far,
     worst_error,
 )
-from jbayes.engines.quadrature.batches import Batches, Progress, Ruler, until_enough
+from jbayes.engines.quadrature.batches import Batches, PointScales, Progress, until_enough
 from jbayes.engines.quadrature.mixture import Mixture
 from jbayes.engines.quadrature.mixture_law import MixtureLaw, unseen
 from jbayes.engines.search import Findings
@@ -36,16 +39,16 @@ from jbayes.numerics import harmonics, linalg
 from jbayes.numerics.harmonics import Series
 
 BATCH = 1024
-_RULER_POINTS = 128
-_SLOTS = 8  # batches are summed into so many, in turn
-_FEWEST_BATCHES = 4
-_SCALE = 9.0  # of a series, in the ruler's cores: 3.6 sds of a normal
+_SCALING_POINTS = 128
+_SLOTS = 8
+_FEWEST_BATCHES = 4  # with fewer, the error is infinite
+_GROWTH = 1.5  # of the count of batches, between looks at the error
+_SCALE = 9.0  # of a series, in the cores of the bins: 3.6 sds of a normal
 # Standard errors, by the scatter between slots. The error is the worst of a dozen or more, each of which has its own.
 _MARGIN = 2.2
 # Standard errors of independent points, since a few slots may agree by chance. Like sections get the same points and so
 # the same error: at half this, one in seven of some models was past `tol`.
 _LEAST_MARGIN = 1.0
-_LEVER_OF_ROUNDING = 10  # weights that are all off by some share beyond a 5% point move it by so many times as many sds
 
 
 class _SeriesSums(NamedTuple):
@@ -61,11 +64,11 @@ class _SeriesSums(NamedTuple):
 class Marginals(NamedTuple):
     """A series for each element on its marginal scale, and what each slot's would differ by."""
 
-    centre: Array
-    scale: Array
-    coefficients: Array
-    deviations: Array
-    effective_count: Array
+    centre: Float[Array, " elements"]
+    scale: Float[Array, " elements"]
+    coefficients: Float[Array, "elements terms"]
+    deviations: Float[Array, "elements slots terms"]
+    effective_count: Float[Array, ""]
 
     def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array, Array]:
         """The quantiles, how far each may be off, and the errors of the CDF there."""
@@ -107,34 +110,38 @@ class SeriesLaw(MixtureLaw):
         return jnp.maximum(Series(self.tally.coefficients[element]).at(angle)[1], 0) * slope / scale
 
 
+_State = tuple[_SeriesSums, Marginals, Report]  # of the loop over batches
+
+
 def solve(density: Density, mixture: Mixture, findings: Findings, most: int, tol: Array | float) -> Solution:
     """Use up to `most` points. There is no gradient."""
     batches, size = Batches(density.space, mixture, BATCH, most), density.space.size
-    first = in_single(lambda: batches.weigh(density, 0, _RULER_POINTS))
-    ruler = Ruler.of(*first)
-    exact, rough = (jnp.exp(x - ruler.log_scale) for x in (batches.weigh(density, 0, _RULER_POINTS)[0], first[0]))
-    rounding = _LEVER_OF_ROUNDING * jnp.abs(rough - exact).sum() / exact.sum()
+    first = in_single(lambda: batches.weigh(density, 0, _SCALING_POINTS))
+    scales = PointScales.of(*first)
+    exact, rounded = (jnp.exp(x - scales.log_scale) for x in (batches.weigh(density, 0, _SCALING_POINTS)[0], first[0]))
+    rounding = QUANTILE_LEVER * jnp.abs(rounded - exact).sum() / exact.sum()
 
     def add(batch: Array, sums: _SeriesSums) -> _SeriesSums:
-        new, slot = in_single(lambda: _sum(ruler, *batches.weigh(density, batch))), batch % _SLOTS
+        new, slot = in_single(lambda: _sum(scales, *batches.weigh(density, batch))), batch % _SLOTS
         return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, linalg.at(x, slot) + y, slot, 0), sums, new)
 
-    def advance(progress: Progress, goal: Array) -> tuple[tuple[_SeriesSums, Marginals, Report], Array]:
-        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, progress.state[0]), serial=True)
+    def advance(progress: Progress[_State], goal: Array) -> tuple[_State, Array]:
+        earlier_sums, _, _ = progress.state
+        sums = host.kernel(lambda: loops.fori_loop(progress.done, goal, add, earlier_sums), serial=True)
         marginals, report = summarise(goal, sums)
         return (sums, marginals, report), report.error
 
     @jax.jit  # so that it is traced once
     def summarise(count: Array, sums: _SeriesSums) -> tuple[Marginals, Report]:
-        marginals, report = _summarise(density, findings, ruler, sums, count)
+        marginals, report = _summarise(density, findings, scales, sums, count)
         error = report.error + rounding + unseen(density, mixture, findings, report, count * BATCH)
         return marginals, report._replace(error=findings.error(jnp.where(count < _FEWEST_BATCHES, jnp.inf, error)))
 
     shapes = (), (size, 2), (size, 2 * harmonics.ORDER), (), (size,)
     blank = _SeriesSums(*(jnp.zeros((_SLOTS, *shape)) for shape in shapes))
-    unknown = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
-    start: tuple[_SeriesSums, Marginals, Report] = blank, unknown[0], unknown[1]
-    _, marginals, report = until_enough(density, findings, batches, advance, start, tol, growth=1.5)
+    no_marginals, no_report = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarise, jnp.zeros((), int), blank))
+    start: _State = blank, no_marginals, no_report
+    _, marginals, report = until_enough(density, findings, batches, advance, start, tol, growth=_GROWTH)
     return Solution(SeriesLaw(mixture, marginals), report, Outline(*mixture.outline))
 
 
@@ -142,12 +149,12 @@ def _root_sum_square(by_slot: Array) -> Array:
     return jnp.sqrt(jnp.sum(by_slot**2, axis=0))
 
 
-def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _SeriesSums:
-    weight = lax.optimization_barrier(jnp.exp(log_weight - ruler.log_scale))
-    z = jnp.where(weight > 0, (values - ruler.origin[:, None]) * (1 / ruler.unit)[:, None], 0)
+def _sum(scales: PointScales, log_weight: Array, values: Array, marginal: Array) -> _SeriesSums:
+    weight = lax.optimization_barrier(jnp.exp(log_weight - scales.log_scale))
+    z = jnp.where(weight > 0, (values - scales.origin[:, None]) * (1 / scales.unit)[:, None], 0)
     once = lax.optimization_barrier(weight * z)
     twice = lax.optimization_barrier(once * z)
-    bins = harmonics.bin_of((marginal - ruler.bins.centre[:, None]) * (1 / (_SCALE * ruler.bins.core))[:, None])
+    bins = harmonics.bin_of((marginal - scales.bins.centre[:, None]) * (1 / (_SCALE * scales.bins.core))[:, None])
     bins = lax.optimization_barrier(bins + harmonics.BINS * np.arange(len(z), dtype=np.int32)[:, None])
     counts = (
         jnp.zeros(len(z) * harmonics.BINS)
@@ -165,7 +172,7 @@ def _sum(ruler: Ruler, log_weight: Array, values: Array, marginal: Array) -> _Se
 
 
 def _summarise(
-    density: Density, findings: Findings, ruler: Ruler, sums: _SeriesSums, count: Array
+    density: Density, findings: Findings, scales: PointScales, sums: _SeriesSums, count: Array
 ) -> tuple[Marginals, Report]:
     mass, slots = sums.weight.sum(), jnp.minimum(count, _SLOTS)
 
@@ -183,14 +190,14 @@ def _summarise(
     coefficients, by_slot = pooled(sums.coefficients)
     effective_count = mass**2 / sums.square_weight.sum()
     marginals = Marginals(
-        ruler.bins.centre, _SCALE * ruler.bins.core, coefficients, by_slot.swapaxes(0, 1), effective_count
+        scales.bins.centre, _SCALE * scales.bins.core, coefficients, by_slot.swapaxes(0, 1), effective_count
     )
     quantiles, of_quantiles, _ = marginals.quantiles(density, jnp.array(LEVELS))
 
-    mean, sd = existing_moments(ruler.origin + ruler.unit * shift, ruler.unit * jnp.sqrt(variance), findings.moments)
-    log_evidence = ruler.log_scale + jnp.log(mass / (count * BATCH))
+    mean, sd = existing_moments(scales.origin + scales.unit * shift, scales.unit * jnp.sqrt(variance), findings.moments)
+    log_evidence = scales.log_scale + jnp.log(mass / (count * BATCH))
     report = Report(mean, sd, quantiles, log_evidence, mass, findings.status, findings.evaluations + count * BATCH)
-    errors = ruler.unit * of_mean, ruler.unit * of_variance / (2 * jnp.sqrt(variance)), of_quantiles
+    errors = scales.unit * of_mean, scales.unit * of_variance / (2 * jnp.sqrt(variance)), of_quantiles
     # A value that float32 cannot tell from its neighbours has lost its spread.
-    lost = np.finfo(np.float32).eps * jnp.abs(ruler.origin)
+    lost = np.finfo(np.float32).eps * jnp.abs(scales.origin)
     return marginals, report._replace(error=worst_error(report, (errors[0] + lost, *errors[1:]), density.space.fixed))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.engines.contract import LEVELS, Law, quantiles_from_marginal_scale, unless_far
+from jbayes.engines.contract import LEVELS, SDS_IN_90_PERCENT, Law, quantiles_from_marginal_scale, unless_far
 from jbayes.model.density import Density
 from jbayes.numerics import kernels
 from jbayes.numerics.gradients import with_gradient_of
@@ -29,7 +29,7 @@ class SmoothLaw(Law):
     def quantiles_and_misses(
         self, density: Density, levels: Array, cdf_error: Array | float = 0.0, central: bool = False
     ) -> tuple[Array, Array]:
-        """The misses are in the elements' own units."""
+        """The quantiles, and how far each may be off in its element's own units."""
         axes = density.space.axes
         others = [row for row, axis in enumerate(axes) if axis is None]
         groups = [[row] for row, axis in enumerate(axes) if axis is not None] + [others] * bool(others)
@@ -50,7 +50,7 @@ class SmoothLaw(Law):
     def quantiles(self, density: Density, levels: Array) -> tuple[Array, Array]:
         def solve(density: Density) -> tuple[Array, Array]:
             found, misses = self.quantiles_and_misses(density, jnp.concatenate([levels, jnp.array(LEVELS[::2])]))
-            errors = misses[:, :-2] * 3.29 / (found[:, -1:] - found[:, -2:-1])
+            errors = misses[:, :-2] * SDS_IN_90_PERCENT / (found[:, -1:] - found[:, -2:-1])
             return found[:, :-2], lax.stop_gradient(unless_far(jnp.where(misses[:, :-2] == 0, 0, errors), levels))
 
         if not density.section.differentiable:

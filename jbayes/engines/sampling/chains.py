@@ -1,22 +1,29 @@
 """Run NumPyro's NUTS kernel in stages, until the draws are good enough."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from numpyro.infer.hmc import hmc
+from jaxtyping import Float, Int
+from numpyro.infer.hmc import HMCState, hmc
 
 from jbayes._jax import host
 from jbayes._jax.backend import on_cpu
 
 
 class Chain(NamedTuple):
-    state: Any
-    draws: Array
-    evaluations: Array
-    divergences: Array
+    state: HMCState
+    draws: Float[Array, "draws dimension"]
+    evaluations: Int[Array, ""]
+    divergences: Int[Array, ""]
+
+
+class _ChainProgress(NamedTuple):
+    chains: Chain
+    reached: Int[Array, ""]  # the draws that every chain has
+    goal: Int[Array, ""]
 
 
 class ChainSettings(NamedTuple):
@@ -29,11 +36,11 @@ class ChainSettings(NamedTuple):
 
 def run(
     log_density: Callable[[Array], Array],
-    starts: Array,
+    starts: Float[Array, "chains dimension"],
     key: Array,
     settings: ChainSettings,
     first: int,
-    budget: Any,
+    budget: Array,
     wanted: Callable[[Chain, Array], Array],
 ) -> tuple[Chain, Array]:
     """Draw `first` in each chain, and then go on to wanted(chains, count) while that is more.
@@ -63,7 +70,7 @@ def run(
             state, draws, chain.evaluations + state.num_steps, chain.divergences + (state.diverging & (index >= 0))
         )
 
-    def stage(progress: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
+    def stage(progress: _ChainProgress) -> _ChainProgress:
         chains, _, goal = progress
 
         def unfinished(chain: Chain) -> Array:
@@ -79,9 +86,11 @@ def run(
 
         chains = lax.while_loop(lambda chains: unfinished(chains).any(), extend_all, chains)
         count = jnp.maximum(chains.state.i.min() - warmup, 1)
-        return chains, count, jnp.where(count < goal, count, jnp.minimum(wanted(chains, count), settings.length))
+        is_out_of_budget = count < goal
+        next_goal = jnp.minimum(wanted(chains, count), settings.length)
+        return _ChainProgress(chains, count, jnp.where(is_out_of_budget, count, next_goal))
 
     chains = host.kernel(lambda: jax.vmap(start)(starts, jax.random.split(key, len(starts))), serial=True)
-    return lax.while_loop(
-        lambda progress: progress[1] < progress[2], stage, (chains, jnp.asarray(0), jnp.asarray(first))
-    )[:2]
+    progress = _ChainProgress(chains, jnp.asarray(0), jnp.asarray(first))
+    progress = lax.while_loop(lambda progress: progress.reached < progress.goal, stage, progress)
+    return progress.chains, progress.reached

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
+from jaxtyping import Float, Int
 
 _BATCHES = 64
 _MOST_RANKED = 1024  # draws of each half of a chain. So many fix R-hat to about 0.001, and a sort is dear.
@@ -22,14 +23,14 @@ def _batch_means(series: Array, count: Array, batches: int) -> Array:
     return jnp.matmul(jnp.where(_filled(series, count), series, 0), member, precision="highest") / jnp.diff(edges)
 
 
-def standard_error(series: Array, count: Array) -> Array:
+def standard_error(series: Float[Array, "... chains draws"], count: Int[Array, ""]) -> Float[Array, "..."]:
     """Of the average, from the scatter of long batches. Chains that disagree widen it."""
     chains, length = series.shape[-2:]
     means = _batch_means(series, count, max(2, min(_BATCHES // chains, length // 25)))
     return jnp.sqrt(means.var(axis=(-2, -1), ddof=1) / (means.shape[-2] * means.shape[-1]))
 
 
-def r_hat(series: Array, count: Array) -> Array:
+def r_hat(series: Float[Array, "chains draws"], count: Int[Array, ""]) -> Float[Array, ""]:
     """The rank-normalised split R-hat of Vehtari et al. (2021), on evenly thinned draws where the chains are long.
 
     It is the larger of that of the draws, which sees chains that differ in location, and that of their distances from
@@ -62,7 +63,7 @@ def _ranks(draws: Array) -> Array:
     return jnp.zeros(draws.size).at[origin].set((first + last) / 2 + 1).reshape(draws.shape)
 
 
-def effective_size(series: Array, count: Array) -> Array:
+def effective_size(series: Float[Array, "chains draws"], count: Int[Array, ""]) -> Float[Array, ""]:
     """Geyer's initial monotone sequence, on autocorrelations that include the variance between chains."""
     chains, length = series.shape
     means = _batch_means(series, count, 1)

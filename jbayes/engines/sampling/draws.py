@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
 from jbayes.engines.contract import Law
 from jbayes.engines.tally import Tally
@@ -15,8 +16,8 @@ from jbayes.numerics.sobol import Noise
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Draws(Law):
-    u: Array  # by chain, draw and coordinate
-    filled: Array
+    u: Float[Array, "chains draws dimension"]  # the unconstrained coordinates
+    filled: Int[Array, ""]  # how many draws of each chain were made
     tally: Tally
 
     @property
@@ -33,7 +34,7 @@ class Draws(Law):
         return self.tally.pdf(element, x)
 
     def points(self, density: Density, noise: Noise) -> tuple[dict[str, Array], Array]:
-        """Every draw about equally often, each moved a hundredth of the way to another so that none repeats."""
+        """Every draw about equally often, each moved very slightly along the line to another so that none repeats."""
         count, dimension = len(self.u) * self.filled, self.u.shape[-1]
         index = jnp.arange(noise.count) % count if noise.key is None else (noise.uniform()[0] * count).astype(int)
         here, there = (

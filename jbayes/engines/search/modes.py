@@ -1,7 +1,8 @@
 """Find the modes, from starts spread like the prior and from where the likelihood points.
 
 Data that contradict the prior often give two modes: one near the prior, which blames the noise, and a narrow one at the
-data, far beyond any start. So some starts are *scouts*, which first climb under a much weakened prior.
+data, far_points beyond any start. So some starts are *scouts*, which first climb under a much weakened prior.
+The package's docstring defines the other terms.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from jbayes._jax import host, loops
 from jbayes.engines.search import outposts
@@ -27,18 +29,27 @@ _PEAK_STARTS = 64
 _QUICK_SCAN, _SCAN, _FINE_SCAN = (12, 3.0), (64, 4.0), (2048, 6.0)  # points on an axis, and prior spreads
 _PROBES_A_START = 32
 _KEPT_MODES = 16
-_NECK = 5.0  # nats
 # A mode z prior sds away matters only while z² is under about 30 a row, and is cut off from the prior's once z² is over
 # 4 a row. Under this share of the log prior, every one that matters is therefore in reach.
 _SCOUTS_PRIOR_WEIGHT = 0.05
 _SCOUTS_PRECISION = 0.5  # sds
 _MOST_WIDENING = 100.0
 _STARTS_A_SCOUT = 4
-_QUICK_STEPS = 8  # of the scout, and of the climb from it
+_QUICK_STEPS = 8  # of the scout, and of the climb from where it ends
 _PATIENT_STEPS = 25  # the same, from three dimensions
-_FOLLOWED = 3  # doubtful probes
+_FOLLOWED = 3  # the most doubtful probes that get a climb of their own
 _SHARES_OF_THE_WAY = 0.05, 0.3, 0.05, 0.55  # from a probe to the mode, at which the density must have risen
+_CLIMB_PRECISION = 0.1  # sds
+
+# These decide whether a search is unsure. Masses and densities are in nats.
 _CONFLICT = 3.5  # prior spreads. The prior's own probes say nothing of what lies around a mode that is further out.
+_BULK_RADIUS = 2  # sds; a probe that is nearer the mode raises no doubt
+_SAME_MODE = 1  # a climb that ends within this squared distance of a mode, in sds, has found that mode
+_COMPARABLE_MASS = 3  # the end of a climb still counts where its mass is within this of the heaviest
+# A funnel's neck has this much more density than the heaviest point on the way, which is within this of the best mass.
+_NECK_DENSITY, _FUNNEL_MASS = 5.0, 5
+# The density is rugged with more peaks than both of these allow, or with more valleys along one axis.
+_FEW_PEAKS, _STARTS_A_PEAK, _FEW_VALLEYS = 3, 4, 1
 
 Climber = Callable[[Array, Array, Array, Array], Ascent]
 
@@ -46,60 +57,64 @@ Climber = Callable[[Array, Array, Array, Array], Ascent]
 class Modes(NamedTuple):
     modes: Laplace  # in order of importance; an unused one has a log mass of -inf
     outposts: Laplace  # see `outposts`
-    unsure: Array  # there may be mass that none of them stands for
-    rugged: Array
-    evaluations: Array
-    peaks: Array | int = 1
+    unsure: Bool[Array, ""]  # there may be mass that none of them stands for
+    rugged: Bool[Array, ""]  # there are signs of more peaks than were found
+    evaluations: Int[Array, ""]
+    peaks: Int[Array, ""] | int = 1  # how many distinct ones were found
 
 
-class _Relay(NamedTuple):
+class _TwoClimbs(NamedTuple):
+    """The state of a loop of two turns: first the scout, and then the climb from where that ended."""
+
     earlier: Laplace
     last: Laplace
-    converged: Array  # in every stage
-    steps: Array
+    converged: Bool[Array, ""]  # in every stage
+    steps: Int[Array, ""]
 
 
 class _FollowUp(NamedTuple):
-    climbed: Array  # how many probes have
-    unsure: Array
-    steps: Array
+    climbed: Int[Array, ""]  # how many probes have been climbed from
+    unsure: Bool[Array, ""]
+    steps: Int[Array, ""]
 
 
 def from_one_start(density: Density, follows_up: bool = False) -> Modes:
-    """Scout from the best of a few probes and climb, then ask of each probe whether the way to the mode starts uphill.
+    """Find one mode cheaply, and test for signs of others.
 
-    A probe in another mode's basin often says no, for two evaluations where a climb of its own would take fifty. That
-    leaves the search unsure. So does a valley in a scan through the mode. A curved ridge makes probes say no too, so
-    where it `follows_up`, a few climb, and the doubt is lifted if all come to the mode.
+    A scout starts from the best of a few probes, and a climb goes on from its end. Then each probe is tested: does the
+    density rise part of the way from it to the mode? In another mode's basin it often does not, and that shows for two
+    evaluations where a climb would take fifty. Such a probe leaves the search unsure, and so does a valley in a scan
+    through the mode. A curved ridge fails the test too. So with `follows_up`, a few of those probes get a climb each,
+    and the doubt is lifted if all come to the mode.
     """
-    space, evaluate, climb = density.space, host.vmap(density, 1), _climber(density)
+    space, evaluate, climb = density.space, host.vmap(density, 1), _make_climb(density)
     z = sobol.scattered(_QUICK_PROBES, space.dimension) * np.repeat([1.0, 2.0], _QUICK_PROBES // 2)
     probes = prior_points(space, z)
     at_probes = evaluate(probes)
 
-    def scout_then_climb(stage: Array, state: _Relay) -> _Relay:
+    def scout_then_climb(stage: Array, state: _TwoClimbs) -> _TwoClimbs:
         ascent = climb(
             state.last.position,
             state.last.cholesky,
             stage == 0,
             jnp.asarray(_PATIENT_STEPS if follows_up else _QUICK_STEPS, int),
         )
-        return _Relay(
-            state.last, _resting_place(ascent), state.converged & ascent.converged, state.steps + ascent.steps
+        return _TwoClimbs(
+            state.last, _end_or_heaviest(ascent), state.converged & ascent.converged, state.steps + ascent.steps
         )
 
     best = linalg.at(probes.T, jnp.argmax(at_probes))
     start = Laplace(best, _first_cholesky(space, best, space.spread), at_probes[0], at_probes[0])
-    first = _Relay(start, start, jnp.asarray(True), jnp.zeros((), int))
+    first = _TwoClimbs(start, start, jnp.asarray(True), jnp.zeros((), int))
     scout, mode, converged, steps = loops.fori_loop(0, 2, scout_then_climb, first)
 
     toward = mode.position[:, None] - probes
-    outside = jnp.sum(linalg.solve_lower(mode.cholesky, toward) ** 2, axis=0) > 4
+    outside = jnp.sum(linalg.solve_lower(mode.cholesky, toward) ** 2, axis=0) > _BULK_RADIUS**2
     scan, shares = Scan.across(space, mode.position, *_QUICK_SCAN), np.resize(_SHARES_OF_THE_WAY, _QUICK_PROBES)
     checks = jnp.hstack([scout.position[:, None], probes + shares * toward, scan.points])
     (at_scout,), nearer, scanned = jnp.split(evaluate(checks), [1, 1 + _QUICK_PROBES])
     unsure, doubtful = ~converged | (scan.valleys(scanned) > 0), outside & (nearer < at_probes)
-    unsure |= (_spreads_out(space, mode.position) > _CONFLICT) | bool(space.components)
+    unsure |= (_distance_from_prior(space, mode.position) > _CONFLICT) | bool(space.components)
     if follows_up:
         unsure, more_steps = _follow_up(density, climb, mode, probes, jnp.where(doubtful, at_probes, -jnp.inf), unsure)
         steps += more_steps
@@ -107,10 +122,10 @@ def from_one_start(density: Density, follows_up: bool = False) -> Modes:
         unsure |= doubtful.any()
     # The likelihood's peak may be no mode, and still a shoulder too narrow for the grid.
     shoulder = scout._replace(log_density=at_scout, log_mass=at_scout + scout.log_mass - scout.log_density)
-    far = outposts.among(space, mode, jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned]), 1)
+    far_points = outposts.among(space, mode, jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned]), 1)
     evaluations = 2 * _QUICK_PROBES + scanned.size + steps * newton.stencil_size(space.dimension)
     return Modes(
-        jax.tree.map(lambda *both: jnp.stack(both), mode, shoulder), far, unsure, jnp.asarray(False), evaluations
+        jax.tree.map(lambda *both: jnp.stack(both), mode, shoulder), far_points, unsure, jnp.asarray(False), evaluations
     )
 
 
@@ -126,15 +141,20 @@ def _follow_up(
             start, _first_cholesky(space, start, space.spread), jnp.asarray(False), jnp.asarray(_PATIENT_STEPS, int)
         )
         offset = linalg.solve_lower(mode.cholesky, ascent.end.position - mode.position)
-        return _FollowUp(state.climbed + 1, ~(jnp.sum(offset**2) < 1), state.steps + ascent.steps)
+        return _FollowUp(state.climbed + 1, ~(jnp.sum(offset**2) < _SAME_MODE), state.steps + ascent.steps)
 
     zero, wanted = jnp.zeros((), int), jnp.sum(log_densities > -jnp.inf)
-    end = loops.while_loop(lambda s: ~s.unsure & (s.climbed < wanted), climb_next, _FollowUp(zero, unsure, zero))
+
+    def unfinished(state: _FollowUp) -> Array:
+        return ~state.unsure & (state.climbed < wanted)
+
+    end = loops.while_loop(unfinished, climb_next, _FollowUp(zero, unsure, zero))
     return end.unsure, end.steps
 
 
 def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Modes:
-    space, climb = density.space, _climber(density)
+    """Climb from `count` starts and from the ends of some scouts, and keep the distinct modes that matter most."""
+    space, climb = density.space, _make_climb(density)
 
     def choleskys_at(starts: Array, spreads: Array) -> Array:
         return host.vmap(lambda start, spread: _first_cholesky(space, start, spread))(starts, spreads)
@@ -142,15 +162,15 @@ def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Mo
     def climb_from(starts: Array, choleskys: Array, is_scout: bool) -> tuple[Ascent, Laplace]:
         def one(start: Array, cholesky: Array) -> tuple[Ascent, Laplace]:
             ascent = climb(start, cholesky, jnp.asarray(is_scout), jnp.asarray(max_steps, int))
-            return ascent, _resting_place(ascent)
+            return ascent, _end_or_heaviest(ascent)
 
         return host.vmap(one)(starts, choleskys)
 
     scouts = choose_starts(density, count // _STARTS_A_SCOUT)[0]
     scouting, scouted = climb_from(scouts, choleskys_at(scouts, space.spread + 0 * scouts), True)
     # Where the data lie far out, so may their other modes. Some of the starts are then spread as far.
-    leader = take(scouted, jnp.argmax(scouted.log_density))
-    widening = jnp.clip(jnp.nan_to_num(_spreads_out(space, leader.position)) / 2, 1, _MOST_WIDENING)
+    best_scout = take(scouted, jnp.argmax(scouted.log_density))
+    widening = jnp.clip(jnp.nan_to_num(_distance_from_prior(space, best_scout.position)) / 2, 1, _MOST_WIDENING)
     widening = jnp.where(space.warped, jnp.minimum(widening, 2), widening)[:, None]
     starts, probes, at_probes = choose_starts(density, count, widening)
     scan = Scan.across(space, starts[0], *(_FINE_SCAN if count == MOST_STARTS else _SCAN), widening)
@@ -165,38 +185,50 @@ def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Mo
     )
     # A climb that is out of steps while its mass still grows may be on its way to anything.
     heaviest = jnp.maximum(ascents.heaviest.log_mass, modes.log_mass.max())
-    running = ~ascents.converged & (ascents.steps == max_steps) & (ascents.end.log_mass > heaviest - 3)
+    out_of_steps = ~ascents.converged & (ascents.steps == max_steps)
+    running = out_of_steps & (ascents.end.log_mass > heaviest - _COMPARABLE_MASS)
     # Density that soars while mass falls is the neck of a funnel, which points fitted to the bulk never enter.
-    funnel = (ascents.end.log_density > modes.log_density + _NECK) & (modes.log_mass > modes.log_mass.max() - 5)
+    soars = ascents.end.log_density > modes.log_density + _NECK_DENSITY
+    funnel = soars & (modes.log_mass > modes.log_mass.max() - _FUNNEL_MASS)
 
     modes = _without_repeats(modes)
     # Where many climbs end at peaks of their own, there are peaks that none has found.
     peaks_found = jnp.sum(ascents.converged & jnp.isfinite(modes.log_mass))
-    in_conflict = (peaks_found > 1) & (_spreads_out(space, take(modes, modes.log_mass.argmax()).position) > _CONFLICT)
-    rugged = (peaks_found > max(3, count // 4)) | in_conflict | (scan.valleys(scanned) > 1)
+    has_several_peaks = peaks_found > 1
+    heaviest_mode = take(modes, modes.log_mass.argmax())
+    in_conflict = has_several_peaks & (_distance_from_prior(space, heaviest_mode.position) > _CONFLICT)
+    has_many_peaks = peaks_found > max(_FEW_PEAKS, count // _STARTS_A_PEAK)
+    rugged = has_many_peaks | in_conflict | (scan.valleys(scanned) > _FEW_VALLEYS)
     modes = take(modes, jnp.argsort(-importance(space, modes))[:_KEPT_MODES])
     seen = jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned])
-    far = outposts.among(space, take(modes, 0), *seen, 2 * space.dimension)
+    far_points = outposts.among(space, take(modes, 0), *seen, 2 * space.dimension)
     steps = ascents.steps.sum() + scouting.steps.sum()
     evaluations = at_probes.size + scanned.size + steps * newton.stencil_size(space.dimension)
-    return Modes(modes, far, jnp.any(running | funnel), rugged, evaluations, peaks_found)
+    return Modes(modes, far_points, jnp.any(running | funnel), rugged, evaluations, peaks_found)
 
 
 def count_kept(starts: int) -> int:
+    """How many modes a search from so many starts gives, with the unused ones."""
     return min(starts + starts // _STARTS_A_SCOUT, _KEPT_MODES)
 
 
-def importance(space: Space, modes: Laplace, has_variance: Array | bool = True) -> Array:
-    """The log of each mode's mass plus its part in a variance, over the heaviest one's, which gets infinity."""
+def importance(
+    space: Space, modes: Laplace, has_variance: Bool[Array, " elements"] | bool = True
+) -> Float[Array, " modes"]:
+    """For each mode, the log of its mass plus its part in a variance, relative to the heaviest's. That one gets inf."""
     heaviest = jnp.argmax(modes.log_mass)
     best = take(modes, heaviest)
     values, sds = outposts.values_and_sds(space, best)
-    far = outposts.remoteness(space, modes.position, values, jnp.where(has_variance, sds, jnp.inf))
-    found = jnp.where(jnp.isfinite(modes.log_mass), modes.log_mass - best.log_mass + jnp.log1p(far), -jnp.inf)
+    squared_distance = outposts.remoteness(space, modes.position, values, jnp.where(has_variance, sds, jnp.inf))
+    found = jnp.where(
+        jnp.isfinite(modes.log_mass), modes.log_mass - best.log_mass + jnp.log1p(squared_distance), -jnp.inf
+    )
     return jnp.where(np.arange(len(found)) == heaviest, jnp.inf, found)
 
 
-def choose_starts(density: Density, count: int, widening: Array | float = 1.0) -> tuple[Array, Array, Array]:
+def choose_starts(
+    density: Density, count: int, widening: Array | float = 1.0
+) -> tuple[Float[Array, "starts dimension"], Float[Array, "dimension points"], Float[Array, " points"]]:
     """Starts, and the probes with their log densities. Each start is chosen from its own group of probes.
 
     The first is the best of all. Half are the better of a pair, so that they stay apart, with wider probes standing in
@@ -234,23 +266,27 @@ def _on_components(density: Density, starts: Array) -> tuple[Array, Array]:
     return moved, jnp.where(jnp.isnan(spreads), space.spread, spreads)
 
 
-def _spreads_out(space: Space, position: Array) -> Array:
-    """How far it lies in the prior, along the coordinate where that is most."""
+def _distance_from_prior(space: Space, position: Array) -> Array:
+    """From the prior's centre, in its spreads, along the coordinate where that is greatest."""
     return jnp.max(jnp.where(space.vague, 0, jnp.abs(position - space.centre) / space.spread))
 
 
 def _first_cholesky(space: Space, start: Array, spread: Array) -> Array:
+    """A diagonal Cholesky factor for a climb to start with, before it has measured any curvature."""
     scale = jnp.where(space.vague & ~space.warped, jnp.maximum(jnp.abs(start), 1e-3), jnp.minimum(spread, space.widest))
     return scale * np.eye(len(start)) / 2
 
 
-def _climber(density: Density) -> Climber:
+def _make_climb(density: Density) -> Climber:
     """climb(start, cholesky, is_scout, max_steps), which is traced once however often it is called."""
     space = density.space
 
     @jax.jit
     def climb(start: Array, cholesky: Array, is_scout: Array, max_steps: Array) -> Ascent:
-        weight, precision = jnp.where(is_scout, _SCOUTS_PRIOR_WEIGHT, 1.0), jnp.where(is_scout, _SCOUTS_PRECISION, 0.1)
+        weight, precision = (
+            jnp.where(is_scout, _SCOUTS_PRIOR_WEIGHT, 1.0),
+            jnp.where(is_scout, _SCOUTS_PRECISION, _CLIMB_PRECISION),
+        )
         # Under so weak a prior a funnel loses hardly any mass, and a scout would follow it until the floats ran out.
         e_folds = 2 * space.spread - 0.25 * np.log(jnp.finfo(start.dtype).eps)
         bound = jnp.where(is_scout & space.warped, jnp.maximum(e_folds, jnp.abs(start - space.centre) + 1), jnp.inf)
@@ -265,13 +301,17 @@ def _climber(density: Density) -> Climber:
     return climb
 
 
-def _resting_place(ascent: Ascent) -> Laplace:
-    at_mode = ascent.converged & (ascent.end.log_mass > ascent.heaviest.log_mass - 3)
+def _end_or_heaviest(ascent: Ascent) -> Laplace:
+    """The end of a climb that converged and kept its mass, or else the heaviest point on its way."""
+    at_mode = ascent.converged & (ascent.end.log_mass > ascent.heaviest.log_mass - _COMPARABLE_MASS)
     return choose(at_mode, ascent.end, ascent.heaviest)
 
 
 def _without_repeats(modes: Laplace) -> Laplace:
-    """A mode within an sd of a heavier one, in the sds of both, gets no mass. A spike differs from a slab around it."""
+    """Give no mass to a mode within an sd of a heavier one, in the sds of both.
+
+    The distance includes the ratio of their volumes, so that a spike stays distinct from a slab around it.
+    """
 
     def from_one(mode: Laplace) -> tuple[Array, Array]:
         squares = jnp.sum(linalg.solve_lower(mode.cholesky, (modes.position - mode.position).T) ** 2, axis=0)
@@ -281,4 +321,4 @@ def _without_repeats(modes: Laplace) -> Laplace:
     separation = jnp.maximum(squares, squares.T) + ((log_volumes[:, None] - log_volumes) / 2) ** 2
     mass, earlier = modes.log_mass, np.tri(len(squares), k=-1, dtype=bool)
     ahead = (mass[:, None] > mass) | ((mass[:, None] == mass) & earlier)
-    return modes._replace(log_mass=jnp.where(jnp.any((separation < 1) & ahead, axis=0), -jnp.inf, mass))
+    return modes._replace(log_mass=jnp.where(jnp.any((separation < _SAME_MODE) & ahead, axis=0), -jnp.inf, mass))

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from jbayes._jax.fusion import constant
 from jbayes.model.space import Space
 
-_DEPTH = 0.5  # nats
+_VALLEY_DEPTH = 0.5  # nats below the highest points on both sides, from which a dip counts as a valley
+_ROUNDING = 1e3  # in eps of the log density; a dip must be this much deeper, so that rounding makes no valleys
 
 
 def prior_points(space: Space, z: np.ndarray, widening: Array | float = 1.0) -> Array:
@@ -20,8 +22,10 @@ def prior_points(space: Space, z: np.ndarray, widening: Array | float = 1.0) -> 
 
 
 class Scan(NamedTuple):
-    through: Array
-    places: Array  # a row an axis
+    """Points on a line along each axis."""
+
+    through: Float[Array, " dimension"]  # the point where the lines cross
+    places: Float[Array, "dimension points"]  # the values that each coordinate takes along its own line
 
     @classmethod
     def across(cls, space: Space, through: Array, count: int, reach: float, widening: Array | float = 1.0) -> "Scan":
@@ -36,15 +40,15 @@ class Scan(NamedTuple):
         return jnp.where(moving, self.places.reshape(1, -1), self.through[:, None])
 
     def valleys(self, log_densities: Array) -> Array:
-        """The most on any axis, given the log_densities at the points."""
+        """The greatest number of valleys along any one axis, given the log densities at `points`."""
         log_densities = log_densities.reshape(self.places.shape)
         before, middle, after = _with_neighbours(log_densities)
         rim = jnp.minimum(lax.cummax(log_densities, 1), lax.cummax(log_densities, 1, reverse=True))[:, 1:-1]
-        deep = middle < rim - _DEPTH - 1e3 * jnp.finfo(rim.dtype).eps * jnp.abs(rim)
+        deep = middle < rim - _VALLEY_DEPTH - _ROUNDING * jnp.finfo(rim.dtype).eps * jnp.abs(rim)
         return jnp.sum(deep & (middle < before) & (middle <= after), axis=1).max()
 
     def peaks(self, log_densities: Array, count: int, spread: Array) -> tuple[Array, Array]:
-        """The highest as starts for climbs, with spreads that keep a climb's first steps on its own peak."""
+        """The highest peaks as starts for climbs, with spreads that keep each climb at first on its own peak."""
         before, middle, after = _with_neighbours(log_densities.reshape(self.places.shape))
         tops = jnp.where((middle > before) & (middle >= after), middle, -jnp.inf)
         axis, place = jnp.divmod(lax.top_k(tops.ravel(), count)[1], tops.shape[1])
