@@ -117,3 +117,24 @@ def test_the_far_tail_of_a_vague_prior_that_carries_the_sd():
 
     scales = 1000 * np.exp(0.1 * np.sinh(np.linspace(-5.5, 7.5, 3000)))
     assert worst_miss(found, dense_grid(log_density, shape=np.geomspace(1e-3, 30, 400), scale=scales)) < WITHIN
+
+
+@pytest.mark.parametrize("readings", [[2.0], [2.0, 2.0, 2.0]])
+def test_rounding_down_a_funnel_does_not_decide_whether_there_is_a_posterior(readings):
+    """A narrow gamma's log density cancels to noise. One reading leaves finite mass there, and ties do not."""
+    prior = {"mean": dist.LogNormal(0.5, 0.5), "cv": dist.HalfNormal(0.3)}
+    model = jb.Model(
+        likelihood=lambda p, row: dist.Gamma(p["cv"] ** -2, p["cv"] ** -2 / p["mean"]), response="y", prior=prior
+    )
+    if len(readings) > 1:
+        with pytest.warns(jb.FitWarning, match="improper"):
+            jb.fit(model, {"y": readings})
+        return
+    found = fitted(model.form.likelihood, prior, y=readings).set_index("parameter")
+    # Given cv, the reading over the mean has a known gamma distribution.
+    rng = np.random.default_rng(0)
+    cv = np.abs(rng.normal(0, 0.3, 10**6))
+    mean = 2 / rng.gamma(cv**-2, cv**2)
+    weight = stats.norm(0.5, 0.5).pdf(np.log(mean))
+    for name, draws in ("mean", mean), ("cv", cv):
+        assert found["mean"][name] == pytest.approx(np.average(draws, weights=weight), abs=WITHIN * found.sd[name])

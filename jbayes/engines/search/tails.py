@@ -31,6 +31,7 @@ _FALLING_PRIOR = 0.05  # the rate of decay from which a prior counts as falling
 _MOMENT_MARGIN = 0.1  # an element grows along a walk where the rate of its moment is this much above that of the mass
 _SLUGGISH = 0.2  # a mass that decays at a lower rate, on a log scale, runs past the floats
 _OUTPOST_SHARE = 1e-3  # the share of a variance from which a stretch is an outpost
+_MOST_NOISE = 0.1  # nats of rounding, past which a step's rate could have the wrong sign
 _CLIMB_STEPS = 30  # back onto the ridge, after each step out
 # A lognormal prior of log sd s has most of its own variance 2s² e-folds out, where the square has gained 2s² nats on
 # the density. If that is over 6, a likelihood that falls slowly along some ridge can leave the variance out there.
@@ -117,6 +118,12 @@ def _reach(space: Space, mode: Laplace, axis: Array, side: Array) -> tuple[Array
     return linalg.at(sd, axis), linalg.at(near, axis), linalg.at(far, axis)
 
 
+def _is_noisy(density: Density, u: Float[Array, " dimension"], scale: Float[Array, " dimension"]) -> Bool[Array, ""]:
+    """Whether steps too short to matter change the log density, as they do in a gamma with a shape of 10¹⁵."""
+    steps = jnp.finfo(u.dtype).eps ** 0.6 * np.array([[0.0], [1.0], [-1.7]]) * scale
+    return jnp.ptp(host.vmap(density)(u + steps)) > _MOST_NOISE
+
+
 def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Array) -> _TailPath:
     """Push one coordinate out on one `side`, +1 or −1. `values` are the elements at the mode."""
     space = density.space
@@ -161,7 +168,7 @@ def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Arr
         )
         prior_rate = (log_prior - walk.log_prior) / span
         evaluations = walk.evaluations + ascent.steps * newton.stencil_size(space.dimension)
-        return _TailPath(
+        reached = _TailPath(
             walk.step + 1,
             top,
             heading,
@@ -174,6 +181,9 @@ def _walk(density: Density, mode: Laplace, values: Array, axis: Array, side: Arr
             log_squares,
             evaluations,
         )
+        # Past where the density is only rounding, the last sound rates stand for the rest of the tail.
+        is_lost = warped & (walk.step > 1) & ~has_died_out & _is_noisy(density, u, pushed * jnp.minimum(sd, 1))
+        return choose(is_lost, walk._replace(step=walk.step + _STEPS, evaluations=evaluations), reached)
 
     heading = side * linalg.product(mode.cholesky, linalg.at(mode.cholesky, axis)) / sd**2
     first = mode._replace(cholesky=jnp.where(pushed[:, None] | pushed, sd * np.eye(space.dimension), mode.cholesky))
