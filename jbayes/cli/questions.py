@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import jbayes as jb
 from jbayes.cli import beliefs
@@ -127,7 +128,9 @@ class Questions:
             tables["outlook"] = outlook
             every = {family: x or bands for family, x in own.items()} if isinstance(own, dict) else own
             markov = network.semi_markov(every, self.horizon, start=start)
-            tables |= {f"markov_{name}": table for name, table in markov._asdict().items()}
+            unrated = [family for family, x in own.items() if x is None] if isinstance(own, dict) else []
+            is_rated = ~pc.field("family").isin(pa.array(unrated, pa.string()))  # the others' bands only stood in
+            tables |= {f"markov_{name}": plain(table).filter(is_rated) for name, table in markov._asdict().items()}
         if own and self.has_plan:
             share = None if self.target is None else self.target / 100
             priced = [stated for stated in self.treatments if stated.cost is not None]

@@ -308,7 +308,7 @@ class Network:
         Example:
             >>> seal = jb.pavement.Treatment("seal", restores=0.3)
             >>> network.treatments(threshold=2.7, catalogue=[seal])["treatment"].tolist()
-            ['treatment', 'found repair', 'seal']
+            ['found repair', 'seal']
         """
         limits = None if threshold is None else self._thresholds(threshold)
         return treatment_effects.table(

@@ -4,7 +4,7 @@ A time is a number of years. An origin is a position in `Forecaster.origins`: th
 forecast starts. A rising value is a reading times the measure's sign, so that it rises as the road worsens.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date
 from typing import NamedTuple
 
@@ -81,10 +81,9 @@ class NetworkState(NamedTuple):
             for name, x in columns.items()
         }
         frame = nw.from_native(pa.table(arrays), eager_only=True)
-        convert: Callable[[], NativeTable] = {"pyarrow": frame.to_native, "polars": frame.to_polars}.get(
-            self.records.backend, frame.to_pandas
-        )
-        return convert()
+        if self.records.backend == "pyarrow":
+            return frame.to_native()
+        return frame.to_polars() if self.records.backend == "polars" else frame.to_pandas()
 
     def dates(self, years: np.ndarray) -> np.ndarray:
         return dates.write(years, self.records.kind)

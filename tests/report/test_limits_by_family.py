@@ -47,6 +47,7 @@ def test_a_family_that_is_not_rated_has_no_life(tmp_path, visit):
     out = forecast(tmp_path, lambda t: 4 * t.iri, "--bands rutting --unit mm")
     life = pd.read_csv(out / "remaining_life.csv")
     assert life.q50.notna().equals(life.section % 3 == 0)
+    assert set(pd.read_csv(out / "markov_matrix.csv").family) == {"asphalt"}
     page = visit((out / "report.html").as_uri() + "#section=1")
     assert "no remaining life" in page.inner_text("#section-words")
     assert "no limit" in page.inner_text("#families") and "no limit" not in page.inner_text("#next-table")

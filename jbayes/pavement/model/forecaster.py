@@ -46,9 +46,8 @@ class Paces(NamedTuple):
     effects: Float[np.ndarray, " effects"]  # which the visits' rows already hold
     shift: Float[np.ndarray, " effects"]  # what experts have added to them
     covariance: Float[np.ndarray, "effects effects"]
-    period_doubt: Float[
-        np.ndarray, ""
-    ]  # the sd of the change in the whole network's log pace, from its record to its future
+    # The sd of the change in the whole network's log pace, from its record to its future.
+    period_doubt: Float[np.ndarray, ""]
 
     def variance(self, family: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         """Of the log pace of such roads, at average covariates."""

@@ -143,7 +143,8 @@ def _verdict(tested: Tested, actual: np.ndarray, history: np.ndarray, slack: flo
     """
     level, (low, *_, high) = np.array(QUANTILES)[:, None], tested.methods[_OURS]
     held, count = np.mean((low - slack <= actual) & (actual <= high + slack)), len(np.unique(history))
-    text = f"Backtested at {tested.cutoff}, the 90% ranges held {held:.0%} of {len(actual):,} later readings."
+    cutoff = str(tested.cutoff).removesuffix(".0")
+    text = f"Backtested at {cutoff}, the 90% ranges held {held:.0%} of {len(actual):,} later readings."
     if not tested.is_fair:
         return Verdict(False, f"{text} {_UNFAIR}")
     losses = {name: ((actual - q) * (level - (actual < q))).mean(0) for name, q in tested.methods.items()}

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.special import ndtr, ndtri
 
 from jbayes.pavement.catalogue import Treatment
+from jbayes.pavement.data.histories import ANY_TREATMENT
 from jbayes.pavement.data.treatment_types import comparable
 from jbayes.pavement.model import unread
 from jbayes.pavement.model.fans import NINETY
@@ -27,9 +28,9 @@ def table(
     histories, forecaster, visits, sign = state.histories, state.forecaster, state.histories.visits, state.settings.sign
     assert forecaster.restoration is not None
     counts, paces = forecaster.restoration.counts, forecaster.paces
-    named = {
-        comparable(x.name): x for x in [*map(Treatment, histories.treatments), *state.settings.catalogue, *catalogue]
-    }
+    has_records = state.records.treatments is not None
+    types = [Treatment(name) for name in histories.treatments if has_records or name != ANY_TREATMENT]
+    named = {comparable(x.name): x for x in [*types, *state.settings.catalogue, *catalogue]}
     heads = np.flatnonzero(visits.first)[visits.in_order_of_readings()]
     repaired = heads[
         (visits.treatment[heads] >= 0) & (heads > 0) & (visits.section[heads - 1] == visits.section[heads])

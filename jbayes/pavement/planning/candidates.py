@@ -28,9 +28,7 @@ class Candidates(NamedTuple):
     cost: Float[np.ndarray, " works"]
     condition: Float[np.ndarray, " works"]  # the median forecast just before it
     benefit: Float[np.ndarray, " works"]  # length times years, for each band that the road is better
-    out_of_worst: Float[
-        np.ndarray, "works years"
-    ]  # the length that it keeps out of the worst band, by year of the plan from 1
+    out_of_worst: Float[np.ndarray, "works years"]  # the length that it keeps out of the worst band, by year from 1
 
     def take(self, chosen: np.ndarray) -> "Candidates":
         return Candidates(*(column[chosen] for column in self))
