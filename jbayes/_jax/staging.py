@@ -117,7 +117,9 @@ def _is_real_power(graph: Graph, base: int, exponent: int) -> bool:
 
 
 def _log_size(base: Array) -> Array:
-    return jnp.log(jnp.where(base == 0, 1, jnp.abs(base)))
+    """Finite even for an infinite base, whose zeroth power is one."""
+    log_size = jnp.log(jnp.where(base == 0, 1, jnp.abs(base)))
+    return jnp.minimum(log_size, jnp.finfo(log_size.dtype).max)
 
 
 def _edges(exponent: Array) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ from jbayes.model.space import labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.trees import take
-from jbayes.priors.hyperparameters import Hyperparameters, Vague, numbers_of
+from jbayes.priors.hyperparameters import Hyperparameters, Vague, hyperparameters_of
 from jbayes.priors.packing import pack
 from jbayes.tables import frames, keys
 from jbayes.tables.frames import NativeTable, Table
@@ -234,8 +234,11 @@ def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparamete
     if not isinstance(stated, dict):
         if learn is not None:
             raise ValueError("A NormalInverseGamma prior is learned whole, so leave out learn=.")
-        return Hyperparameters(tuple(numbers_of(stated, "", True)))
-    each = {name: numbers_of(pack(prior), f"{name}.", learn is None or name in learn) for name, prior in stated.items()}
+        return Hyperparameters(tuple(hyperparameters_of(stated, "", True)))
+    each = {
+        name: hyperparameters_of(pack(prior), f"{name}.", learn is None or name in learn)
+        for name, prior in stated.items()
+    }
     able = [name for name, numbers in each.items() if any(number.range for number in numbers)]
     if not able or set(learn or ()) - set(able):
         unable = [name for name in learn or stated if name not in able]

@@ -162,7 +162,7 @@ class _SurvivalQuantity:
                 return self.family.log_life(p, row, x)
             if self.kind == "hazard":
                 return self.family.log_hazard(p, row, jnp.log(x))
-            return -self.family.log_exposure(p, row, jnp.log(x))
+            return -self.family.log_cumulative_hazard(p, row, jnp.log(x))
 
         return jax.vmap(at)(points)
 

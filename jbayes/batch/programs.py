@@ -53,7 +53,7 @@ def _for_one_section(task: Task, engine: Engine, common: tuple[Model, PyTree], e
 
 def on_host(
     task: Task, engine: Engine, capacity: int, model: Model, chunk: Chunk, own: PyTree, shared: PyTree
-) -> Callable[[float, host.Purchases, Event], PyTree] | None:
+) -> Callable[[float, host.CompiledKernels, Event], PyTree] | None:
     """The work for one chunk, as a function of `HostProgram`'s last arguments. None if it must be compiled whole."""
     each = _sections(chunk, capacity, np), jax.tree.map(lambda x: np.moveaxis(x, 0, -1), own)
     leaves, structure = jax.tree.flatten(((model, shared), jax.tree.map(lambda x: x[..., 0], each)))

@@ -110,7 +110,7 @@ def solve_all(workload: Workload) -> Solved:
     rungs: list[Rung] = []
     answered_by, waiting, outlines = np.zeros(len(dataset), np.int8), np.arange(len(dataset)), None
     shared = np.int64(settings.seed), np.float64(settings.tol)
-    purchases, obstacles = host.Purchases(), list[str]()
+    compiled_kernels, obstacles = host.CompiledKernels(), list[str]()
     for engine in workload.engines:
         sections, hints = waiting, Hint()
         if rungs:
@@ -126,14 +126,14 @@ def solve_all(workload: Workload) -> Solved:
             continue
         try:
             found, placements, outlines = workload.run(
-                programs.solve, engine, sections, partial(take, hints), shared, purchases=purchases
+                programs.solve, engine, sections, partial(take, hints), shared, compiled_kernels=compiled_kernels
             )
         except Exception as error:  # such as NUTS on a likelihood with no gradient
             if not rungs:
                 raise
             obstacles.append(f"A later rung, {engine.name}, could not run ({error!r:.200}).")
             continue
-        purchases.settle()
+        compiled_kernels.settle()
         if rungs:
             evaluations = report.evaluations[sections] + found.evaluations
             better = ladder.improves(found, take(report, sections))

@@ -108,7 +108,7 @@ class Workload:
         own: programs.OwnInputs | None = None,
         shared: PyTree = None,
         work: int = 1,
-        purchases: host.Purchases | None = None,
+        compiled_kernels: host.CompiledKernels | None = None,
     ) -> PyTree:
         """The task's results as NumPy arrays with a row for each of `sections`, or None if there are no sections.
 
@@ -116,12 +116,12 @@ class Workload:
             own: gives the inputs that differ by section, for some positions in `sections`.
             shared: the input that is the same for all sections.
             work: the least number of points that the task holds for a section, which sizes the chunks.
-            purchases: the record of what has been compiled, which the tasks of one job share.
+            compiled_kernels: the record of what has been compiled, which the tasks of one job share.
         """
         model, dataset, dimension = self._simplified[0], self.dataset, self.layout.dimension
-        purchases = purchases or host.Purchases()
-        earlier = purchases.sections[task, engine]
-        purchases.sections[task, engine] += len(sections)
+        compiled_kernels = compiled_kernels or host.CompiledKernels()
+        earlier = compiled_kernels.sections[task, engine]
+        compiled_kernels.sections[task, engine] += len(sections)
         demand = scheduling.Demand(
             nodes=max(engine.work(dimension), work),
             padding_is_free=engine.loops_over_rows() and not model.form.log_joint_likelihood,
@@ -138,7 +138,7 @@ class Workload:
             chunk, inputs = dataset.chunk(sections[job.members], job.capacity), own(job.members) if own else None
             with tracing:
                 if job.on_host and (run := programs.on_host(task, engine, job.capacity, model, chunk, inputs, shared)):
-                    return partial(run, len(sections) / job.used, purchases)
+                    return partial(run, len(sections) / job.used, compiled_kernels)
                 if job.device not in on_device:
                     on_device[job.device] = jax.device_put((model, shared), job.device)
                 shape = demand.in_lockstep, job.capacity, jax.tree.structure(model)

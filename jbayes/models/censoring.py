@@ -73,8 +73,8 @@ class Lifetime(Family):
     def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
         return self.log_hazard(p, row, log_time) + log_survival
 
-    def log_exposure(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        """The logarithm of the cumulative hazard, which these modules call the exposure."""
+    def log_cumulative_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+        """The logarithm of the cumulative hazard."""
         below, above = self.log_tails(p, row, log_time)
         return jnp.where(below < -25, below, jnp.log(-above))
 
@@ -88,7 +88,7 @@ class Lifetime(Family):
 
     def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
         new = self.new_unit(p, row)
-        return _Survivor(partial(self.log_exposure, p, row), row[AGE], new) if AGE in row else new
+        return _Survivor(partial(self.log_cumulative_hazard, p, row), row[AGE], new) if AGE in row else new
 
     @property
     def optional(self) -> tuple[str | None, ...]:
@@ -156,12 +156,12 @@ class Lifetime(Family):
 class _Survivor(dist.Distribution):
     """The whole life of a unit that has lasted to `age`."""
 
-    def __init__(self, log_exposure: Callable[[Array], Array], age: Array, new: dist.Distribution) -> None:
-        self._log_exposure = log_exposure
+    def __init__(self, log_cumulative_hazard: Callable[[Array], Array], age: Array, new: dist.Distribution) -> None:
+        self._log_cumulative_hazard = log_cumulative_hazard
         self._centre, self._spread = lax.stop_gradient(centre_and_spread(new))
         self._age = age
         self._log_age = jnp.log(jnp.where(self._age == 0, 1, self._age))
-        self._hazard_so_far = jnp.where(self._age == 0, 0, jnp.exp(log_exposure(self._log_age)))
+        self._hazard_so_far = jnp.where(self._age == 0, 0, jnp.exp(log_cumulative_hazard(self._log_age)))
         self._support = dist.constraints.greater_than(self._age)
         super().__init__()
 
@@ -172,11 +172,11 @@ class _Survivor(dist.Distribution):
         return centre, jnp.maximum(self._spread, jnp.minimum(self._hazard_so_far, 1))
 
     def cdf(self, value: ArrayLike) -> Array:
-        return -jnp.expm1(self._hazard_so_far - jnp.exp(self._log_exposure(jnp.log(value))))
+        return -jnp.expm1(self._hazard_so_far - jnp.exp(self._log_cumulative_hazard(jnp.log(value))))
 
     def icdf(self, q: Array) -> Array:
         def residual(log_time: Array) -> Array:
-            return self._log_exposure(log_time) - jnp.log(self._hazard_so_far - jnp.log1p(-q))
+            return self._log_cumulative_hazard(log_time) - jnp.log(self._hazard_so_far - jnp.log1p(-q))
 
         start = jnp.where(self._hazard_so_far > 1, self._log_age, self._centre)
         root, slope = increasing_root(

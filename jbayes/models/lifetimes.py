@@ -27,10 +27,12 @@ from jbayes.priors import NormalInverseGamma
 from jbayes.tables.frames import as_names
 
 
-def _tails_of_exposure(log_exposure: Array) -> tuple[Array, Array]:
+def _tails_of_hazard(log_cumulative_hazard: Array) -> tuple[Array, Array]:
     """The log chances of failing and of surviving, from the logarithm of the cumulative hazard."""
-    exposure = jnp.exp(log_exposure)
-    return jnp.where(log_exposure < -30, log_exposure, incomplete.log1mexp(-jnp.maximum(exposure, 1e-14))), -exposure
+    cumulative_hazard = jnp.exp(log_cumulative_hazard)
+    return jnp.where(
+        log_cumulative_hazard < -30, log_cumulative_hazard, incomplete.log1mexp(-jnp.maximum(cumulative_hazard, 1e-14))
+    ), -cumulative_hazard
 
 
 def _lower_bound(prior: Prior) -> Array | float:
@@ -72,13 +74,13 @@ class _Weibull(_ShapedLifetime):
         return {"shape": -1, "scale": -1, **dict.fromkeys(self.covariates, 0)}
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
-        return _tails_of_exposure(self.log_exposure(p, row, log_time))
+        return _tails_of_hazard(self.log_cumulative_hazard(p, row, log_time))
 
-    def log_exposure(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_cumulative_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
         return self._shape(p, row) * (log_time - self._log_scale(p, row))
 
     def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
-        return jnp.log(self._shape(p, row)) + self.log_exposure(p, row, log_time) - log_time
+        return jnp.log(self._shape(p, row)) + self.log_cumulative_hazard(p, row, log_time) - log_time
 
     def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
         return self._log_scale(p, row) + jnp.log(-jnp.log1p(-share)) / self._shape(p, row)
@@ -116,7 +118,7 @@ class _GammaLifetime(_ShapedLifetime, ExponentialFamily):
 
     def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
         u = log_time + self._log_rate(p, row)
-        return _tails_of_exposure(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)
+        return _tails_of_hazard(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)
 
     def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
         return incomplete.log_gamma_pdf(self._shape(p, row), log_time + self._log_rate(p, row)) - log_time

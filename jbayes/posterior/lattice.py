@@ -161,7 +161,7 @@ class Lattice(NamedTuple):
         )
         of_quantiles = unless_far(level_error(2 * (gaps + rough / 8), levels), levels)
 
-        moving_nodes = only_where(existing >= 1, nodes)  # type: ignore[arg-type]
+        moving_nodes = only_where(existing >= 1, nodes)
         own = jax.vmap(lambda p: moments_of(response(p)))(moving_nodes)
         means, variances = own or jnp.full((2, len(self.weight)), jnp.nan)
         means, variances = jnp.where(existing >= 1, means, 1), jnp.where(existing >= 2, variances, 1)

@@ -56,7 +56,7 @@ class Hyperparameter(NamedTuple):
         return places % self.free_shape[-1] >= self.free_shape[-1] - self.shape[-1]
 
 
-def numbers_of(packed: PyTree, prefix: str, learned: bool) -> list[Hyperparameter]:
+def hyperparameters_of(packed: PyTree, prefix: str, learned: bool) -> list[Hyperparameter]:
     """The hyperparameters of a packed prior, in the order of its leaves. Bounds of its range are never learned."""
     found = []
     nodes = jax.tree.leaves(packed, is_leaf=lambda x: isinstance(x, Named | NormalInverseGamma | RegressionMixture))

@@ -100,7 +100,7 @@ def relative_likelihood(values: npt.ArrayLike, heights: npt.ArrayLike) -> Sketch
 
 
 def _read(knots: npt.ArrayLike, weights: npt.ArrayLike, fewer: int, need: str) -> tuple[np.ndarray, np.ndarray]:
-    """Check that the knots rise, with `fewer` weights fewer than knots. `need` starts the message if not."""
+    """Check that the knots rise, and outnumber the weights by `fewer`. If not, `need` starts the message."""
     knots, weights = np.asarray(knots, float), np.asarray(weights, float)
     if knots.ndim != 1 or len(knots) < 2 or weights.shape != (len(knots) - fewer,) or not np.all(np.diff(knots) > 0):
         raise ValueError(f"{need}, not {knots.tolist()} and {weights.tolist()}.")

@@ -9,12 +9,12 @@ every node are marked as kernels, and are compiled where the job is large enough
 """
 
 from jbayes._jax.host.callbacks import call, registered
-from jbayes._jax.host.interpreter import HostProgram, Purchases, Stopped, Unsupported, each
+from jbayes._jax.host.interpreter import CompiledKernels, HostProgram, Stopped, Unsupported, each
 from jbayes._jax.host.marks import by_distinct_values, is_tracing, kernel, longest, sweep, vmap
 
 __all__ = [
+    "CompiledKernels",
     "HostProgram",
-    "Purchases",
     "Stopped",
     "Unsupported",
     "by_distinct_values",

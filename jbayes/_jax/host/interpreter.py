@@ -2,7 +2,7 @@
 
 A *kernel* is a stretch that `marks` has named as worth compiling. Each starts out in NumPy, with a *budget*: a share of
 the estimated time to compile it. NumPy's estimated time is charged to that budget, and once it is exceeded the kernel
-is compiled instead. A job's `Purchases` are the kernels for which that has happened.
+is compiled instead. A job's `CompiledKernels` are the kernels for which that has happened.
 
 A *lane* is an axis that a `vmap` adds, or the axis of the sections; `rules` describes the layout.
 """
@@ -68,7 +68,7 @@ class _Budget:
 
 
 @dataclass
-class Purchases:
+class CompiledKernels:
     """The kernels that a job has found worth compiling. Chunks that run side by side must not sway each other."""
 
     settled: frozenset[kernels.Compiled] = frozenset()  # which every chunk compiles at once
@@ -429,7 +429,7 @@ class HostProgram:
         self._output_types = [graph.types[slot] for slot in graph.outputs]
 
     def __call__(
-        self, shared: PyTree, own: PyTree, sections: int, chunks: float, purchases: Purchases, stop: Event
+        self, shared: PyTree, own: PyTree, sections: int, chunks: float, compiled_kernels: CompiledKernels, stop: Event
     ) -> PyTree:
         """The results, with the sections first, given `own` with the sections last.
 
@@ -439,10 +439,12 @@ class HostProgram:
         """
         given = [np.asarray(x)[..., None] for x in jax.tree.leaves(shared)] + jax.tree.leaves(own)
         operands = [x.astype(kind.dtype, copy=False) for x, kind in zip(given, self._input_types, strict=True)]
-        run = _Run(chunks, stop, purchases.settled)
+        run = _Run(chunks, stop, compiled_kernels.settled)
         with _small_steps_lock, np.errstate(all="ignore"):
             found = self._body(run, operands)
-        purchases.pending.update(kernel for kernel, budget in run.budgets.items() if budget.spent > budget.allowed)
+        compiled_kernels.pending.update(
+            kernel for kernel, budget in run.budgets.items() if budget.spent > budget.allowed
+        )
         leaves = [
             np.broadcast_to(x, (*kind.shape, sections)) for x, kind in zip(found, self._output_types, strict=True)
         ]
@@ -453,5 +455,5 @@ def each(function: Callable[[Array], PyTree], values: np.ndarray) -> PyTree:
     """function(value) for each of some numbers, at once and in NumPy, even while something else is being traced."""
     with jax.core.eval_context():
         return HostProgram(lambda _, value: function(value), None, values[0])(
-            None, values, len(values), 1, Purchases(), Event()
+            None, values, len(values), 1, CompiledKernels(), Event()
         )

@@ -60,9 +60,9 @@ def _evidence(
     return found.log_evidence, found.evidence_error
 
 
-def purchases_for(workload: Workload) -> host.Purchases:
+def purchases_for(workload: Workload) -> host.CompiledKernels:
     """With the pairs that are sure to come counted already, so that a large table is compiled for only once."""
-    return host.Purchases(sections=Counter({(_evidence, Conditioned()): _FEWEST_POINTS * len(workload)}))
+    return host.CompiledKernels(sections=Counter({(_evidence, Conditioned()): _FEWEST_POINTS * len(workload)}))
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Evidence:
     efforts: Int[np.ndarray, " sections"]  # the first that each section tries, as an index into EFFORTS
     at_anchor: Float[np.ndarray, " sections"] | None  # each section's log evidence there, once that is near the mode
     executor: Executor | None
-    purchases: host.Purchases
+    compiled_kernels: host.CompiledKernels
     pairs: int = 0  # evaluated so far
     caps_failures: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
 
@@ -89,7 +89,7 @@ class Evidence:
         shapes: Shapes,
         points: np.ndarray,
         executor: Executor | None,
-        purchases: host.Purchases,
+        compiled_kernels: host.CompiledKernels,
     ) -> "Evidence":
         """Anchor each section at the first of the points at which it has a posterior. One with none is left out."""
         workload = replace(workload.knowing(Known(unflatten(points[0], shapes))), settings=workload.settings.quiet)
@@ -99,7 +99,7 @@ class Evidence:
             def values(members: np.ndarray) -> dict[str, np.ndarray]:
                 return unflatten(np.tile(point, (len(members), 1)), shapes)
 
-            return workload.run(_anchor, Conditioned(effort), sections, values, purchases=purchases)
+            return workload.run(_anchor, Conditioned(effort), sections, values, compiled_kernels=compiled_kernels)
 
         def is_lost(anchors: Placement) -> np.ndarray:
             findings = anchors.findings
@@ -116,7 +116,7 @@ class Evidence:
                 "in the rows and in sections=."
             )
         efforts = np.zeros(len(usable), np.int8)
-        return cls(workload.take(usable), shapes, take(anchors, usable), efforts, None, executor, purchases)
+        return cls(workload.take(usable), shapes, take(anchors, usable), efforts, None, executor, compiled_kernels)
 
     def __len__(self) -> int:
         return len(self.workload)
@@ -207,8 +207,10 @@ class Evidence:
         def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
             return take(self.anchors, sections[members]), unflatten(points[members], self.shapes)
 
-        found = self.workload.run(_evidence, Conditioned(EFFORTS[effort]), sections, own, purchases=self.purchases)
-        self.purchases.settle()
+        found = self.workload.run(
+            _evidence, Conditioned(EFFORTS[effort]), sections, own, compiled_kernels=self.compiled_kernels
+        )
+        self.compiled_kernels.settle()
         return found
 
 
@@ -222,6 +224,6 @@ def _total_on_worker(
     at_anchor: np.ndarray | None,
 ) -> np.ndarray:
     evidence = Evidence(
-        workload, shapes, anchors, efforts, at_anchor, None, host.Purchases(), caps_failures=caps_failures
+        workload, shapes, anchors, efforts, at_anchor, None, host.CompiledKernels(), caps_failures=caps_failures
     )
     return evidence(points)

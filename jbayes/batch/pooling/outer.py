@@ -22,7 +22,7 @@ from jbayes.batch.workload import FitSettings, Workload, traced
 from jbayes.engines.contract import Engine, Law
 from jbayes.engines.pooled.tabulated import TABLE_POINTS, Tabulated
 from jbayes.engines.quadrature import Quadrature
-from jbayes.engines.search.findings import glance
+from jbayes.engines.search.findings import quick_search
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
 from jbayes.model.family import OwnModel
@@ -183,7 +183,7 @@ def _centre(engine: Engine, model: Model, section: Section, own: Array, shared: 
 
 
 def _search(engine: Engine, model: Model, section: Section, own: Array, shared: None) -> Laplace:
-    return glance(Density(model, section), _STARTS).modes
+    return quick_search(Density(model, section), _STARTS).modes
 
 
 def _climb(engine: Engine, model: Model, section: Section, start: Laplace, precision: Array) -> Laplace:

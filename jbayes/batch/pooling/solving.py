@@ -96,12 +96,12 @@ def approach(
         start: in place of a search.
         precision: of the modes, in sds.
     """
-    across, purchases = outer.across_the_prior(_ANCHOR_POINTS), purchases_for(workload)
+    across, compiled_kernels = outer.across_the_prior(_ANCHOR_POINTS), purchases_for(workload)
 
     def anchored(count: int, modes: Laplace | None) -> Evidence:
         sections = workload.take(np.arange(count) * len(workload) // count)
         points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
-        return Evidence.anchored(sections, outer.workload.layout.shapes, points, executor, purchases)
+        return Evidence.anchored(sections, outer.workload.layout.shapes, points, executor, compiled_kernels)
 
     stages = int(np.log(max(len(workload) / _SECTIONS_TO_SEARCH, 1)) / np.log(_GROWTH) + 0.67)
     counts = np.geomspace(len(workload), min(_SECTIONS_TO_SEARCH, len(workload)), stages + 1).round().astype(int)[::-1]

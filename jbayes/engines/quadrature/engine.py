@@ -14,7 +14,7 @@ from jbayes.engines.contract import Engine, Hint, Outline, Solution
 from jbayes.engines.quadrature import grid_law, grid_placement, mixture, mixture_law, series_law
 from jbayes.engines.quadrature.grid import Grid
 from jbayes.engines.search import Findings, explore
-from jbayes.engines.search.findings import glance, unexplored
+from jbayes.engines.search.findings import quick_search, unexplored
 from jbayes.engines.search.modes import MOST_STARTS
 from jbayes.model.beliefs import Model
 from jbayes.model.density import Density
@@ -176,7 +176,9 @@ class Quadrature(Engine):
             # The user has ruled out tails.
             return Placement(grid, findings._replace(tail_exponent=jnp.full((), jnp.inf)))
         if not self._uses_grid(dimension):
-            findings = explore(density, effort.sobol_starts, True) if thorough else glance(density, effort.sobol_starts)
+            findings = (
+                explore(density, effort.sobol_starts, True) if thorough else quick_search(density, effort.sobol_starts)
+            )
             sizes = effort.components, effort.pilot, effort.rounds
             fitted, pilot_evaluations = mixture.fit(density, findings, *sizes, in_float32=self._uses_float32(density))
             fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3) if thorough else fitted
@@ -187,7 +189,9 @@ class Quadrature(Engine):
         if not thorough:
             # Where there are two modes there are often more. A large grid is too dear to waste on a first doubt.
             is_small = dimension < MAX_GRID_DIMENSION
-            findings = explore(density, 1, False) if is_small else glance(density, effort.sobol_starts, most_peaks=1)
+            findings = (
+                explore(density, 1, False) if is_small else quick_search(density, effort.sobol_starts, most_peaks=1)
+            )
             return Placement(_grid_around(findings.best.position, findings.best.cholesky, size), findings)
         findings = explore(density, effort.grid_starts, thorough)
         pilot_size = _PILOT_AXIS[dimension - 1] if dimension <= MAX_GRID_DIMENSION else _WIDE_PILOT_AXIS

@@ -158,7 +158,7 @@ def explore(
     return lax.stop_gradient(_with_model_checks(density, findings))
 
 
-def glance(density: Density, starts: int, most_peaks: int = _ANY_NUMBER_OF_PEAKS) -> Findings:
+def quick_search(density: Density, starts: int, most_peaks: int = _ANY_NUMBER_OF_PEAKS) -> Findings:
     """A quick search from one start and, only where that leaves doubt, one from several."""
 
     def again() -> Findings:

@@ -1,7 +1,7 @@
 """Find the modes, from starts spread like the prior and from where the likelihood points.
 
 Data that contradict the prior often give two modes: one near the prior, which blames the noise, and a narrow one at the
-data, far_points beyond any start. So some starts are *scouts*, which first climb under a much weakened prior.
+data, far beyond any start. So some starts are *scouts*, which first climb under a much weakened prior.
 The package's docstring defines the other terms.
 """
 
