@@ -20,7 +20,7 @@ import jbayes as jb
 
 _BATCH = 500  # sections in one `vmap`, as in a training loop
 _MOST_DRAWN = 1000  # sections that go to ArviZ
-_MOST_WITH_NO_PRIOR = 1000  # half the fleets then have barely a posterior, and 100,000 would take many minutes
+_MOST_WITH_NO_PRIOR = 1000  # half the fleets then have barely a posterior, and many more would take minutes
 
 LINE = jb.models.linear("iri", ["age"], jb.priors.NormalInverseGamma([1.2, 0.05], [0.1, 8], sum_squares=0.03, df=3))
 LIFE = {"shape": dist.LogNormal(0.7, 0.4), "scale": dist.LogNormal(10.3, 0.6)}
@@ -31,6 +31,16 @@ GROWTH = jb.models.curve(
     "age",
     prior={"initial": dist.Normal(1.2, 0.4), "growth": dist.Gamma(2, 60), "sigma": dist.LogNormal(-2.5, 0.6)},
 )
+POOLED = jb.models.weibull(
+    "hours",
+    "failed",
+    shared={"shape": LIFE["shape"], "usual": dist.Normal(10, 1), "spread": dist.HalfNormal(1)},
+    prior={"scale": jb.given("usual", "spread", dist.LogNormal)},
+)
+CATALOGUE = [
+    jb.pavement.Treatment("overlay", cost=100, after=(0.8, 1.2)),
+    jb.pavement.Treatment("seal", cost=35, between=(1.2, 2.2), restores=0.35),
+]
 OTHER_MODELS = {
     "binomial": jb.models.binomial("leaks", "seals", {"p": dist.Beta(1, 12)}),
     "binomial, mixture": jb.models.binomial(
@@ -101,6 +111,9 @@ def through_tables(sections: int, folder: Path, convert):
         yield subject, "other quantiles", partial(done.summary, [0.025, 0.975])
         yield subject, "mode", done.mode
         yield subject, "density", partial(done.density, name, np.linspace(0.1, 4, 8))
+        yield subject, "correlation", done.correlation
+        yield subject, "100 draws", partial(done.draws, 100)
+        yield subject, "check", done.check
         yield subject, "update", partial(done.update, more)
         yield subject, "save", partial(done.save, folder / "fit")
         yield subject, "load", partial(jb.load, folder / "fit", model)
@@ -117,6 +130,9 @@ def through_tables(sections: int, folder: Path, convert):
             yield subject, "remaining_life", partial(jb.survival.remaining_life, done, new)
     for subject, model in OTHER_MODELS.items():
         yield subject, "fit", partial(fit, model, convert(lives))
+    yield "pooled weibull", "fit", partial(fit, POOLED, convert(lives))
+    yield "pooled weibull", "life", partial(jb.survival.life, kept["fit"], 0.1)
+    yield "pooled weibull", "estimate_shared", partial(jb.estimate_shared, POOLED, convert(lives), by="section")
 
     def fit_network(table):
         kept["network"] = jb.pavement.fit(table, section="section", date="year", value="iri", worsens="up")
@@ -127,6 +143,7 @@ def through_tables(sections: int, folder: Path, convert):
     yield "pavement", "remaining_life", partial(network.remaining_life, 2.7)
     yield "pavement", "outlook", partial(network.outlook, bands)
     yield "pavement", "semi_markov", partial(network.semi_markov, bands)
+    yield "pavement", "plan", partial(network.plan, CATALOGUE, bands, budget=100 + 3 * sections)
     yield "pavement", "backtest", network.backtest
     yield "pavement", "update", partial(network.update, convert(_one_row_each(surveys, year=2026.5, iri=2.0)[::10]))
     yield "pavement", "save, load", lambda: (network.save(folder / "roads"), jb.pavement.load(folder / "roads"))
@@ -167,6 +184,7 @@ def through_command(sections: int, folder: Path):
     _one_row_each(surveys, year=2026.5, iri=2.0)[::10].to_csv(folder / "more.csv", index=False)
     fleets(sections).astype({"failed": int}).to_csv(folder / "fleets.csv", index=False)
     (folder / "life.toml").write_text("[shape]\nlow = 1\nhigh = 4\n[scale]\nlow = 11000\nhigh = 80000\n")
+    (folder / "costs.toml").write_text("[overlay]\ncost = 100\nafter = [0.8, 1.2]\n")
     network = "roads.csv --section section --date year --value iri --worsens up"
     weibull = "fit weibull fleets.csv --section section --value hours --failed failed"
     lines = {
@@ -175,6 +193,7 @@ def through_command(sections: int, folder: Path):
         ("weibull", "fit, no prior stated"): weibull,
         ("pavement", "all outputs"): f"forecast {network} --bands iri --unit m/km",
         ("pavement", "update"): "update results more.csv --out updated",
+        ("pavement", "plan"): f"plan results --catalogue costs.toml --budget {100 + 3 * sections}",
         ("pavement", "backtest"): f"backtest {network}",
     }
     if sections > _MOST_WITH_NO_PRIOR:

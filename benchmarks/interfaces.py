@@ -15,7 +15,7 @@ import pandas as pd
 from benchmarks import features
 from benchmarks.measure import in_new_process, timed
 
-SIZES = (1, 1000, 100_000)
+SIZES = (20, 10_000)
 
 
 def _as_polars(table: pd.DataFrame):

@@ -4,10 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import jbayes as jb
+from docs import outputs
 from jbayes import cli
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -18,13 +20,27 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL[page], re.DOTALL)
 
 
+def first_words(output):
+    return re.findall(r"[a-z_]{2,}", output.partition("\n")[0])
+
+
+def share_alike(shown, printed):
+    """Of the decimals shown, those that were printed to within 5%. On another CPU, close ranks may swap some rows."""
+    expected, found = (np.array(re.findall(r"\d+\.\d+", text), float) for text in (shown, printed))
+    return np.mean(np.isclose(expected, found, rtol=0.05, atol=0.002)) if len(expected) == len(found) else 0
+
+
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page, "python")], ids=lambda page: page.name)
-def test_page(page, capsys):
-    exec("\n".join(blocks(page, "python")), {})
-    printed = capsys.readouterr().out
+def test_page(page):
+    by_block = outputs.run(MANUAL[page])
+    printed = "".join(by_block)
+    if page.name.startswith("tutorial"):
+        shown = [block["shown"] or "" for block in outputs.BLOCK.finditer(MANUAL[page])]
+        assert list(map(first_words, shown)) == list(map(first_words, by_block))
+        assert share_alike("".join(shown), printed) > 0.75, "run python docs/outputs.py"
     assert printed and not re.search(r"\bnan\b", printed.lower())
     for slope, spread in re.findall(r"slope (.*), spread (.*)", printed):
         assert [float(slope), float(spread)] == pytest.approx([0.7, 0.3], abs=0.1)

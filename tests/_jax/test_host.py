@@ -50,7 +50,7 @@ FUNCTIONS = {
 
 def on_host(function, chunks=1, stop=None):
     program = host.HostProgram(function, SHARED, SECTIONS[0])
-    return program(SHARED, np.moveaxis(SECTIONS, 0, -1), len(SECTIONS), chunks, host.Purchases(), stop or Event())
+    return program(SHARED, np.moveaxis(SECTIONS, 0, -1), len(SECTIONS), chunks, host.CompiledKernels(), stop or Event())
 
 
 def assert_same_as_jax(found, function):

@@ -39,7 +39,7 @@ def assert_same_as_xla(functions, *columns):
         return found
 
     program = host.HostProgram(every, None, [x[0] for x in columns])
-    ours = program(None, [np.moveaxis(x, 0, -1) for x in columns], len(columns[0]), 1, host.Purchases(), Event())
+    ours = program(None, [np.moveaxis(x, 0, -1) for x in columns], len(columns[0]), 1, host.CompiledKernels(), Event())
     theirs = jax.jit(jax.vmap(every, (None, 0)))(None, columns)
     for (path, found), expected in zip(jax.tree.leaves_with_path(ours), jax.tree.leaves(theirs), strict=True):
         if found.dtype.kind == "f":

@@ -28,7 +28,7 @@ def table(
     histories, forecaster, visits, sign = state.histories, state.forecaster, state.histories.visits, state.settings.sign
     assert forecaster.restoration is not None
     counts, paces = forecaster.restoration.counts, forecaster.paces
-    has_records = state.records.treatments is not None
+    has_records = len(state.records.treatments.cells) > 0
     types = [Treatment(name) for name in histories.treatments if has_records or name != ANY_TREATMENT]
     named = {comparable(x.name): x for x in [*types, *state.settings.catalogue, *catalogue]}
     heads = np.flatnonzero(visits.first)[visits.in_order_of_readings()]
