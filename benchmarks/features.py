@@ -132,6 +132,7 @@ def through_tables(sections: int, folder: Path, convert):
         yield subject, "fit", partial(fit, model, convert(lives))
     yield "pooled weibull", "fit", partial(fit, POOLED, convert(lives))
     yield "pooled weibull", "life", partial(jb.survival.life, kept["fit"], 0.1)
+    yield "pooled weibull", "100 draws", partial(kept["fit"].draws, 100)
     yield "pooled weibull", "estimate_shared", partial(jb.estimate_shared, POOLED, convert(lives), by="section")
 
     def fit_network(table):

@@ -17,7 +17,7 @@ from jbayes.batch.solving import Solved
 from jbayes.model.sharing import SharedPoints
 from jbayes.model.status import Status
 from jbayes.numerics.trees import take
-from jbayes.posterior import export
+from jbayes.posterior import export, functionals
 from jbayes.posterior.given_shared import POOL_ON_A_GRID
 
 MOST_NUMBERS = 2**28  # in one result: two gigabytes
@@ -44,7 +44,7 @@ def draw(solved: Solved, count: int, seed: int) -> dict[str, Float[np.ndarray, "
     if not len(solved.workload):
         return {name: np.empty((0, count, *shape)) for name, shape in shapes.items()}
     if (table := solved.workload.model.shared_points) is None:
-        found = solved.ask(queries.Sample(count), 16 * count, np.int64(seed), own=lambda members: members)
+        found = solved.ask(queries.Sample(count), functionals.pool_size(count), np.int64(seed), own=lambda members: members)
     else:
         found = _draw_jointly(solved, table, count, seed)
     return {name: found[name] for name in (*shapes, *solved.workload.model.form.shared)}

@@ -70,12 +70,14 @@ class Sample:
     count: int
 
     def __call__(self, density: Density, law: Law, own: Array, seed: Array) -> Parameters:
-        return functionals.sample(density, law, _key(seed, own), self.count)
+        key = _key(seed, own)
+        return host.sweep(lambda: functionals.sample(density, law, key, self.count))
 
 
 def sample_given_shared(density: Density, law: PooledLaw, own: Array, shared: tuple[Array, Array]) -> Parameters:
     seed, places = shared
-    return given_shared.sample(density, law, _key(seed, own), places)
+    key = _key(seed, own)
+    return host.sweep(lambda: given_shared.sample(density, law, key, places))
 
 
 def _key(seed: Array, section: Array) -> Array:

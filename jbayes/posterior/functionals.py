@@ -107,6 +107,11 @@ def held_points(density: Density, law: Law, noise: Noise) -> tuple[Parameters, P
     return parameters, points._replace(weight=weight)
 
 
+def pool_size(count: int) -> int:
+    """How many weighted points so many draws are picked from."""
+    return 1 << max(10, (12 * count).bit_length())
+
+
 def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:
     """Systematic resampling from a pool of fresh points, so large that hardly any is taken twice."""
 
@@ -115,7 +120,7 @@ def sample(density: Density, law: Law, key: Array, count: int) -> Parameters:
         return pool_key, jax.random.uniform(offset_key), jax.random.permutation(order_key, count)
 
     pool_key, offset, order = host.kernel(draw_lots)
-    noise = replace(noise_for(density, law, Way.POINTS), count=1 << max(12, (12 * count).bit_length()), key=pool_key)
+    noise = replace(noise_for(density, law, Way.POINTS), count=pool_size(count), key=pool_key)
     parameters, points = weighted_points(density, law, noise)
     chosen = jnp.searchsorted(jnp.cumsum(points.weight), (order + offset) / count)
     return {name: x[chosen] for name, x in parameters.items()}
