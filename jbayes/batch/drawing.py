@@ -44,7 +44,9 @@ def draw(solved: Solved, count: int, seed: int) -> dict[str, Float[np.ndarray, "
     if not len(solved.workload):
         return {name: np.empty((0, count, *shape)) for name, shape in shapes.items()}
     if (table := solved.workload.model.shared_points) is None:
-        found = solved.ask(queries.Sample(count), functionals.pool_size(count), np.int64(seed), own=lambda members: members)
+        found = solved.ask(
+            queries.Sample(count), functionals.pool_size(count), np.int64(seed), own=lambda members: members
+        )
     else:
         found = _draw_jointly(solved, table, count, seed)
     return {name: found[name] for name in (*shapes, *solved.workload.model.form.shared)}

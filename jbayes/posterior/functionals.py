@@ -131,25 +131,25 @@ def mode(density: Density, law: Law) -> Parameters:
     space = density.space
     if (exact := law.mode()) is not None:
         return assemble(exact, space.shapes)
-    parameters, found = weighted_points(density, law, replace(noise_for(density, law, Way.POINTS), count=1024))
-    parameters, weight = lax.stop_gradient((parameters, found.weight))
-    if space.plain:
-        density = Density(density.model, density.section)
-        space = density.space
+    unconstrained = Density(density.model, density.section) if space.plain else density
 
     def log_joint(u: Array) -> Array:
-        return density.point(u).log_joint
+        return unconstrained.point(u).log_joint
 
-    points = host.vmap(space.unconstrain)(parameters)
-    start = points[jnp.argmax(host.vmap(log_joint)(points))]
-    spread = jnp.sum(weight[:, None] * jnp.abs(points - start), axis=0)
-    top = newton.climb(
-        log_joint, start, jnp.diag(jnp.minimum(spread, space.widest) / 10), space.widest, 500, precision=None
-    ).end
+    def best_point() -> tuple[Array, Array]:
+        """And the mean distance from it along each coordinate."""
+        parameters, found = weighted_points(density, law, replace(noise_for(density, law, Way.POINTS), count=1024))
+        parameters, weight = lax.stop_gradient((parameters, found.weight))
+        points = host.vmap(unconstrained.space.unconstrain)(parameters)
+        best = points[jnp.argmax(host.vmap(log_joint)(points))]
+        return best, jnp.sum(weight[:, None] * jnp.abs(points - best), axis=0)
+
+    (start, spread), widest = host.sweep(best_point), unconstrained.space.widest
+    top = newton.climb(log_joint, start, jnp.diag(jnp.minimum(spread, widest) / 10), widest, 500, precision=None).end
     # A last Newton step of no length, whose derivative is the implicit one.
     gradient = jax.jacfwd(log_joint)(top.position)
     step = linalg.product(top.cholesky, linalg.product(top.cholesky.T, jnp.where(jnp.isfinite(gradient), gradient, 0)))
-    at_top = density.point(top.position + (step - lax.stop_gradient(step))).parameters
+    at_top = unconstrained.point(top.position + (step - lax.stop_gradient(step))).parameters
     return {name: at_top[name] for name in space.shapes}
 
 
