@@ -15,7 +15,8 @@ import pandas as pd
 from benchmarks import features
 from benchmarks.measure import in_new_process, timed
 
-SIZES = (20, 10_000)
+# Polars differs from pandas only in reading and writing, and compiling takes arrays as long at any size.
+SIZES = {"pandas": (20, 10_000), "Polars": (1000,), "arrays": (1000,), "command": (20, 1000)}
 
 
 def _as_polars(table: pd.DataFrame):
@@ -36,7 +37,7 @@ def interfaces(references, figures) -> pd.DataFrame:
     """Seconds, as cold / warm."""
     rows = {}
     for interface in CATALOGUES:
-        for sections in SIZES:
+        for sections in SIZES[interface]:
             for *label, cold, warm in in_new_process(module="interfaces", interface=interface, sections=sections):
                 row = rows.setdefault((interface, *label), {"interface": interface, "model": label[0]})
                 row |= {"feature": label[1], f"{sections:,}": f"{_seconds(cold)} / {_seconds(warm)}"}

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -30,3 +31,11 @@ def test_every_module_imports_only_those_after_it():
             used = {parts[1] for parts in imports(path) if parts[0] == "jbayes" and len(parts) > 1}
             upward |= {(own, other) for other in used & set(order) if order[other] < order[own]}
     assert not upward
+
+
+def test_no_two_classes_share_a_name():
+    modules = (ast.parse(path.read_text("utf-8")) for path in (ROOT / "jbayes").rglob("*.py"))
+    names = Counter(
+        node.name.lstrip("_") for module in modules for node in module.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []

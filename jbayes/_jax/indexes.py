@@ -29,7 +29,7 @@ _COPIES = frozenset({"convert_element_type", "copy", "pvary", "stop_gradient"})
 _ARITHMETIC = _MOVES | _COPIES | {"add", "sub", "mul", "dynamic_slice", "gather"}
 
 
-class _Dependence(IntFlag):
+class _Inputs(IntFlag):
     """What a value depends on."""
 
     CONSTANTS = 0
@@ -40,7 +40,7 @@ class _Dependence(IntFlag):
 
 class _Value(NamedTuple):
     array: Array
-    source: _Dependence
+    source: _Inputs
     taint: Taint = None
 
 
@@ -51,7 +51,7 @@ def in_range(function: Callable[..., PyTree], parameters: PyTree, data: PyTree, 
     """
     arguments = (parameters, data, *known)
     graph, captured = Graph.trace(function, *arguments, without_rules=True)[0].lifted()
-    kinds = [_Dependence.PARAMETERS, _Dependence.PARAMETERS, _Dependence.DATA] + [_Dependence.CONSTANTS] * len(known)
+    kinds = [_Inputs.PARAMETERS, _Inputs.PARAMETERS, _Inputs.DATA] + [_Inputs.CONSTANTS] * len(known)
     inputs = [
         (x, kind) for part, kind in zip((captured, *arguments), kinds, strict=True) for x in jax.tree.leaves(part)
     ]
@@ -69,23 +69,23 @@ def _indexes(operation: Operation) -> tuple[int, ...]:
     return operation.inputs[:1] if operation.name == "cond" and len(operation.params["branches"]) > 1 else ()
 
 
-def _sources(graph: Graph, inputs: Sequence[_Dependence]) -> dict[int, _Dependence]:
+def _sources(graph: Graph, inputs: Sequence[_Inputs]) -> dict[int, _Inputs]:
     found = {
-        slot: _Dependence.PARAMETERS if is_traced(x) else _Dependence.CONSTANTS for slot, x in graph.constants.items()
+        slot: _Inputs.PARAMETERS if is_traced(x) else _Inputs.CONSTANTS for slot, x in graph.constants.items()
     }
     found |= zip(graph.inputs, inputs, strict=True)
     for operation in graph.operations:
-        source = reduce(or_, (found[slot] for slot in operation.inputs), _Dependence.CONSTANTS)
-        source |= _Dependence.LOGIC if source and operation.name not in _ARITHMETIC else _Dependence.CONSTANTS
+        source = reduce(or_, (found[slot] for slot in operation.inputs), _Inputs.CONSTANTS)
+        source |= _Inputs.LOGIC if source and operation.name not in _ARITHMETIC else _Inputs.CONSTANTS
         found |= dict.fromkeys(operation.outputs, source)
     return found
 
 
-def _has_index_from_data(graph: Graph, inputs: Sequence[_Dependence]) -> bool:
+def _has_index_from_data(graph: Graph, inputs: Sequence[_Inputs]) -> bool:
     sources = _sources(graph, inputs)
 
     def from_data(slots: Sequence[int]) -> bool:
-        return any(sources[slot] & _Dependence.DATA for slot in slots)
+        return any(sources[slot] & _Inputs.DATA for slot in slots)
 
     def holds_an_index(operation: Operation) -> bool:
         return any(_indexes(inner) for body in operation.bodies() for inner in body.everything())
@@ -125,7 +125,7 @@ class _Pass:
     def _taints(self, operation: Operation, operands: list[_Value]) -> Sequence[Taint]:
         name, params = operation.name, operation.params
         is_clean = all(operand.taint is None for operand in operands)
-        if is_clean and not any(operand.source & _Dependence.DATA for operand in operands):
+        if is_clean and not any(operand.source & _Inputs.DATA for operand in operands):
             return [None] * len(operation.outputs)
         if name == "cond":
             return self._branches(operation, operands)
@@ -142,7 +142,7 @@ class _Pass:
     def _as_written(self, slot: int) -> Array | None:
         """An index from the data, before JAX's `where(i < 0, i + length, i)`. None where it went through none."""
         maker = self._makers.get(slot)
-        if maker is None or not self._values[slot].source & _Dependence.DATA:
+        if maker is None or not self._values[slot].source & _Inputs.DATA:
             return None
         if maker.name in _MOVES | _COPIES:
             parts = [self._as_written(part) for part in maker.inputs]
@@ -163,7 +163,7 @@ class _Pass:
     def _outside(self, slot: int, last: int | np.ndarray | None) -> Taint:
         """With no `last`, the function has said what an index past the end means, and only a wrap is a fault."""
         index, written = self._values[slot], self._as_written(slot)
-        if not index.source & _Dependence.DATA:
+        if not index.source & _Inputs.DATA:
             return index.taint
         wrapped = None if written is None else written != index.array
         if last is None:
@@ -204,12 +204,12 @@ class _Pass:
             return any(map(self._made_by_logic, maker.inputs))
         if maker is not None and self._as_written(slot) is not None:
             slot = maker.inputs[1]
-        return bool(self._values[slot].source & _Dependence.LOGIC)
+        return bool(self._values[slot].source & _Inputs.LOGIC)
 
     def _branches(self, operation: Operation, operands: list[_Value]) -> list[Taint]:
         index, *arguments = operands
         of_index, maker = index.taint, self._makers.get(operation.inputs[0])
-        if maker is not None and maker.name == "clamp" and index.source & _Dependence.DATA:  # as `lax.switch` does
+        if maker is not None and maker.name == "clamp" and index.source & _Inputs.DATA:  # as `lax.switch` does
             of_index = _either(of_index, self._values[maker.inputs[1]].array != index.array)
         each = [_Pass(_body(branch), arguments).outputs for branch in operation.params["branches"]]
         return [_either(of_index, _chosen(index, cases)) for cases in zip(*each, strict=True)]
@@ -237,7 +237,7 @@ def _has_own_rule(gather: dict[str, Any], dtype: np.dtype) -> bool:
 
 
 def _chosen(choice: _Value, cases: Sequence[_Value]) -> Taint:
-    if choice.source & _Dependence.PARAMETERS or all(case.taint is None for case in cases):
+    if choice.source & _Inputs.PARAMETERS or all(case.taint is None for case in cases):
         return _either(*(case.taint for case in cases))
     return lax.select_n(choice.array, *map(_flags, cases))
 
@@ -248,7 +248,7 @@ def _carried(operation: Operation, operands: list[_Value]) -> Taint:
     if operation.name in ("mul", "and"):  # a zero from the data masks the other operand
 
         def unmasked(value: _Value, mask: _Value) -> Taint:
-            may_mask = mask.taint is None and not mask.source & _Dependence.PARAMETERS
+            may_mask = mask.taint is None and not mask.source & _Inputs.PARAMETERS
             return value.taint & (mask.array != 0) if may_mask and value.taint is not None else value.taint
 
         return _either(unmasked(*operands), unmasked(*operands[::-1]))
@@ -261,7 +261,7 @@ def _carried(operation: Operation, operands: list[_Value]) -> Taint:
     return _any(operands)
 
 
-def _settled(body: Graph, before: list[_Value], state: list[_Value], after: list[_Value]) -> list[_Dependence]:
+def _settled(body: Graph, before: list[_Value], state: list[_Value], after: list[_Value]) -> list[_Inputs]:
     """What a loop's state comes to depend on."""
     sources = [value.source for value in state]
     while True:
@@ -276,7 +276,7 @@ def _pairs(values: Sequence[_Value]) -> Pairs:
     return [(value.array, loops.alike((_flags(value), value.array))[0]) for value in values]
 
 
-def _unpaired(pairs: Pairs, sources: Sequence[_Dependence]) -> list[_Value]:
+def _unpaired(pairs: Pairs, sources: Sequence[_Inputs]) -> list[_Value]:
     return [_Value(array, source, taint) for (array, taint), source in zip(pairs, sources, strict=True)]
 
 

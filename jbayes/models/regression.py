@@ -59,7 +59,7 @@ class _Regressors:
 
 
 @dataclass(frozen=True)
-class _Regression(Family):
+class _LinearModel(Family):
     response: str
     design: _Regressors
 
@@ -131,7 +131,7 @@ def linear(
         raise ValueError(
             f"A regression needs at least one coefficient and a different name for each, not {list(names)}."
         )
-    family = _Regression(response, design)
+    family = _LinearModel(response, design)
     prior = NormalInverseGamma.diffuse() if prior is None else prior
     if is_joint(prior):
         prior = prior.for_coefficients(design.names)
