@@ -70,9 +70,7 @@ def _indexes(operation: Operation) -> tuple[int, ...]:
 
 
 def _sources(graph: Graph, inputs: Sequence[_Inputs]) -> dict[int, _Inputs]:
-    found = {
-        slot: _Inputs.PARAMETERS if is_traced(x) else _Inputs.CONSTANTS for slot, x in graph.constants.items()
-    }
+    found = {slot: _Inputs.PARAMETERS if is_traced(x) else _Inputs.CONSTANTS for slot, x in graph.constants.items()}
     found |= zip(graph.inputs, inputs, strict=True)
     for operation in graph.operations:
         source = reduce(or_, (found[slot] for slot in operation.inputs), _Inputs.CONSTANTS)

@@ -43,7 +43,11 @@ def _keys(roles: Roles) -> list[Column]:
 
 
 def surveys(
-    given: SimpleNamespace, roles: Roles, dated: bool, known: Mapping[str, Sequence[str | None]] | None = None
+    given: SimpleNamespace,
+    roles: Roles,
+    dated: bool,
+    known: Mapping[str, Sequence[str | None]] | None = None,
+    earlier: pa.Table | None = None,
 ) -> FileRecords:
     """Unless `dated`, a file may have the year in a name instead."""
     columns = _keys(roles)
@@ -64,7 +68,9 @@ def surveys(
     optional += [(name, kind) for name, kind in dict(reversed(more)).items() if name not in taken]
     columns += [Column(name, kind, needed=False, early=True) for name, kind in optional if name]
     year = None if dated else roles.date
-    records = read(given.files, columns, conventions(given), measure=roles.value, year=year, known=known)
+    records = read(
+        given.files, columns, conventions(given), measure=roles.value, year=year, known=known, earlier=earlier
+    )
     records.problems = [x._replace(action=DROPPED) if x.column == roles.value else x for x in records.problems]
     _blank(records, roles.value, _codes(_numbers(records, roles.value), roles.bounds), "is a code for none", DROPPED)
     for name in dict.fromkeys(filter(None, [roles.length, *roles.covariates])):

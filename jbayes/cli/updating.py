@@ -82,7 +82,8 @@ def _read_more(given: SimpleNamespace, network: Network, readings: pa.Table, sho
     if given.files:
         families = {roles.family: sections["family"].unique().to_pylist()} if roles.family else {}
         dated = bool(given.date) or pa.types.is_date(readings[before.date].type)
-        read["surveys"] = inputs.surveys(given, roles, dated, families | known)
+        earlier = None if dated else readings.rename_columns({before.value: roles.value})
+        read["surveys"] = inputs.surveys(given, roles, dated, families | known, earlier)
         known = inputs.spellings([sections, read["surveys"].table], roles.section)
     if given.treatments:
         read["treatments"] = inputs.treatments(given, roles, known, read.get("surveys"))

@@ -19,12 +19,21 @@ def years_of(times: pa.ChunkedArray) -> np.ndarray:
     return np.floor((pc.year(times) if pa.types.is_temporal(times.type) else times).to_numpy())
 
 
-def carried_forward(table: pa.Table, keys: Sequence[str], time: str, value: str, dates: Sequence[Cell]) -> np.ndarray:
+def carried_forward(
+    table: pa.Table, keys: Sequence[str], time: str, value: str, dates: Sequence[Cell], earlier: pa.Table | None
+) -> np.ndarray:
     """Whether each row has the reading, and the cell of `dates`, that its section had in an earlier year.
 
     That holds of no row unless these are the readings' dates: a new reading has a new one, from since the last survey.
     Dates of construction, of export and of planned work do not pass that test.
+
+    `earlier` has the readings of saved results, whose dates were not kept. Any date up to their year counts as theirs.
     """
+    table = table.select([*keys, time, value])
+    saved = 0 if earlier is None else len(earlier)
+    if earlier is not None:
+        table = pa.concat_tables([earlier.select(table.column_names).cast(table.schema), table])
+    dates = [""] * saved + list(dates)
     order = pc.sort_indices(table, [(name, "ascending") for name in (*keys, time, value)]).to_numpy()
     places = {cell: k for k, cell in enumerate(dict.fromkeys(dates))}
     codes = np.array([places[cell] for cell in dates], int)[order]
@@ -34,14 +43,15 @@ def carried_forward(table: pa.Table, keys: Sequence[str], time: str, value: str,
         ordered = table[name].take(order)
         return np.asarray(pc.equal(ordered[1:], ordered[:-1]).fill_null(False), bool)
 
-    filled = np.asarray(table[value].is_valid(), bool)[order] & ~np.isnan(taken)
+    filled = np.asarray(table[value].is_valid(), bool)[order] & (~np.isnan(taken) | (order < saved))
     later = np.all(list(map(repeats, keys)), axis=0) & (np.diff(year) > 0) & filled[1:] & filled[:-1]
-    same_value, same_date = repeats(value), np.diff(codes) == 0
+    later &= order[1:] >= saved
+    same_value, same_date = repeats(value), np.where(order[:-1] < saved, taken[1:] <= year[:-1], np.diff(codes) == 0)
     redated = (~same_date & (taken[1:] >= year[:-1] - 1) & (taken[1:] <= year[1:] + 1))[later & ~same_value]
     carried = np.zeros(len(table), bool)
     if len(redated) >= _FEWEST_CHANGES and redated.mean() >= _SHARE_REDATED:
         carried[order[1:]] = later & same_value & same_date
-    return carried
+    return carried[saved:]
 
 
 def _year(cell: Cell) -> int | None:

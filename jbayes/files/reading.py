@@ -30,6 +30,7 @@ def read(
     measure: str | None = None,
     year: str | None = None,
     known: Mapping[str, Iterable[str | None]] | None = None,
+    earlier: pa.Table | None = None,
 ) -> FileRecords:
     """The named columns of all the files, one below another.
 
@@ -37,6 +38,7 @@ def read(
         measure: the column that may stand as one column a year.
         year: a column of years. Where a file lacks it, they come from the names of its columns, its sheet or itself.
         known: by column, the ids and labels of earlier files, whose spelling is to be followed.
+        earlier: the readings of those files by year, which these may only repeat.
     """
     columns = list(dict.fromkeys(columns))
     names = [column.name for column in columns] + ([year] if year else [])
@@ -68,7 +70,7 @@ def read(
     )
     keys = [column.name for column in columns if column.kind in (Kind.ID, Kind.DISTANCE)]
     if measure and keys and (time := year or dated):
-        _drop_carried(records, found, np.concatenate(kept), keys, time, measure)
+        _drop_carried(records, found, np.concatenate(kept), keys, time, measure, earlier)
     return records
 
 
@@ -120,13 +122,19 @@ def _joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def _drop_carried(
-    records: FileRecords, found: Sequence[Part], kept: np.ndarray, keys: list[str], time: str, measure: str
+    records: FileRecords,
+    found: Sequence[Part],
+    kept: np.ndarray,
+    keys: list[str],
+    time: str,
+    measure: str,
+    earlier: pa.Table | None,
 ) -> None:
     """Where rows go by the year of their table, another column may show that a reading is an old one."""
     carried = np.zeros(len(records.table), bool)
     for column in dict.fromkeys(name for part in found for name in part.other_dates):
         own = [cell for part in found for cell in part.other_dates.get(column, [""] * len(part.rows))]
-        carried |= (repeats := carried_forward(records.table, keys, time, measure, list(compress(own, kept))))
+        carried |= (repeats := carried_forward(records.table, keys, time, measure, list(compress(own, kept)), earlier))
         if repeats.any():
             header = next(part.header for part in found if column in part.other_dates)
             name = cells.text(header.cells[next(iter(header.other_dates[column].values()))])

@@ -271,3 +271,19 @@ def test_refusals(jbayes, line, message):
     usual = [option for option in COLUMNS.replace(" --", "|--").split("|") if option.split()[0] not in line.split()]
     assert message in jbayes(f"forecast {' '.join(usual)} {line}", fails=True)
     assert set(contents(".")) == {"rows.csv", "forecast.csv"}
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_an_update_counts_a_rating_that_is_carried_forward_once():
+    ids = np.arange(8)
+    for year in 2016, 2018, 2020:
+        rated = np.where((year == 2020) & (ids < 2), 2018, year)  # two were not surveyed again
+        pci = 90 - ids - 2 * (rated - 2016)
+        pci[7] = 70  # and one was, with the same result
+        pd.DataFrame({"id": ids, "pci": pci, "Rating date": [f"{x}-06-01" for x in rated]}).to_csv(
+            f"pci{year}.csv", index=False
+        )
+    options = ["--section", "id", "--value", "pci", "--worsens", "down", "--no-backtest"]
+    assert run(["forecast", "pci2016.csv", "pci2018.csv", *options]) == 0
+    assert run(["update", "results", "pci2020.csv", "--no-backtest"]) == 0
+    assert pd.read_csv("results/sections.csv").visits.tolist() == [2, 2, 3, 3, 3, 3, 3, 3]
