@@ -15,8 +15,8 @@ import pandas as pd
 from benchmarks import features
 from benchmarks.measure import in_new_process, timed
 
-# Polars differs from pandas only in reading and writing, and compiling takes arrays as long at any size.
-SIZES = {"pandas": (20, 10_000), "Polars": (1000,), "arrays": (1000,), "command": (20, 1000)}
+# Polars differs from pandas only in reading and writing, so between them they show a small table and a large one.
+SIZES = {"Polars": (20,), "pandas": (5000,), "arrays": (1000,), "command": (1000,)}
 
 
 def _as_polars(table: pd.DataFrame):
