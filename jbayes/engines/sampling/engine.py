@@ -111,6 +111,9 @@ class NUTS(Engine):
     def work(self, dimension: int) -> int:
         return max(self.draws * self.chains, 2**15) if self.draws else _MOST_DRAWS
 
+    def compiled_from(self, dimension: int) -> int:
+        return 128  # it is then twice as fast, and takes 5 s more to start
+
     def in_lockstep(self, dimension: int) -> bool:
         return False
 
