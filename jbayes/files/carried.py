@@ -29,9 +29,10 @@ def carried_forward(
 
     `earlier` has the readings of saved results, whose dates were not kept. Any date up to their year counts as theirs.
     """
-    table = table.select([*keys, time, value])
-    saved = 0 if earlier is None else len(earlier)
+    saved = 0
     if earlier is not None:
+        saved, keys = len(earlier), [name for name in keys if name in earlier.column_names]  # which lacks a location
+        table = table.select([*keys, time, value])
         table = pa.concat_tables([earlier.select(table.column_names).cast(table.schema), table])
     dates = [""] * saved + list(dates)
     order = pc.sort_indices(table, [(name, "ascending") for name in (*keys, time, value)]).to_numpy()

@@ -280,10 +280,10 @@ def test_an_update_counts_a_rating_that_is_carried_forward_once():
         rated = np.where((year == 2020) & (ids < 2), 2018, year)  # two were not surveyed again
         pci = 90 - ids - 2 * (rated - 2016)
         pci[7] = 70  # and one was, with the same result
-        pd.DataFrame({"id": ids, "pci": pci, "Rating date": [f"{x}-06-01" for x in rated]}).to_csv(
-            f"pci{year}.csv", index=False
-        )
+        pd.DataFrame(
+            {"id": ids, "pci": pci, "place": "POINT (1 2)", "Rating date": [f"{x}-06-01" for x in rated]}
+        ).to_csv(f"pci{year}.csv", index=False)
     options = ["--section", "id", "--value", "pci", "--worsens", "down", "--no-backtest"]
-    assert run(["forecast", "pci2016.csv", "pci2018.csv", *options]) == 0
+    assert run(["forecast", "pci2016.csv", "pci2018.csv", *options, "--location", "place"]) == 0
     assert run(["update", "results", "pci2020.csv", "--no-backtest"]) == 0
     assert pd.read_csv("results/sections.csv").visits.tolist() == [2, 2, 3, 3, 3, 3, 3, 3]
