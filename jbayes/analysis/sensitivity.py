@@ -15,7 +15,7 @@ from jbayes.batch import Fit, weights
 from jbayes.batch.failures import report_failures
 from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import Workload
-from jbayes.engines.contract import Engine, Law
+from jbayes.engines.contract import SDS_IN_90_PERCENT, Engine, Law
 from jbayes.engines.quadrature import MAX_DIMENSION, Quadrature
 from jbayes.model.beliefs import Model, PriorBySection
 from jbayes.model.density import Density
@@ -31,7 +31,6 @@ from jbayes.tables.frames import NativeTable
 
 # The median between the ends of the 99% interval, which decide a conflict, and then those of the 90% interval.
 _LEVELS = np.array([0.005, 0.5, 0.995, 0.05, 0.95])
-_NINETY_WIDE = 3.29  # the width of a normal's 90% interval, in sds
 _LEAST_WIDTH = 0.3  # of the prior's, so that a parameter of which the data say nothing raises no alarm
 
 # The prior for "the data alone": None for the default, "jeffreys", "uniform", or any that a `Model` takes.
@@ -180,6 +179,6 @@ def _quantiles_and_weight(density: Density, law: Law, own: None, levels: Array) 
         if axis in space.components:  # what pulls is the component that the data favour, not the mixture's whole width
             centres, spreads = space.components[axis]
             nearness = jax.nn.softmax(-(((middle[element] - centres) / spreads) ** 2) / 2 - jnp.log(spreads))
-            share = nearness @ jnp.minimum(width[element] / (_NINETY_WIDE * spreads), 1) ** 2
+            share = nearness @ jnp.minimum(width[element] / (SDS_IN_90_PERCENT * spreads), 1) ** 2
             weight = weight.at[element].set(jnp.where(jnp.isnan(weight[element]), share, weight[element]))
     return found, width, weight

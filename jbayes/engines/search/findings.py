@@ -23,7 +23,7 @@ from jbayes.numerics.trees import take
 
 _ANY_NUMBER_OF_PEAKS = 1000
 _FEW_STEPS, _MOST_STEPS = 25, 150  # of a climb
-_HEAVY_SD_RATIO = 1.6  # a tail is heavy where the sd is over this many times that of a normal with the same quantiles
+_HEAVY_TAIL = 1.6  # a tail is heavy where the sd is over this many times that of a normal with the same quantiles
 # A log or logit coordinate is remote once it is this share of log(1/eps) from its prior's centre: 16 in float64.
 _REMOTE_SHARE = 0.45
 # A mode has overflowed once its distance from the prior, in e-folds, is this share of the log of the largest float.
@@ -97,7 +97,7 @@ class Findings(NamedTuple):
 
     def beyond(self, points: Array, sd: Array, quantiles: Array) -> Array:
         """The error from tails so heavy that much of an sd lies past the farthest of this many points."""
-        heavy = jnp.any(sd > _HEAVY_SD_RATIO * (quantiles[:, -1] - quantiles[:, 0]) / SDS_IN_90_PERCENT)
+        heavy = jnp.any(sd > _HEAVY_TAIL * (quantiles[:, -1] - quantiles[:, 0]) / SDS_IN_90_PERCENT)
         return jnp.where(self.tails_known, points**-self.tail_exponent / 2, jnp.where(heavy, jnp.inf, 0))
 
     def error(self, estimate: Array) -> Array:
