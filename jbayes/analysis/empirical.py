@@ -1,7 +1,7 @@
 """Learn a prior's numbers from the network. They are parameters that all sections share, under vague priors."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,11 +24,11 @@ from jbayes.engines.quadrature import MAX_DIMENSION
 from jbayes.model.beliefs import Model, PriorBySection
 from jbayes.model.family import StatedPrior
 from jbayes.model.section import Row
-from jbayes.model.space import labels
+from jbayes.model.space import as_vector, labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.trees import take
-from jbayes.priors.hyperparameters import Hyperparameters, Vague, hyperparameters_of
+from jbayes.priors.hyperparameters import Hyperparameter, Hyperparameters, hyperparameters_of
 from jbayes.priors.packing import pack
 from jbayes.tables import frames, keys
 from jbayes.tables.frames import NativeTable, Table
@@ -179,7 +179,7 @@ def empirical_bayes(
 
     if not len(shuffled):
         raise ValueError("There are no rows to learn from.")
-    vague = under(model.with_prior(stated.from_numbers, shared=stated.vague_priors(), family=model.family), shuffled)
+    vague = under(stated.learning(model), shuffled)
     overall, log_evidence = _mode(vague)
     found = [overall]
     if family:
@@ -212,7 +212,7 @@ def empirical_bayes(
         known = solving.prior_alone(under(drawn, shuffled[:1]))
         learned = learned.knowing(replace(known, is_near_normal=True, is_final=True))
     else:
-        learned = solving.pooled(vague).model
+        learned = solving.pooled(under(stated.learning(model, overall), shuffled), is_centred=True).model
         learned = learned.knowing(learned.known and replace(learned.known, is_final=True))
     return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
@@ -277,27 +277,29 @@ class _StatedPrior:
     def leaves_at(self, position: Array) -> Sequence[ArrayLike]:
         return self.free.leaves(position, self.leaves)
 
-    def vague_priors(self) -> dict[str, Vague]:
+    def learning(self, model: Model, near: Laplace | None = None) -> Model:
+        """The model with the numbers as shared parameters under vague priors, to be sought `near` a mode."""
         with settings.for_tables():
-            priors = {n.label: Vague(x, n) for n, x in zip(self.free.numbers, self.leaves, strict=True) if n.range}
-            if not all(np.isfinite(prior.outline[0]).all() for prior in priors.values()):
+            start = self.free.vector(self.leaves)
+            if not np.isfinite(start).all():
                 raise ValueError("The stated prior is the start, and must be proper.")
-        return priors
+            return model.with_prior(
+                self.from_coordinates, shared=self.free.vague_priors(start, near), family=model.family
+            )
 
     def stepping(self, model: Model, prior: PriorBySection) -> Model:
         """The model under `prior`, whose shared parameters are standard normal steps from the learned numbers."""
         steps = dist.Normal(np.zeros(len(self.free.is_logarithm)), 1)
         return model.with_prior(prior, shared={_STEPS: steps}, family=model.family)
 
-    def _with(self, numbers: Mapping[str, Array]) -> list[ArrayLike]:
-        return [numbers[n.label] if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
-
     def _in_columns(self, section: Row) -> list[ArrayLike]:
-        by_element = {name: [section[label] for label in labels({name: shape})] for name, shape in self.shapes.items()}
-        return self._with({name: jnp.array(by_element[name]).reshape(shape) for name, shape in self.shapes.items()})
+        def from_elements(number: Hyperparameter) -> Array:
+            return jnp.array([section[label] for label in labels({number.label: number.shape})]).reshape(number.shape)
 
-    def from_numbers(self, section: Row) -> StatedPrior:
-        return self.prior(self._with(section))
+        return [from_elements(n) if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
+
+    def from_coordinates(self, section: Row) -> StatedPrior:
+        return self.prior(self.leaves_at(as_vector(section, [number.coordinates for number in self.free.learned])))
 
     def from_columns(self, section: Row) -> StatedPrior:
         return self.prior(self._in_columns(section))

@@ -1,7 +1,7 @@
 """A polynomial that stands in for a smooth log likelihood near its peak, fitted to a few of its values."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +9,17 @@ from jaxtyping import Float
 
 Terms = tuple[tuple[int, ...], ...]  # each is the variables that it multiplies, and comes after its own prefix
 
-# A positive variable may enter as its logarithm, itself or its square. The likelihood of an sd that is near zero is
-# smooth in the square alone.
-_POWERS = 0.0, 1.0, 2.0
+Warp = Callable[[np.ndarray], np.ndarray]  # how a variable enters the polynomial
+
+# The likelihood of an sd that is near zero is smooth in its square alone, and that of a large df in its inverse.
+_WARPS_OF_A_POSITIVE: tuple[Warp, ...] = np.log, np.positive, lambda x: x * np.abs(x)
+_WARPS_OF_A_LOGARITHM: tuple[Warp, ...] = np.exp, lambda x: np.exp(2 * x), lambda x: np.exp(-x)
+_LARGEST_LOGARITHM = 30.0
 _HIGHEST_DEGREE, _LEAST_PURE_DEGREE = 6, 4
 _POINTS_A_TERM = 1.6
 _MOST_TERMS = 3000
+_HELD = 2.0  # misfits, of a value's standard error. At a point of full weight it is under one.
+_STANDARD_ERRORS = 3.0  # by which a value is lowered beyond that
 
 
 def fewest_points(size: int) -> int:
@@ -26,33 +31,35 @@ def fewest_points(size: int) -> int:
 class Surrogate:
     """The fitted polynomial. Beyond the farthest of its points it goes on as a parabola that never rises."""
 
-    powers: Float[np.ndarray, " dimension"]  # of each variable; NaN for one that is taken as it is
+    warps: tuple[Warp, ...]  # of each variable
     centre: Float[np.ndarray, " dimension"]
     whitener: Float[np.ndarray, "dimension dimension"]
     radius: float
     terms: Terms
     coefficients: Float[np.ndarray, " terms"]
+    scatter: Float[np.ndarray, "terms ranks"]  # a root of the coefficients' covariance, over the misfit
     misfit: float  # the root mean square of its weighted errors, leaving out each point in turn
 
     @classmethod
     def fit(cls, points: np.ndarray, values: np.ndarray) -> "Surrogate":
-        """To finite values, at a row a point. The powers and the degree are those that cross-validate best."""
+        """To finite values, at a row a point. The warps and the degree are those that cross-validate best."""
         drop = values.max() - values
         weights = 1 / (1 + (drop / (4 + 2 * points.shape[1])) ** 2)  # far down, errors weigh nothing
-        is_positive = (points > 0).all(axis=0)
-        best = cls._fit(points, values, weights, np.where(is_positive, 0, np.nan), 2)
-        for variable, power in itertools.product(np.flatnonzero(is_positive), _POWERS[1:]):
-            powers = np.where(np.arange(points.shape[1]) == variable, power, best.powers)
-            best = min(best, cls._fit(points, values, weights, powers, 2), key=lambda found: found.misfit)
+        choices = [_warps_for(column) for column in points.T]
+        best = cls._fit(points, values, weights, tuple(warps[0] for warps in choices), 2)
+        for variable, (_, *others) in enumerate(choices):
+            for warp in others:
+                warps = (*best.warps[:variable], warp, *best.warps[variable + 1 :])
+                best = min(best, cls._fit(points, values, weights, warps, 2), key=lambda found: found.misfit)
         for degree in _affordable_degrees(len(best.whitener.T), len(points)):
-            best = min(best, cls._fit(points, values, weights, best.powers, degree), key=lambda found: found.misfit)
+            best = min(best, cls._fit(points, values, weights, best.warps, degree), key=lambda found: found.misfit)
         return best
 
     @classmethod
     def _fit(
-        cls, points: np.ndarray, values: np.ndarray, weights: np.ndarray, powers: np.ndarray, degree: int
+        cls, points: np.ndarray, values: np.ndarray, weights: np.ndarray, warps: tuple[Warp, ...], degree: int
     ) -> "Surrogate":
-        warped = _warp(points, powers)
+        warped = _warp(points, warps)
         centre = np.average(warped, axis=0, weights=weights)
         offsets = (warped - centre) * np.sqrt(weights / weights.sum())[:, None]
         sds = np.linalg.norm(offsets, axis=0)
@@ -69,21 +76,33 @@ class Surrogate:
         coefficients[0] += values.max()
         left_out = (target - left @ (left.T @ target)) / np.maximum(1 - np.sum(left**2, axis=1), 1e-9)
         radius = np.linalg.norm(z[weights > 0.05], axis=1).max()
-        return cls(powers, centre, whitener, radius, terms, coefficients, float(np.sqrt(np.mean(left_out**2))))
+        scatter, misfit = right[kept].T / singular[kept], float(np.sqrt(np.mean(left_out**2)))
+        return cls(warps, centre, whitener, radius, terms, coefficients, scatter, misfit)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            z = (_warp(points, self.powers) - self.centre) @ self.whitener
+            z = (_warp(points, self.warps) - self.centre) @ self.whitener
             beyond = np.maximum(np.linalg.norm(z, axis=1) / self.radius, 1)
             slices = np.array_split(z / beyond[:, None], len(z) * len(self.terms) // 2**20 + 1)
-            inside = np.concatenate([_monomials(part, self.terms) @ self.coefficients for part in slices])
+            inside = np.concatenate([self._at(part) for part in slices])
             found = inside + np.minimum(inside - self.coefficients[0], 0) * (beyond**2 - 1)
         return np.where(np.isfinite(found), found, -np.inf)
 
+    def _at(self, z: np.ndarray) -> np.ndarray:
+        """The polynomial, lowered where no points hold it, since there it could rise to a false mode."""
+        monomials = _monomials(z, self.terms)
+        doubt = np.maximum(np.linalg.norm(monomials @ self.scatter, axis=1) - _HELD, 0)
+        return monomials @ self.coefficients - _STANDARD_ERRORS * self.misfit * doubt
 
-def _warp(points: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.where(powers == 0, np.log(points), np.where(powers == 2, points * np.abs(points), points))
+
+def _warps_for(column: np.ndarray) -> tuple[Warp, ...]:
+    """Those that a variable with these values may take, of which the first is the usual one."""
+    plain = _WARPS_OF_A_POSITIVE if (column > 0).all() else (np.positive,)
+    return plain + (_WARPS_OF_A_LOGARITHM if np.abs(column).max() < _LARGEST_LOGARITHM else ())
+
+
+def _warp(points: np.ndarray, warps: tuple[Warp, ...]) -> np.ndarray:
+    return np.column_stack([warp(column) for warp, column in zip(warps, points.T, strict=True)])
 
 
 def _terms(size: int, degree: int) -> Terms:

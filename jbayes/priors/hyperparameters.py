@@ -16,9 +16,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 from numpyro.distributions import biject_to, constraints
-from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
 
+from jbayes.numerics.newton import Laplace
 from jbayes.priors.improper import Unnormalised
 from jbayes.priors.mixtures import RegressionMixture
 from jbayes.priors.normal_inverse_gamma import NormalInverseGamma
@@ -31,6 +31,8 @@ _RANGES = {
     "definite": constraints.positive_definite,
 }
 _REACH = 9.0  # e-folds from its start, within which a positive number is sought
+_FIRST_SPREAD = 1.5  # e-folds, of the first search
+_SPREAD_NEAR_A_MODE = 1.5  # of the next, in the mode's sds. Far from it the evidences are slow to find.
 _REGRESSION = {"mean": "real", "relative_precision": "definite", "sum_squares": "positive", "df": "positive"}
 
 
@@ -45,6 +47,11 @@ class Hyperparameter(NamedTuple):
     @property
     def transform(self) -> Transform:
         return biject_to(_RANGES[str(self.range)])
+
+    @property
+    def coordinates(self) -> str:
+        """The name of its unconstrained coordinates."""
+        return {"real": self.label, "positive": f"log {self.label}"}.get(str(self.range), f"{self.label} unconstrained")
 
     @property
     def free_shape(self) -> tuple[int, ...]:
@@ -83,22 +90,20 @@ def _spread_power(name: str, names: list[str]) -> float:
 
 
 class Vague(Unnormalised):
-    """The prior of one hyperparameter: uniform on the location or the spread that it gives the sections' prior.
+    """The prior of one hyperparameter's coordinates: uniform on the location or the spread of the sections' prior.
 
     With three sections or more the posterior is proper. It does not depend on `start`, which only centres a wide box.
+    It is on the coordinates because a number such as a df has tails too heavy for a mean, which no section needs.
+    `centre` and `spread` say only where a search should look.
     """
 
-    pytree_data_fields = ("start",)
+    pytree_data_fields = ("start", "centre", "spread")
     pytree_aux_fields = ("number",)
+    support = constraints.real
 
-    def __init__(self, start: ArrayLike, number: Hyperparameter) -> None:
-        self.start, self.number = start, number
-        split = len(number.shape) - self.support.event_dim
-        super().__init__(number.shape[:split], number.shape[split:])
-
-    @property
-    def support(self) -> Constraint:  # type: ignore[override]
-        return _RANGES[str(self.number.range)]
+    def __init__(self, number: Hyperparameter, start: Array, centre: Array, spread: Array) -> None:
+        self.number, self.start, self.centre, self.spread = number, start, centre, spread
+        super().__init__(number.free_shape, ())
 
     @property
     def proper(self) -> bool:
@@ -107,21 +112,18 @@ class Vague(Unnormalised):
 
     @property
     def outline(self) -> tuple[Array, Array]:
-        centre = self.number.transform.inv(self.start)
-        return centre, (2 + jnp.abs(centre) if self.number.range == "real" else jnp.full_like(centre, 1.5))
+        return self.centre, self.spread
 
     def log_prob(self, value: ArrayLike) -> Array:
-        number, transform = self.number, self.number.transform
+        number = self.number
         if number.range == "real":
             return jnp.zeros_like(value)
-        u = transform.inv(value)
-        steps = u - transform.inv(self.start)
+        steps = jnp.subtract(value, self.start)
         log_spread = number.spread_power * steps
         if number.range == "definite":
-            is_pivot = number.is_pivot(np.arange(u.shape[-1]))
+            is_pivot = number.is_pivot(np.arange(steps.shape[-1]))
             log_spread, steps = 2 * log_spread * is_pivot, steps * is_pivot
-        terms = log_spread - jnp.maximum(jnp.abs(steps) - _REACH, 0) ** 2
-        return (terms.sum(axis=-1) if self.event_shape else terms) - transform.log_abs_det_jacobian(u, value)
+        return log_spread - jnp.maximum(jnp.abs(steps) - _REACH, 0) ** 2
 
 
 def _range(kind: type[dist.Distribution], name: str) -> str | None:
@@ -158,13 +160,24 @@ class Hyperparameters:
 
     def vector(self, leaves: Sequence[ArrayLike]) -> Float[Array, " dimension"]:
         pairs = zip(self.numbers, leaves, strict=True)
-        return jnp.concatenate([jnp.ravel(n.transform.inv(jnp.asarray(leaf))) for n, leaf in pairs if n.range])
+        return jnp.concatenate([jnp.ravel(n.transform.inv(jnp.asarray(leaf, float))) for n, leaf in pairs if n.range])
+
+    def vague_priors(self, start: Array, near: Laplace | None) -> dict[str, Vague]:
+        """The priors of the coordinates. They are searched `near` a mode, or else widely about `start`."""
+        if near is None:
+            is_real = np.concatenate([np.full(n.free_shape, n.range == "real").ravel() for n in self.learned])
+            centre, spread = start, jnp.where(is_real, 2 + jnp.abs(start), _FIRST_SPREAD)
+        else:
+            centre, spread = near.position, _SPREAD_NEAR_A_MODE * jnp.linalg.norm(near.cholesky, axis=1)
+        parts = zip(self.learned, *map(self._split, (start, centre, spread)), strict=True)
+        return {number.coordinates: Vague(number, *own) for number, *own in parts}
+
+    def _split(self, vector: Float[Array, " dimension"]) -> list[Array]:
+        """Each learned hyperparameter's coordinates."""
+        ends = np.cumsum([math.prod(number.free_shape) for number in self.learned])
+        return [x.reshape(n.free_shape) for n, x in zip(self.learned, jnp.split(vector, ends[:-1]), strict=True)]
 
     def leaves(self, vector: Float[Array, " dimension"], others: Sequence[ArrayLike]) -> list[ArrayLike]:
         """The leaves that `vector` stands for, with `others` in the places of those that are not learned."""
-        found, start = list(others), 0
-        for k, number in enumerate(self.numbers):
-            if number.range:
-                stop = start + math.prod(number.free_shape)
-                found[k], start = number.transform(vector[start:stop].reshape(number.free_shape)), stop
-        return found
+        parts = iter(self._split(vector))
+        return [n.transform(next(parts)) if n.range else x for n, x in zip(self.numbers, others, strict=True)]

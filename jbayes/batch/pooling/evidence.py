@@ -33,6 +33,7 @@ _PAIRS_AT_ONCE = 2**20  # of a section and a point
 _FEWEST_POINTS = 64  # at which a fit takes every section's evidence
 _WORTH_SHIPPING = 2**19  # pairs
 _SOUND_ERROR = 2e-3  # nats of error in one evidence, past which the next effort is tried
+_DEPTH_SCALE = 4.0  # nats below the anchor's point for each e-fold more of that, since a point so far down weighs less
 _FAILED_ERROR = 0.3  # and past which its rule has failed
 _DIFFERENT = 0.02  # nats between the evidences from a quick search and a careful one
 # A point this many nats below the anchor's holds no mass, whatever its exact density. A section whose rule has failed
@@ -180,12 +181,12 @@ class Evidence:
     def _total(self, points: Float[np.ndarray, "points elements"]) -> Float[np.ndarray, " points"]:
         shape = len(self), len(points)
         found, error = np.full(shape, -np.inf), np.full(shape, np.inf)
-        is_wanted = is_finite = np.isfinite(points).all(axis=1)
+        is_finite, enough = np.isfinite(points).all(axis=1), np.full(len(points), _SOUND_ERROR)
         for effort in range(len(EFFORTS) - (self.at_anchor is None)):
             is_first = (self.efforts == effort)[:, None]
             # A rule that has lost the mass gives noise, which a search of the shared parameters would take for modes.
             is_lost = (error == np.inf) & (EFFORTS[effort] != "searched")
-            is_due = (self.efforts <= effort)[:, None] & (is_first | is_lost | (is_wanted & (error > _SOUND_ERROR)))
+            is_due = (self.efforts <= effort)[:, None] & (is_first | is_lost | (error > enough))
             sections, places = np.nonzero(is_finite & is_due)
             if len(sections):
                 new, new_error = self._pairs(effort, sections, points[places])
@@ -195,7 +196,10 @@ class Evidence:
             if self.at_anchor is not None:
                 drop = found - self.at_anchor[:, None]
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
-                is_wanted = hope.sum(axis=0, where=(self.efforts <= effort)[:, None]) > -_HOPELESS
+                depth = np.maximum(-hope.sum(axis=0, where=(self.efforts <= effort)[:, None]), 0)
+                enough = np.where(
+                    depth < _HOPELESS, _SOUND_ERROR * np.exp(depth.clip(max=_HOPELESS) / _DEPTH_SCALE), np.inf
+                )
         if self.caps_failures:  # a prior too narrow for floats, as far down a funnel, can give any evidence at all
             ceiling = np.asarray(self.anchors.findings.modes.log_mass)
             found = np.where(error < _FAILED_ERROR, found, np.minimum(found, ceiling))

@@ -88,6 +88,9 @@ class Outer:
     def within(self, tol: float) -> "Outer":
         return Outer(replace(self.workload, settings=replace(self.workload.settings, tol=tol)))
 
+    def by(self, method: str | Engine) -> "Outer":
+        return Outer(replace(self.workload, settings=replace(self.workload.settings, method=method)))
+
     @contextmanager
     def under(self, likelihood: OfPoints) -> Iterator[Workload]:
         """The workload with this function as its likelihood, for as long as the context lasts."""

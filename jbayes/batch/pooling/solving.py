@@ -17,6 +17,7 @@ from jbayes.batch.pooling.outer import Outer
 from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import LEVELS
+from jbayes.engines.quadrature.engine import AboutTheCentre
 from jbayes.model.sharing import Known, SharedPoints
 from jbayes.model.status import Status
 from jbayes.numerics import sobol, surrogate
@@ -36,13 +37,17 @@ _ENGINES_SHARE = 0.85  # of tol. The rest is for the sections' evidences.
 _ENGINES_SHARE_OF_A_POLYNOMIAL = 0.5  # whose points are cheap
 _DESIGN_WIDTH = 1.3  # of the first points, over the normal approximation's
 _FEWEST_POINTS, _FEWEST_CHECKS, _MOST_POINTS = 32, 16, 8192
+_POINTS_TO_TAME = 512  # a polynomial through so many that still gives no posterior is given up
 _MOST_PAIRS = 4e8  # of a section and a point, which take some minutes. No later rung starts beyond this.
 _PAIRS_FOR_AN_EXACT_FIT = 5e4  # for each section
 _NODES_OF_A_CHECK = 2**19
 
 
-def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
-    """With a model that knows the posterior of its shared parameters, if it has any."""
+def pooled(workload: Workload, executor: Executor | None = None, is_centred: bool = False) -> Workload:
+    """With a model that knows the posterior of its shared parameters, if it has any.
+
+    `is_centred` says that their prior's centre is the posterior's one mode, which spares the searches.
+    """
     known, settings = workload.model.known, workload.settings
     if known is None or known.is_final:
         return workload
@@ -51,11 +56,14 @@ def pooled(workload: Workload, executor: Executor | None = None) -> Workload:
     outer, with_rows = outer_of(workload), workload.take(np.flatnonzero(workload.dataset.rows.counts))
     if not len(with_rows):
         return workload.knowing(prior_alone(workload))
-    modes, evidence = approach(outer, with_rows, executor=executor)
-    found = None
-    if len(modes.log_mass) == 1 and evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL:
-        found = _by_polynomial(outer, evidence, take(modes, 0), settings.tol)
-    points = _exactly(outer, evidence, settings.tol) if found is None else found
+    modes, evidence = approach(outer, with_rows, outer.centre() if is_centred else None, executor=executor)
+    first, found = outer.by(AboutTheCentre()) if is_centred else outer, None
+    is_costly = len(evidence) >= _SECTIONS_TO_SEARCH if is_centred else evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL
+    if len(modes.log_mass) == 1 and is_costly:
+        found = _by_polynomial(first, evidence, take(modes, 0), settings.tol)
+    points = _exactly(first, evidence, settings.tol) if found is None else found
+    if is_centred and points.report.status != Status.OK:
+        points = _exactly(outer, evidence, settings.tol)
     is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
     status = np.where(is_ok, Status.OK, np.maximum(points.report.status, Status.INACCURATE)).astype(np.int32)
     points = points._replace(
@@ -161,15 +169,22 @@ def _exactly(outer: Outer, evidence: Evidence, tol: float) -> SharedPoints:
 def _by_polynomial(outer: Outer, evidence: Evidence, mode: Laplace, tol: float) -> SharedPoints | None:
     """The posterior under a polynomial through the log likelihood, or None if no polynomial will do."""
     outer = outer.within(_ENGINES_SHARE_OF_A_POLYNOMIAL * tol)
-    count = max(surrogate.fewest_points(outer.dimension), _FEWEST_POINTS)
-    z = special.ndtri(sobol.uniform(count, outer.dimension)).T
-    points = outer.points(mode.position + _DESIGN_WIDTH * z @ mode.cholesky.T)
+
+    def design(count: int) -> np.ndarray:
+        z = special.ndtri(sobol.uniform(count, outer.dimension)).T
+        return outer.points(mode.position + _DESIGN_WIDTH * z @ mode.cholesky.T)
+
+    points = design(max(surrogate.fewest_points(outer.dimension), _FEWEST_POINTS))
     values, evidence_error, spare = evidence(points), None, (1 - _ENGINES_SHARE_OF_A_POLYNOMIAL) * tol / 2
     while np.isfinite(values).all() and len(points) <= _MOST_POINTS:
         polynomial = Surrogate.fit(points, values)
         found = _tabulate(outer, polynomial, values.max())
-        if found.report.status != Status.OK:
-            return None
+        if found.report.status != Status.OK:  # through few points a polynomial can rise again where there are none
+            if len(points) >= _POINTS_TO_TAME:
+                return None
+            points = design(4 * len(points))
+            values = evidence(points)
+            continue
         checks, weight = _sample(outer, found, max(len(points) // 3, _FEWEST_CHECKS), start=len(points))
         exact = evidence(checks)
         misfit = _moved_by(exact - polynomial(checks), checks, weight)

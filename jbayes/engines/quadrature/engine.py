@@ -1,7 +1,7 @@
 """The settings of quadrature, and the choice of rule."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -179,12 +179,7 @@ class Quadrature(Engine):
             findings = (
                 explore(density, effort.sobol_starts, True) if thorough else quick_search(density, effort.sobol_starts)
             )
-            sizes = effort.components, effort.pilot, effort.rounds
-            fitted, pilot_evaluations = mixture.fit(density, findings, *sizes, in_float32=self._uses_float32(density))
-            fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3) if thorough else fitted
-            return Placement(
-                fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilot_evaluations)
-            )
+            return self._mixture_on(density, findings)
         size = self._axis(dimension)
         if not thorough:
             # Where there are two modes there are often more. A large grid is too dear to waste on a first doubt.
@@ -200,6 +195,14 @@ class Quadrature(Engine):
             replace(grid, size=size),
             findings._replace(ridge=None, evaluations=findings.evaluations + pilot_evaluations),
         )
+
+    def _mixture_on(self, density: Density, findings: Findings) -> Placement:
+        effort = _EFFORTS[self.effort]
+        sizes = effort.components, effort.pilot, effort.rounds
+        fitted, pilot_evaluations = mixture.fit(density, findings, *sizes, in_float32=self._uses_float32(density))
+        if self.effort != "quick":
+            fitted = mixture.reinforce(density.space, fitted, findings, effort.components // 3)
+        return Placement(fitted, findings._replace(ridge=None, evaluations=findings.evaluations + pilot_evaluations))
 
     def build(self, density: Density, placement: Placement, tol: Array | float) -> Solution:
         (rule, findings), effort = placement, _EFFORTS[self.effort]
@@ -254,6 +257,18 @@ class Refinement(Quadrature):
         same_mode = jnp.sum(linalg.solve_lower(best.cholesky, hint.findings.best.position - best.centre) ** 2) < 1
         outline = choose(same_mode & jnp.isfinite(hint.outline.cholesky.sum()), hint.outline, best)
         return Placement(_grid_around(outline.centre, outline.cholesky, self._axis(density.space.dimension)), findings)
+
+
+@dataclass(frozen=True)
+class AboutTheCentre(Quadrature):
+    """Sobol points with no search, for a prior whose centre and spread were set from the posterior's one mode."""
+
+    effort: Literal["quick", "standard", "thorough"] = "quick"
+    rule: Literal["auto", "grid", "sobol"] = field(default="sobol", kw_only=True)
+
+    def place(self, density: Density, key: Array | None, hint: Hint) -> Placement:
+        space = density.space
+        return self._mixture_on(density, unexplored(density, space.centre, jnp.diag(space.spread) / 2))
 
 
 def _grid_around(centre: Array, cholesky: Array, size: int) -> Grid:
