@@ -18,7 +18,7 @@ _LARGEST_LOGARITHM = 30.0
 _HIGHEST_DEGREE, _LEAST_PURE_DEGREE = 6, 4
 _POINTS_A_TERM = 1.6
 _MOST_TERMS = 3000
-_HELD = 2.0  # misfits, of a value's standard error. At a point of full weight it is under one.
+_HELD = 0.5  # nats of standard error. To lower a value that is known better would only narrow the posterior.
 _STANDARD_ERRORS = 3.0  # by which a value is lowered beyond that
 
 
@@ -46,13 +46,16 @@ class Surrogate:
         drop = values.max() - values
         weights = 1 / (1 + (drop / (4 + 2 * points.shape[1])) ** 2)  # far down, errors weigh nothing
         choices = [_warps_for(column) for column in points.T]
-        best = cls._fit(points, values, weights, tuple(warps[0] for warps in choices), 2)
+        usual = tuple(warps[0] for warps in choices)
+        best = cls._fit(points, values, weights, usual, 2)
         for variable, (_, *others) in enumerate(choices):
             for warp in others:
                 warps = (*best.warps[:variable], warp, *best.warps[variable + 1 :])
                 best = min(best, cls._fit(points, values, weights, warps, 2), key=lambda found: found.misfit)
-        for degree in _affordable_degrees(len(best.whitener.T), len(points)):
-            best = min(best, cls._fit(points, values, weights, best.warps, degree), key=lambda found: found.misfit)
+        # The warps that best suit a parabola need not suit a higher degree.
+        degrees = _affordable_degrees(len(usual), len(points))
+        for degree, warps in itertools.product(degrees, dict.fromkeys([best.warps, usual])):
+            best = min(best, cls._fit(points, values, weights, warps, degree), key=lambda found: found.misfit)
         return best
 
     @classmethod
@@ -91,8 +94,8 @@ class Surrogate:
     def _at(self, z: np.ndarray) -> np.ndarray:
         """The polynomial, lowered where no points hold it, since there it could rise to a false mode."""
         monomials = _monomials(z, self.terms)
-        doubt = np.maximum(np.linalg.norm(monomials @ self.scatter, axis=1) - _HELD, 0)
-        return monomials @ self.coefficients - _STANDARD_ERRORS * self.misfit * doubt
+        standard_error = self.misfit * np.linalg.norm(monomials @ self.scatter, axis=1)
+        return monomials @ self.coefficients - _STANDARD_ERRORS * np.maximum(standard_error - _HELD, 0)
 
 
 def _warps_for(column: np.ndarray) -> tuple[Warp, ...]:

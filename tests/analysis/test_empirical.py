@@ -112,3 +112,12 @@ def test_intervals_hold_with_eight_groups():
         found = jb.empirical_bayes(model, table, by="group").fit(table).summary()
         held.append((found.q05 < truth) & (truth < found.q95))
     assert np.mean(held) == pytest.approx(0.9, abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_few_lines_cost_few_evidences():
+    """Their df has a tail too heavy for an sd, which must not be chased."""
+    table = WORKLOADS["linear"].simulate(8, seed=3)[0]
+    learned = jb.empirical_bayes(WORKLOADS["linear"].model, table, by="section")
+    report = learned.model.shared_points.report
+    assert report.status == jb.Status.OK and report.evaluations < 8 * 100_000

@@ -134,7 +134,7 @@ def pooled_rungs(layout: Layout, shared_dimension: int, is_near_normal: bool) ->
     near, wide, searched = map(Conditioned, EFFORTS)
     steps: list[tuple[Conditioned, int | None]] = [(near, 2**11), (wide, 2**11), (near, 2**14)]
     if is_near_normal:
-        steps = [(near, None), (wide, 2**8), (wide, 2**12), (searched, None)]
+        steps = [(near, None), (near, 2**8), (near, 2**11), (wide, 2**8), (wide, 2**12), (searched, None)]
     steps += [(searched, 2**10), (searched, 2**13)]
 
     def affordable(rule: Conditioned, count: int | None) -> int | None:
