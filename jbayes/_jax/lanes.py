@@ -1,22 +1,25 @@
 """Work under `vmap` whose cost differs from lane to lane. A *lane* is one index of the mapped axis, often a section.
 
 `vmap` makes every lane do as much work as the slowest. The loops here gather a few lanes at a time, and have no
-gradient.
+gradient, but for `where_needed`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
 from jbayes._jax import host, loops, settings
 from jbayes._jax.backend import on_cpu
 from jbayes._jax.graph import Graph
+from jbayes._jax.primitives import ByIdentity, standing_for
 
 Result = TypeVar("Result")
 State = TypeVar("State")
@@ -145,12 +148,43 @@ def once_for_each_kind(solve: Callable[[Array, Array], Array], kind: Array, argu
     return shared(kind, argument)
 
 
-def unless_none(needed: Array, function: Callable[[], Result], blank: Result) -> Result:
-    """function(), with its gradient, in all lanes if any has need of it. Else `blank`."""
+def where_needed(needed: Array, function: Callable[[], Result]) -> Result:
+    """function(), with its gradient, in each lane that has need of it. The others may get anything."""
     if loops.under_shard_map():
         return function()
+    graph, structure = Graph.trace(function)
+    graph, constants = graph.lifted(every=True)
+    return jax.tree.unflatten(structure, _where_needed_p.bind(needed, *constants, body=ByIdentity.of(graph)))
+
+
+def _result_types(*operands: ShapedArray, body: Graph) -> list[ShapedArray]:
+    return [body.types[slot] for slot in body.outputs]
+
+
+def _unless_none(needed: Array, *constants: Array, body: Graph) -> list[Array]:
+    """The body in all lanes, if any needs it."""
+
+    def blank() -> list[Array]:
+        return [jnp.zeros(kind.shape, kind.dtype) for kind in _result_types(body=body)]
+
     # Without the checkpoint, the way not taken would still fill all that the gradient keeps with zeros.
-    return lax.cond(_in_any_lane(needed), jax.checkpoint(function), lambda: blank)
+    return lax.cond(_in_any_lane(needed), jax.checkpoint(lambda: body(*constants)), blank)
+
+
+@settings.standard()
+def _lane_by_lane(operands: Sequence[Array], axes: Sequence[int | None], body: Graph) -> list[Array]:
+    if not on_cpu():
+        return jax.vmap(partial(_unless_none, body=body), tuple(axes))(*operands)
+
+    def of_lane(own: list[Array | None]) -> list[Array]:
+        return _where_needed_p.bind(*(x if y is None else y for x, y in zip(operands, own, strict=True)), body=body)
+
+    pairs = zip(operands, axes, strict=True)
+    return lax.map(of_lane, [None if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs])
+
+
+# Unlike a `custom_vmap`, it has a reverse gradient.
+_where_needed_p = standing_for("jbayes_where_needed", _unless_none, _result_types, _lane_by_lane)
 
 
 @custom_vmap

@@ -110,9 +110,7 @@ def first_good(first: Callable[[], Summaries], second: Callable[[], Summaries], 
     """
     found = lax.stop_gradient(first())
     is_good = ~found.wants(Way.POINTS, tol).any()
-    return loops.cond(
-        is_good, lambda: with_gradient_of(first(), found), lambda: lanes.unless_none(~is_good, second, found)
-    )
+    return loops.cond(is_good, lambda: with_gradient_of(first(), found), lambda: lanes.where_needed(~is_good, second))
 
 
 def moment_errors(mean: Array, sd: Array, errors: Sequence[Array], is_chance: Array) -> Array:

@@ -29,16 +29,31 @@ def test_blocks_keep_each_lanes_answer_and_retry_only_those_that_ask(size):
 
 
 @pytest.mark.parametrize("top", [0.5, 2.0])
-def test_work_that_no_lane_needs_is_skipped_and_else_has_its_gradient(top):
+def test_work_that_a_lane_needs_has_its_gradient(top):
     values = np.array([[0.1, 0.2], [0.3, top]], np.float32)
 
     def one(x):
-        return lanes.unless_none(x > 1, lambda: x**3, -x)
+        return jnp.where(x > 1, lanes.where_needed(x > 1, lambda: x**3), -x)
 
     def nested(function):
         return jax.vmap(jax.vmap(function))
 
-    expected, slope = (values**3, 3 * values**2) if top > 1 else (-values, -1)
+    expected, slope = np.where(values > 1, values**3, -values), np.where(values > 1, 3 * values**2, -1)
     np.testing.assert_allclose(nested(one)(values), expected, rtol=1e-6)
     np.testing.assert_allclose(nested(jax.grad(one))(values), slope, rtol=1e-6)
     np.testing.assert_allclose(jax.jit(jax.grad(lambda x: nested(one)(x).sum()))(values), slope, rtol=1e-6)
+
+
+def test_work_is_skipped_in_the_lanes_that_do_not_need_it():
+    seen = []
+
+    def one(x):
+        def work():
+            jax.debug.callback(seen.append, x)
+            return x
+
+        return lanes.where_needed(x > 1, work)
+
+    jax.block_until_ready(jax.vmap(one)(np.array([0.0, 3.0, 0.5, 2.0], np.float32)))
+    jax.effects_barrier()
+    assert sorted(map(float, seen)) == ([2, 3] if jax.default_backend() == "cpu" else [0, 0.5, 2, 3])

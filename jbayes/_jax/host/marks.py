@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import batching, mlir
 from jaxtyping import PyTree
 
 from jbayes._jax.graph import KERNEL_PREFIX, Graph
+from jbayes._jax.primitives import ByIdentity, standing_for
 
 Result = TypeVar("Result")
 
@@ -82,20 +83,10 @@ def vmap(
         example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x)), moving)
         body, structure = Graph.trace(of_one, example)
         body, captured = body.lifted()
-        found = map_p.bind(*captured, *jax.tree.leaves(moving), body=_ByIdentity.of(body), shared=len(captured))
+        found = map_p.bind(*captured, *jax.tree.leaves(moving), body=ByIdentity.of(body), shared=len(captured))
         return jax.tree.unflatten(structure, [jnp.moveaxis(x, 0, out_axes) if out_axes else x for x in found])
 
     return mapped if is_tracing() else jax.vmap(function, in_axes, out_axes)
-
-
-class _ByIdentity(Graph):
-    """JAX hashes a primitive's parameters whenever it binds it, and a graph's own hash reads all of the graph."""
-
-    @classmethod
-    def of(cls, graph: Graph) -> "_ByIdentity":
-        return cls(graph.inputs, graph.constants, graph.operations, graph.outputs, graph.types)
-
-    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
 
 
 def _expand(*operands: Array, body: Graph, shared: int) -> list[Array]:
@@ -106,32 +97,7 @@ def _map_types(*operands: ShapedArray, body: Graph, shared: int) -> list[ShapedA
     return [body.types[slot].update(shape=(operands[-1].shape[0], *body.types[slot].shape)) for slot in body.outputs]
 
 
-def _map_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | ad.Zero], body: Graph, shared: int
-) -> tuple[list[Array], list[Array]]:
-    moving = [place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-
-    def of_moving(*values: Array) -> list[Array]:
-        moved = dict(zip(moving, values, strict=True))
-        return _expand(*(moved.get(place, x) for place, x in enumerate(primals)), body=body, shared=shared)
-
-    return jax.jvp(of_moving, [primals[place] for place in moving], [tangents[place] for place in moving])
-
-
-def _map_batched(
-    operands: Sequence[Array], axes: Sequence[int | None], body: Graph, shared: int
-) -> tuple[list[Array], list[int]]:
-    found = jax.vmap(partial(_expand, body=body, shared=shared), tuple(axes))(*operands)
-    return found, [0] * len(found)
-
-
-map_p = Primitive("jbayes_map")
-map_p.multiple_results = True
-map_p.def_impl(_expand)
-map_p.def_abstract_eval(_map_types)
-mlir.register_lowering(map_p, mlir.lower_fun(_expand))
-ad.primitive_jvps[map_p] = _map_jvp
-batching.primitive_batchers[map_p] = _map_batched
+map_p = standing_for("jbayes_map", _expand, _map_types)
 
 
 def longest(count: Array) -> Array:
