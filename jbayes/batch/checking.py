@@ -90,16 +90,18 @@ def _leave_out(fitted: Solved, sections: np.ndarray) -> np.ndarray:
         return ~(found.errors <= _GOAL).all(axis=1) & (status <= Status.INACCURATE)
 
     for way in Way.POINTS, Way.WIDE_POINTS:
-        chosen = doubtful() & (np.bincount(member, doubtful()) >= _WORTH_MORE_POINTS)[member]
+        chosen = doubtful()
+        chosen &= (np.bincount(member, chosen) >= _WORTH_MORE_POINTS)[member]
         if chosen.any():
             more = _score(fitted, queries.Score(True, way), rows.without(~chosen), sections)
             assign(found, chosen, take(found, chosen).better_of(more, np))
 
     found.errors[weights.of_rows(rows, fitted.workload.model.weight) < 1] = np.inf  # it has no whole unit to take out
-    worst_first = np.lexsort((-found.errors.max(axis=1), member))
-    is_among_worst = np.zeros(len(member), bool)
-    is_among_worst[worst_first[place < _REFITS_IF_HOPELESS]] = True
-    chosen = np.flatnonzero(doubtful() & ((status == Status.OK) | is_among_worst))
+    is_doubtful = doubtful()
+    hopeless = np.flatnonzero(status == Status.INACCURATE)
+    worst_first = hopeless[np.lexsort((-found.errors[hopeless].max(axis=1), member[hopeless]))]
+    is_doubtful[worst_first[place[hopeless] >= _REFITS_IF_HOPELESS]] = False
+    chosen = np.flatnonzero(is_doubtful)
     again = refit if fitted.workload.model.shared_points is None else refit_pooled
     batch_of = np.cumsum(rows.counts[member[chosen]]) // _ROWS_AT_ONCE
     for batch in np.split(chosen, np.flatnonzero(np.diff(batch_of)) + 1) if len(chosen) else []:

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jbayes._jax import host
+from jbayes._jax.reductions import total
 from jbayes.numerics.gradients import tangent_of
 from jbayes.numerics.roots import increasing_root
 from jbayes.numerics.trees import take
@@ -66,7 +67,7 @@ class Kernels(NamedTuple):
         s, weighted = z * z, self.weight * bell
         last = r**3 / 48 * z * ((s - 10) * s + 15)
         series = jnp.where(z < 0, tail, -tail) + r * z / 2 * (1 - r / 4 * (s - 3)) + last
-        return jnp.sum(jnp.where(z < 0, 0, self.weight) + weighted * series, -1), jnp.sum(weighted * last, -1)
+        return total(jnp.where(z < 0, 0, self.weight) + weighted * series), total(weighted * last)
 
     def in_blocks(self) -> Callable[[Array], tuple[Array, Array]]:
         """`cdf`, through one kernel on a fixed number of nodes, which every grid of every model then shares."""
