@@ -22,6 +22,7 @@ from jbayes.tables.frames import Table
 
 _POINTS = 4096  # that the usual way by points holds
 _NODES = 256  # that the way by nodes holds, roughly
+_FEW_ROWS = 16
 _PADDED_ROWS = 2**24  # whose answers are held at once
 
 MaskedRows = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
@@ -99,7 +100,7 @@ def for_rows(
     ask(sections, capacity, rows_of) gives an array with the axes (sections, capacity, width).
     """
     found = np.empty((rows.counts.sum(), width))
-    capacities = 16 ** np.ceil(np.log2(np.maximum(rows.counts, 2)) / 4).astype(int)
+    capacities = _capacities(rows.counts)
     for capacity in np.unique(capacities[rows.counts > 0]).tolist():
         alike = np.flatnonzero((capacities == capacity) & (rows.counts > 0))
         alike = alike[keys.stable_order(rows.counts[alike])]
@@ -111,6 +112,13 @@ def for_rows(
 
             found[(rows.starts[chosen, None] + np.arange(capacity))[mask]] = ask(chosen, capacity, own)[mask]
     return found
+
+
+def _capacities(counts: np.ndarray) -> np.ndarray:
+    """The padded length for each count of rows. Each distinct one is a program to trace, and padding costs memory."""
+    longest = max(1 << (int(counts.max(initial=1)) - 1).bit_length(), _FEW_ROWS)
+    steps = np.minimum(2 * _FEW_ROWS * 16 ** np.arange(8), longest)
+    return steps[np.searchsorted(steps, counts)]
 
 
 def points_of(way: Way) -> int:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes._jax import loops
+from jbayes._jax import host, loops
 from jbayes.engines.quadrature.grid import STRETCH, Grid
 from jbayes.engines.search import Findings
 from jbayes.model.density import Density
@@ -51,7 +51,9 @@ def adapt(density: Density, findings: Findings, pilot_size: int) -> tuple[Grid, 
     best = findings.best
     first = _reaching(Grid.around(best.position, best.cholesky, _FIRST_REACH, pilot_size), findings.outposts)
     state = first, findings.status != Status.OK, jnp.asarray(0)
-    grid, _, rounds = loops.while_loop(unfinished, lambda state: lax.stop_gradient(improve(state)), state)
+    grid, _, rounds = loops.while_loop(
+        unfinished, lambda state: host.sweep(lambda: lax.stop_gradient(improve(state))), state
+    )
     return grid, rounds * pilot_size ** len(best.position)
 
 
