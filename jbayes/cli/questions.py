@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import jbayes as jb
 from jbayes.cli import beliefs
@@ -117,7 +116,7 @@ class Questions:
 
     def answers(self, network: Network, start: str | None) -> dict[str, pa.Table]:
         """Each table, by the name of its file."""
-        bands, limit = self.limits(network.settings.worsens), self.limit(network.settings.worsens)
+        limit = self.limit(network.settings.worsens)
         own = self.by_family(network.settings.worsens)
         # The outlook comes first, so that a family with no --pavement is refused for its bands and not for a threshold.
         outlook = network.outlook(own, self.years, start=start) if own else None
@@ -126,11 +125,8 @@ class Questions:
             tables["remaining_life"] = network.remaining_life(limit, self.horizon, start=start)
         if own:
             tables["outlook"] = outlook
-            every = {family: x or bands for family, x in own.items()} if isinstance(own, dict) else own
-            markov = network.semi_markov(every, self.horizon, start=start)
-            unrated = [family for family, x in own.items() if x is None] if isinstance(own, dict) else []
-            is_rated = ~pc.field("family").isin(pa.array(unrated, pa.string()))  # the others' bands only stood in
-            tables |= {f"markov_{name}": plain(table).filter(is_rated) for name, table in markov._asdict().items()}
+            markov = network.semi_markov(own, self.horizon, start=start)
+            tables |= {f"markov_{name}": table for name, table in markov._asdict().items()}
         if own and self.has_plan:
             share = None if self.target is None else self.target / 100
             priced = [stated for stated in self.treatments if stated.cost is not None]

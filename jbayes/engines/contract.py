@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 LEVELS = (0.05, 0.5, 0.95)
 SDS_IN_90_PERCENT = 3.29  # the width of a normal's central 90% interval
 QUANTILE_LEVER = 10  # sds that a normal's 5% point moves for each unit of misplaced mass
-_HEAVY_SD_RATIO = 3  # an sd over this many times that of a normal with the same quantiles is no unit for those
+# An sd over this many times that of a normal with the same quantiles is no unit for those: it comes from a far tail,
+# and would make any quantile seem accurate.
+_HEAVY_SD_RATIO = 3
 
 FAR_LEVEL = 0.01  # a quantile further into a tail than this is judged in proportion
 # A tail's chance is then measured in this many times itself, so that the default `tol` allows it 8%. That is one

@@ -16,7 +16,9 @@ from jbayes.model.space import Parameters, Scalars, assemble, elements
 from jbayes.priors.dependent import resolve
 
 _THIRD_DIFFERENCE = np.array([1, -3, 3, -1])  # of four evenly spaced values. It is zero for a quadratic.
-_MOST_MISMATCH = 0.05  # in log density, between the log posterior and the normal that stands for it
+# In log density, between the log posterior and the normal that stands for it, a few sds out. In exact arithmetic there
+# is none, and this much would change an sd by under a percent.
+_MOST_MISMATCH = 0.05
 
 
 def row_is_possible(density: Density, row: Row) -> Array | bool:

@@ -2,7 +2,9 @@
 
 from enum import IntEnum
 
-DEFAULT_TOL = 0.05  # the largest estimated error that is ok, in posterior sds
+# The largest estimated error that is ok, in posterior sds. It is the standard error of a mean from 400 independent
+# draws, which is the least that a sampler's users are advised to accept.
+DEFAULT_TOL = 0.05
 
 
 class Status(IntEnum):

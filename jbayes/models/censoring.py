@@ -22,8 +22,6 @@ from jbayes.numerics.incomplete import log1mexp
 from jbayes.numerics.roots import increasing_root
 from jbayes.priors.spread import centre_and_spread
 
-Parameters = Mapping[str, Array]
-
 
 class _LogTails(NamedTuple):
     below: Array  # the log chance of failing before the time
@@ -52,7 +50,7 @@ class Lifetime(Family):
             if name in (self.time, self.failed, self.after):
                 raise ValueError(f"{name!r} records what became of a unit, so it cannot also be a covariate.")
 
-    def accelerated(self, log_scale: Array, p: Parameters, row: Row) -> Array:
+    def accelerated(self, log_scale: Array, p: Mapping[str, Array], row: Row) -> Array:
         """The logarithm of this row's time scale, from that where all the covariates are zero."""
         return sum((p[name] * row[name] for name in self.covariates), log_scale)
 
@@ -61,32 +59,32 @@ class Lifetime(Family):
         """The columns that the model reads besides `time`, by the arguments that name them."""
         return {"failed": self.failed, "after": self.after, "entry": self.entry, "covariates": self.covariates}
 
-    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
+    def log_tails(self, p: Mapping[str, Array], row: Row, log_time: Array) -> tuple[Array, Array]:
         """The logarithms of the chances of failing before the time, and of surviving it."""
         raise NotImplementedError
 
-    def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_hazard(self, p: Mapping[str, Array], row: Row, log_time: Array) -> Array:
         """Subclasses give either this or `log_pdf`."""
         log_survival = self.log_tails(p, row, log_time)[1]
         return self.log_pdf(p, row, log_time, log_survival) - log_survival
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
+    def log_pdf(self, p: Mapping[str, Array], row: Row, log_time: Array, log_survival: Array) -> Array:
         return self.log_hazard(p, row, log_time) + log_survival
 
-    def log_cumulative_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_cumulative_hazard(self, p: Mapping[str, Array], row: Row, log_time: Array) -> Array:
         """The logarithm of the cumulative hazard."""
         below, above = self.log_tails(p, row, log_time)
         return jnp.where(below < -25, below, jnp.log(-above))
 
-    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
+    def log_life(self, p: Mapping[str, Array], row: Row, share: Array) -> Array:
         """The logarithm of the time by which this share has failed."""
         raise NotImplementedError
 
-    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Mapping[str, Array], row: Row) -> dist.Distribution:
         """The distribution of a new unit's life."""
         raise NotImplementedError
 
-    def predictive(self, p: Parameters, row: Row) -> dist.Distribution:
+    def predictive(self, p: Mapping[str, Array], row: Row) -> dist.Distribution:
         new = self.new_unit(p, row)
         return _Survivor(partial(self.log_cumulative_hazard, p, row), row[AGE], new) if AGE in row else new
 
@@ -120,7 +118,7 @@ class Lifetime(Family):
         time, failed = jnp.where(open_ended, after, time), jnp.where(open_ended, 0, failed)
         return time, failed, jnp.where(jnp.isnan(after) | (failed == 0), time, after), entry
 
-    def __call__(self, p: Parameters, row: Row) -> Array:
+    def __call__(self, p: Mapping[str, Array], row: Row) -> Array:
         """A row's log likelihood: of a failure at a time or in an interval, or of survival, given its entry."""
         time, failed, after, entry = self.ends(row)
 

@@ -407,7 +407,8 @@ class Network:
         """Derive a semi-Markov model over condition bands, in yearly steps, for roads that get no more work.
 
         Args:
-            bands: `Bands`, a list of limits from best to worst, or a dict of either by family.
+            bands: `Bands`, a list of limits from best to worst, or a dict of either by family. A family whose
+                bands are None is left out.
             years: The number of years that the model covers.
             by: "family" or "section" for a model of each, or None for one of the whole network.
             start: The date or year of year 0. By default it is that of the latest survey, or with ages each section's

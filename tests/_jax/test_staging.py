@@ -8,7 +8,9 @@ from jbayes._jax.staging import Staged
 
 
 def test_powers_keep_their_edge_cases(float64):
-    base, exponent = np.array(list(itertools.product([-2.5, -1, 0, 0.3, 1, 7], [-3, -0.5, 0, 0.5, 1, 2, 3.7]))).T
+    base, exponent = np.array(
+        list(itertools.product([-2.5, -1, 0, 0.3, 1, 7, np.inf], [-3, -0.5, 0, 0.5, 1, 2, 3.7]))
+    ).T
     found = Staged(lambda x: x ** jnp.asarray(exponent), base)(jnp.asarray(base))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, base**exponent, rtol=1e-14)

@@ -40,6 +40,7 @@ def test_lives_and_chances_are_to_each_familys_limit(cracking):
 def test_the_page_draws_each_sections_limit(cracking, visit):
     page = visit((cracking / "report.html").as_uri())
     assert "20.0 % for asphalt, 15.0 % for jointed, 10.0 % for continuous." in page.inner_text("#life")
+    assert "Those are the limits for asphalt." in page.inner_text("#outlook")
     assert page.evaluate("['0', '1', '2'].map((name) => limitOf(sections.names.indexOf(name)))") == [20, 15, 10]
 
 
@@ -48,6 +49,9 @@ def test_a_family_that_is_not_rated_has_no_life(tmp_path, visit):
     life = pd.read_csv(out / "remaining_life.csv")
     assert life.q50.notna().equals(life.section % 3 == 0)
     assert set(pd.read_csv(out / "markov_matrix.csv").family) == {"asphalt"}
+    network, bands = jb.pavement.load(out / "network.jbayes"), dict.fromkeys(TYPES) | {"asphalt": [5, 7]}
+    whole, own = (np.asarray(network.semi_markov(bands, 5, by).shares["share"]) for by in (None, "family"))
+    assert np.array_equal(whole, own)
     page = visit((out / "report.html").as_uri() + "#section=1")
     assert "no remaining life" in page.inner_text("#section-words")
     assert "no limit" in page.inner_text("#families") and "no limit" not in page.inner_text("#next-table")

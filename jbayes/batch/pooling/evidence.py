@@ -32,9 +32,11 @@ from jbayes.numerics.trees import assign, take
 _PAIRS_AT_ONCE = 2**20  # of a section and a point
 _FEWEST_POINTS = 64  # at which a fit takes every section's evidence
 _WORTH_SHIPPING = 2**19  # pairs
-_SOUND_ERROR = 2e-3  # nats of error in one evidence, past which the next effort is tried
+# Nats of error in one evidence, past which the next effort is tried. Those of a hundred sections then come to about
+# 0.02.
+_SOUND_ERROR = 2e-3
 _DEPTH_SCALE = 4.0  # nats below the anchor's point for each e-fold more of that, since a point so far down weighs less
-_FAILED_ERROR = 0.3  # and past which its rule has failed
+_FAILED_ERROR = 0.3  # nats, past which a rule has failed: its nested rules then disagree on about half the mass
 _DIFFERENT = 0.02  # nats between the evidences from a quick search and a careful one
 # A point this many nats below the anchor's holds no mass, whatever its exact density. A section whose rule has failed
 # is meanwhile taken to lie no more than so far below its own.

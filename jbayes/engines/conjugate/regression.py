@@ -21,7 +21,9 @@ from jbayes.numerics.incomplete import log1p, stirling_remainder
 from jbayes.numerics.least_squares import Squares
 from jbayes.priors import NormalInverseGamma
 
-_EXACT_FIT = 100  # in eps of the response; with a smaller residual and no prior sum of squares, sigma is improper
+# In eps of the response. A smaller residual may be only the rounding of the sums, so that with no prior sum of squares
+# sigma is improper.
+_EXACT_FIT = 100
 
 
 @jax.tree_util.register_dataclass

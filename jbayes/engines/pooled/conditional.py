@@ -39,7 +39,7 @@ _POINTS = {"near": 2**11, "wide": 2**13, "searched": 2**15}
 _STEPS = {"near": 12, "wide": 60}
 _PRECISION = 0.3  # sds
 _POINTS_WIDTH = 0.4  # of a point's kernel, in sds
-_STANDARD_ERRORS = 1.6  # of independent points, in the error
+_STANDARD_ERRORS = 1.6  # of independent points, in the error. Sobol points have under half of one, so this is three.
 _SD_OF_5_PERCENT = 0.22  # √(0.05 · 0.95), the sd of whether a point lies below the 5% quantile
 
 

@@ -25,7 +25,7 @@ from jbayes.numerics.sobol import Noise
 from jbayes.numerics.strata import thinned
 from jbayes.numerics.trees import take
 
-_STANDARD_ERRORS = 2.0
+_STANDARD_ERRORS = 2.0  # in the error. Gaps between neighbours overstate a stratified sample's, so two are enough.
 
 
 def shared_points(density: Density) -> SharedPoints:

@@ -30,6 +30,7 @@ _FIRST_BATCHES = 4
 _ROW_EVALUATIONS_AT_ONCE = 1e7  # a fraction of a second, after which Ctrl-C is heard
 _MAX_ROW_EVALUATIONS = 4e9
 # A section is given up as inaccurate if, after so many batches, it seems to need over so many times its limit.
+# The need goes as the square of the error, so that allows for an estimate that is twice too large.
 _BATCHES_TO_JUDGE, _HOPELESS_FACTOR = 32, 4
 
 

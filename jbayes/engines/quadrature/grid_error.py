@@ -17,10 +17,12 @@ _ORDER = 8  # of the differences that measure roughness
 # The share of the nested rules' gap, and of the roughness, that is taken to move a CDF. On a coarse grid even a normal
 # density shows both, though its error is a hundredth of them. On a fine one only a kink, a jump or a spike does.
 _COARSE, _SHARE_ON_COARSE, _SHARE_ON_FINE = 16, 0.1, 0.4
-# A tail is not falling where its outermost slice has over this share of the next one's sum, and is not negligible.
+# A tail is not falling where its outermost slice has over this share of the next one's sum, and is not negligible. Most
+# of its series then lies past those two slices, so only a walk along the tail can tell whether it converges.
 _NOT_FALLING, _NEGLIGIBLE = 0.7, 1e-8
 _LEAST_DECAY = 1e-4  # from one slice to the next, which bounds the sum of a tail's geometric series
-_ROUGHNESS_MARGIN = 1.5  # the factor on the mass that the differences show
+# The factor on the mass that the differences show, since they see only the part of a narrow feature that is at a node.
+_ROUGHNESS_MARGIN = 1.5
 
 
 class Moments(NamedTuple):

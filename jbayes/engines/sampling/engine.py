@@ -43,11 +43,16 @@ _MOST_DRAWS = 2**18
 _MOST_EVALUATIONS = 8e6
 _MOST_ROW_EVALUATIONS = 4e9
 _ROW_EVALUATIONS_AT_ONCE = 2**23  # a fraction of a second, after which Ctrl-C is heard
-_STANDARD_ERRORS = 2.5  # by batch means, in the error
-_DIVERGENCE_ERROR = 20  # times the share of draws that diverge, which is added to the error
+_STANDARD_ERRORS = (
+    2.5  # by batch means. The error is the worst of five summaries an element, which one would not cover.
+)
+# Times the share of draws that diverge, which is added to the error. Each marks mass that the chains cannot enter, and
+# this is twice `QUANTILE_LEVER`, since they show only the edge of it.
+_DIVERGENCE_ERROR = 20
 _FIRST_DRAWS = 2000  # in each chain, before the first look at the error
 _SPARE_DRAWS, _MOST_DRAW_GROWTH = 1.15, 4  # factors on the draws that seem needed, and on those made so far
 # A section is given up if, after so many draws a chain, it seems to need so many times what a chain holds.
+# The factor is wide because one long excursion inflates an early estimate.
 _DRAWS_TO_JUDGE, _HOPELESS_FACTOR = 4000, 30
 _DOMINANT_SHARE, _LEAST_MODE_SHARE = 0.5, 0.01  # of the mass: for a mode to stand for all, and to get a chain
 _CLIMB_STEPS = 40  # the warm-up does the rest

@@ -23,12 +23,17 @@ from jbayes.numerics.trees import take
 
 _ANY_NUMBER_OF_PEAKS = 1000
 _FEW_STEPS, _MOST_STEPS = 25, 150  # of a climb
-_HEAVY_TAIL = 1.6  # a tail is heavy where the sd is over this many times that of a normal with the same quantiles
-# A log or logit coordinate is remote once it is this share of log(1/eps) from its prior's centre: 16 in float64.
+# A tail is heavy where the sd is over this many times that of a normal with the same quantiles. A Student t with three
+# degrees of freedom has 1.2, so at this ratio most of the variance lies where points seldom fall.
+_HEAVY_TAIL = 1.6
+# A log or logit coordinate is remote once it is this share of log(1/eps) from its prior's centre: 16 in float64. At a
+# half, a variance is lost in rounding beside one of the prior's size.
 _REMOTE_SHARE = 0.45
 # A mode has overflowed once its distance from the prior, in e-folds, is this share of the log of the largest float.
+# Likelihoods take squares and cubes, which would stop a climb at a half or a third.
 _OVERFLOW_SHARE = 0.3
-# The data are fitted to the last bit where moving them by so many eps changes the log density by so many nats.
+# The data are fitted to the last bit where moving them by so many eps changes the log density by so many nats, which is
+# as much as a move of one sd. Measured noise is never so small, so only rounding can have ended that climb.
 _PERTURBATION, _SENSITIVE_CHANGE = 8, 0.5
 
 

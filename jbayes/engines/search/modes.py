@@ -43,12 +43,19 @@ _CLIMB_PRECISION = 0.1  # sds
 
 # These decide whether a search is unsure. Masses and densities are in nats.
 _CONFLICT = 3.5  # prior spreads. The prior's own probes say nothing of what lies around a mode that is further out.
-_BULK_RADIUS = 2  # sds; a probe that is nearer the mode raises no doubt
-_SAME_MODE = 1  # a climb that ends within this squared distance of a mode, in sds, has found that mode
-_COMPARABLE_MASS = 3  # the end of a climb still counts where its mass is within this of the heaviest
+# In sds. A probe that is nearer the mode raises no doubt: the rule covers it, and the climb's own error could fail it.
+_BULK_RADIUS = 2
+# A climb that ends within this squared distance of a mode, in sds, has found that mode. Two like normals must be two
+# sds apart to have a valley between them.
+_SAME_MODE = 1
+# The end of a climb still counts where its mass is within this of the heaviest. That is 5%, the outer quantiles' level.
+_COMPARABLE_MASS = 3
 # A funnel's neck has this much more density than the heaviest point on the way, which is within this of the best mass.
+# A normal's peak is only d/2 above its typical point, and a mode with under 1% of the mass may be left to the outposts.
 _NECK_DENSITY, _FUNNEL_MASS = 5.0, 5
-# The density is rugged with more peaks than both of these allow, or with more valleys along one axis.
+# The density is rugged with more peaks than both of these allow, or with more valleys along one axis. Where each peak
+# is found by so few starts, there are likely others that none found. One valley is just a second mode, which starts
+# find.
 _FEW_PEAKS, _STARTS_A_PEAK, _FEW_VALLEYS = 3, 4, 1
 
 Climber = Callable[[Array, Array, Array, Array], Ascent]

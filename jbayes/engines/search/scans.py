@@ -10,7 +10,9 @@ from jaxtyping import Float
 from jbayes._jax.fusion import constant
 from jbayes.model.space import Space
 
-_VALLEY_DEPTH = 0.5  # nats below the highest points on both sides, from which a dip counts as a valley
+# Nats below the highest points on both sides, from which a dip counts as a valley. It is a normal's fall at one sd, so
+# a rule that is laid on either peak spans a shallower one.
+_VALLEY_DEPTH = 0.5
 _ROUNDING = 1e3  # in eps of the log density; a dip must be this much deeper, so that rounding makes no valleys
 
 

@@ -26,11 +26,15 @@ from jbayes.numerics.trees import choose
 
 _STEPS = 10
 _NEGLIGIBLE_DROP = 50.0  # nats; further down, a plateau is more likely a library's clipping than the model
-_FLAT = np.array([0.005, 0.02, 0.02])  # rates of decay that count as none, for the mass and two moments
-_FALLING_PRIOR = 0.05  # the rate of decay from which a prior counts as falling
-_MOMENT_MARGIN = 0.1  # an element grows along a walk where the rate of its moment is this much above that of the mass
-_SLUGGISH = 0.2  # a mass that decays at a lower rate, on a log scale, runs past the floats
-_OUTPOST_SHARE = 1e-3  # the share of a variance from which a stretch is an outpost
+# Rates of decay that count as none, for the mass and two moments. A measured rate is never exactly zero, and an
+# integral that falls so slowly lies mostly beyond the walk's last step, where nothing can be summed.
+_FLAT = np.array([0.005, 0.02, 0.02])
+_FALLING_PRIOR = 0.05  # the rate of decay from which a prior counts as falling. It is well clear of `_FLAT`.
+# An element grows along a walk where the rate of its moment is this much above that of the mass. One that settles
+# has the mass's own rate, and must not lose its moments to another's tail.
+_MOMENT_MARGIN = 0.1
+_SLUGGISH = 0.2  # a mass that decays at a lower rate has 2% or more left after the 20 e-folds that rounding allows
+_OUTPOST_SHARE = 1e-3  # the share of a variance from which a stretch is an outpost: ten such move an sd by 0.5%
 _MOST_NOISE = 0.1  # nats of rounding, past which a step's rate could have the wrong sign
 _CLIMB_STEPS = 30  # back onto the ridge, after each step out
 # A lognormal prior of log sd s has most of its own variance 2s² e-folds out, where the square has gained 2s² nats on

@@ -24,6 +24,7 @@ from jbayes.tables.frames import NativeTable
 HORIZON = 6  # years
 _TRAINING_SHARE = 0.7
 # A forecast fails if its 90% ranges hold less than this, or its loss is over so many times the best simple rule's.
+# Both are judgements: ranges that miss one reading in four mislead, and so great a loss should send a user to the rule.
 _LEAST_COVER, _MOST_LOSS = 0.75, 1.15
 _SURE = 2.0  # standard errors past either limit
 _OURS = "jbayes"

@@ -50,20 +50,21 @@ def tables(state: NetworkState, bands: StatedBands, years: int, by: str | None, 
     groupings = {"family": histories.family, "section": np.arange(len(histories.keys)), None: 0 * histories.family}
     if by not in groupings:
         raise ValueError(f"by must be 'family', 'section' or None, not {by!r}.")
-    labels, group = np.unique(groupings[by], return_inverse=True)
     names, scores = band_scores(state, bands, *state.together(start, state.present(), years))
-    if np.isnan(scores).any():
-        raise ValueError("A semi-Markov model needs bands for every family.")
+    rated = np.flatnonzero(~np.isnan(scores).any(axis=(0, 2)))
+    if not len(rated):
+        raise ValueError("A semi-Markov model needs a family that has bands.")
+    scores, (labels, group) = scores[:, rated], np.unique(groupings[by][rated], return_inverse=True)
     if 2 * len(labels) * years * len(names) ** 2 > _MOST_CELLS:
         raise ValueError(f"{len(labels):,} groups by {years} years by {len(names)} bands is too many. Ask for fewer.")
-    weight = state.weights + 1e-9 * state.weights.max()  # a group of no length still has a model
+    weight = state.weights[rated] + 1e-9 * state.weights.max()  # a group of no length still has a model
     paths = _PATHS_A_SECTION if by == "section" else _PATHS_A_GROUP
     ends, flows = _spells(scores, group, weight / np.bincount(group, weight)[group], paths)
     kernel = _kaplan_meier(ends)
     if state.forecaster.moves_in_steps:
         family_weight = np.zeros((len(labels), len(histories.families)))
-        np.add.at(family_weight, (group, histories.family), weight / np.bincount(group, weight)[group])
-        kernel[:, 1] = np.tensordot(family_weight, _after_a_step(state, bands, years), 1)
+        np.add.at(family_weight, (group, histories.family[rated]), weight / np.bincount(group, weight)[group])
+        kernel[:, 1] = np.tensordot(family_weight, _after_a_step(state, bands, years, rated), 1)
     elif by != "section":
         kernel[:, 1] = _match_flows(kernel[:, 1], flows)
     staying = np.maximum(1 - np.cumsum(kernel.sum(-1), axis=-1), 0)
@@ -96,11 +97,11 @@ def tables(state: NetworkState, bands: StatedBands, years: int, by: str | None, 
     )
 
 
-def _after_a_step(state: NetworkState, bands: StatedBands, years: int) -> np.ndarray:
+def _after_a_step(state: NetworkState, bands: StatedBands, years: int, rated: np.ndarray) -> np.ndarray:
     """Each family's kernel for a road that has just stepped into each band: such a stay owes nothing to the last."""
     histories, forecaster = state.histories, state.forecaster
-    present, member = np.unique(histories.family, return_index=True)
-    edges, read = band_edges(state, bands)[1][member], np.unique(histories.visits.value)
+    present, member = np.unique(histories.family[rated], return_index=True)
+    edges, read = band_edges(state, bands)[1][rated[member]], np.unique(histories.visits.value)
     entered = np.append(read, np.inf)[np.searchsorted(read, edges)]  # the best reading in each band but the first
     entered = np.where(np.isfinite(entered), entered, edges + forecaster.measure.tolerance).ravel()
     family, unknown = (
