@@ -18,7 +18,7 @@ from jbayes.model.beliefs import Model, PriorBySection
 from jbayes.model.family import Origin, StatedPrior
 from jbayes.model.section import Row, Section
 from jbayes.model.sharing import Prior, Priors, Shared
-from jbayes.models.censoring import Lifetime, Parameters
+from jbayes.models.censoring import Lifetime
 from jbayes.models.known import KnownValue, check_known, known
 from jbayes.models.natural_form import ConjugatePrior, ExponentialFamily, ScalarPrior
 from jbayes.models.readings import NormalFamily, check_knowns
@@ -45,7 +45,7 @@ class _ShapedLifetime(Lifetime):
 
     shape: KnownValue | None
 
-    def _shape(self, p: Parameters, row: Row) -> Array:
+    def _shape(self, p: Mapping[str, Array], row: Row) -> Array:
         return p["shape"] if self.shape is None else known(self.shape, row)
 
     def _names(self, scale: str) -> list[str]:
@@ -63,7 +63,7 @@ class _Weibull(_ShapedLifetime):
     def origin(self) -> Origin:
         return "weibull", {**self.columns, "shape": self.shape}
 
-    def _log_scale(self, p: Parameters, row: Row) -> Array:
+    def _log_scale(self, p: Mapping[str, Array], row: Row) -> Array:
         return self.accelerated(jnp.log(p["scale"]), p, row)
 
     def priors(self, stated: StatedPrior) -> Priors:
@@ -73,19 +73,19 @@ class _Weibull(_ShapedLifetime):
     def jeffreys_powers(self) -> Mapping[str, float]:
         return {"shape": -1, "scale": -1, **dict.fromkeys(self.covariates, 0)}
 
-    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
+    def log_tails(self, p: Mapping[str, Array], row: Row, log_time: Array) -> tuple[Array, Array]:
         return _tails_of_hazard(self.log_cumulative_hazard(p, row, log_time))
 
-    def log_cumulative_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_cumulative_hazard(self, p: Mapping[str, Array], row: Row, log_time: Array) -> Array:
         return self._shape(p, row) * (log_time - self._log_scale(p, row))
 
-    def log_hazard(self, p: Parameters, row: Row, log_time: Array) -> Array:
+    def log_hazard(self, p: Mapping[str, Array], row: Row, log_time: Array) -> Array:
         return jnp.log(self._shape(p, row)) + self.log_cumulative_hazard(p, row, log_time) - log_time
 
-    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
+    def log_life(self, p: Mapping[str, Array], row: Row, share: Array) -> Array:
         return self._log_scale(p, row) + jnp.log(-jnp.log1p(-share)) / self._shape(p, row)
 
-    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Mapping[str, Array], row: Row) -> dist.Distribution:
         scale = jnp.exp(self._log_scale(p, row)) if self.covariates else p["scale"]
         return dist.Weibull(scale, self._shape(p, row))
 
@@ -102,7 +102,7 @@ class _GammaLifetime(_ShapedLifetime, ExponentialFamily):
     def origin(self) -> Origin:
         return ("exponential", self.columns) if self.shape == 1 else ("gamma", {**self.columns, "shape": self.shape})
 
-    def _log_rate(self, p: Parameters, row: Row) -> Array:
+    def _log_rate(self, p: Mapping[str, Array], row: Row) -> Array:
         return -self.accelerated(-jnp.log(p["rate"]), p, row) if self.covariates else jnp.log(p["rate"])
 
     def priors(self, stated: StatedPrior) -> Priors:
@@ -116,17 +116,17 @@ class _GammaLifetime(_ShapedLifetime, ExponentialFamily):
     def is_memoryless(self) -> bool:
         return self.shape == 1
 
-    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
+    def log_tails(self, p: Mapping[str, Array], row: Row, log_time: Array) -> tuple[Array, Array]:
         u = log_time + self._log_rate(p, row)
         return _tails_of_hazard(u) if self.shape == 1 else incomplete.gamma_tails(self._shape(p, row), u)
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
+    def log_pdf(self, p: Mapping[str, Array], row: Row, log_time: Array, log_survival: Array) -> Array:
         return incomplete.log_gamma_pdf(self._shape(p, row), log_time + self._log_rate(p, row)) - log_time
 
-    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
+    def log_life(self, p: Mapping[str, Array], row: Row, share: Array) -> Array:
         return special.log_gamma_quantile(self._shape(p, row), share[None])[0] - self._log_rate(p, row)
 
-    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Mapping[str, Array], row: Row) -> dist.Distribution:
         rate = jnp.exp(self._log_rate(p, row)) if self.covariates else p["rate"]
         return dist.Exponential(rate) if self.shape == 1 else dist.Gamma(self._shape(p, row), rate)
 
@@ -173,23 +173,23 @@ class _Lognormal(Lifetime, NormalFamily):
     def reading(self, row: Row) -> Array:
         return jnp.log(row[self.time])
 
-    def mean_and_sd(self, p: Parameters, row: Row) -> tuple[Array, Array]:
+    def mean_and_sd(self, p: Mapping[str, Array], row: Row) -> tuple[Array, Array]:
         mu, sigma = super().mean_and_sd(p, row)
         return self.accelerated(mu, p, row), sigma
 
-    def log_tails(self, p: Parameters, row: Row, log_time: Array) -> tuple[Array, Array]:
+    def log_tails(self, p: Mapping[str, Array], row: Row, log_time: Array) -> tuple[Array, Array]:
         mu, sigma = self.mean_and_sd(p, row)
         return log_ndtr((log_time - mu) / sigma, 6), log_ndtr((mu - log_time) / sigma, 6)
 
-    def log_pdf(self, p: Parameters, row: Row, log_time: Array, log_survival: Array) -> Array:
+    def log_pdf(self, p: Mapping[str, Array], row: Row, log_time: Array, log_survival: Array) -> Array:
         mu, sigma = self.mean_and_sd(p, row)
         return -(((log_time - mu) / sigma) ** 2 + np.log(2 * np.pi)) / 2 - jnp.log(sigma) - log_time
 
-    def log_life(self, p: Parameters, row: Row, share: Array) -> Array:
+    def log_life(self, p: Mapping[str, Array], row: Row, share: Array) -> Array:
         mu, sigma = self.mean_and_sd(p, row)
         return mu + sigma * ndtri(share)
 
-    def new_unit(self, p: Parameters, row: Row) -> dist.Distribution:
+    def new_unit(self, p: Mapping[str, Array], row: Row) -> dist.Distribution:
         return dist.LogNormal(*self.mean_and_sd(p, row))
 
     def predictive_moments(self, priors: Priors) -> Array | int:
