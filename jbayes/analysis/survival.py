@@ -16,8 +16,9 @@ from jbayes.batch.results import read_levels, summary_names
 from jbayes.engines.contract import LEVELS
 from jbayes.model.family import as_age
 from jbayes.model.section import Row
+from jbayes.model.space import Parameters
 from jbayes.model.status import Status
-from jbayes.models.censoring import Lifetime, Parameters
+from jbayes.models.censoring import Lifetime
 from jbayes.tables import frames
 from jbayes.tables.frames import NativeTable
 
