@@ -37,6 +37,7 @@ _PRECISION = 0.3  # sds, of the learned numbers
 # With the logarithm of every positive number known to this sd, taking them all as known narrows a section's intervals
 # by about a percent.
 _AS_GOOD_AS_KNOWN = 0.15
+_NEGLIGIBLE_MODE = 8.0  # nats below the heaviest. With 0.03% of the mass, it moves no section by much.
 _STEPS, _FAMILY = "steps from the learned numbers", "family's place"
 _LEAST_SHARE_USED = 0.95  # of the sections, below which a warning says how many have no posterior
 
@@ -180,7 +181,8 @@ def empirical_bayes(
     if not len(shuffled):
         raise ValueError("There are no rows to learn from.")
     vague = under(stated.learning(model), shuffled)
-    overall, log_evidence = _mode(vague)
+    modes, log_evidence = _modes(vague, searches=True)
+    overall, is_alone = take(modes, 0), bool(np.all(modes.log_mass[1:] < modes.log_mass[0] - _NEGLIGIBLE_MODE))
     found = [overall]
     if family:
         # A family lies about the network as so many of its sections would, and the network's own place is unsure too.
@@ -192,7 +194,8 @@ def empirical_bayes(
             if not len(members):
                 found.append(overall._replace(cholesky=spread))
                 continue
-            steps, own = _mode(under(drawn, members))
+            own_modes, own = _modes(under(drawn, members), searches=False)
+            steps = take(own_modes, 0)
             found.append(
                 steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
             )
@@ -205,28 +208,34 @@ def empirical_bayes(
     learned_leaves = [x.reshape(len(x), -1) for x, n in zip(stacked, stated.free.numbers, strict=True) if n.range]
     columns = dict(zip(labels(stated.shapes), np.concatenate(learned_leaves, axis=1).T, strict=True))
     choleskys = np.array([x.cholesky for x in found])
-    if np.linalg.norm(choleskys, axis=2).max(initial=0, where=stated.free.is_logarithm) < _AS_GOOD_AS_KNOWN:
+    doubt = np.linalg.norm(choleskys, axis=2).max(initial=0, where=stated.free.is_logarithm)
+    if doubt < _AS_GOOD_AS_KNOWN and (is_alone or family):
         learned = model.with_prior(stated.from_columns if family else prior, family=model.family)
     elif family:
         learned = stated.stepping(model, partial(stated.from_columns_and_steps, choleskys))
         known = solving.prior_alone(under(drawn, shuffled[:1]))
         learned = learned.knowing(replace(known, is_near_normal=True, is_final=True))
     else:
-        learned = solving.pooled(under(stated.learning(model, overall), shuffled), is_centred=True).model
+        unsure = under(stated.learning(model, overall), shuffled) if is_alone else vague
+        learned = solving.pooled(unsure, is_centred=is_alone).model
         learned = learned.knowing(learned.known and replace(learned.known, is_final=True))
     return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
 
-def _mode(workload: Workload) -> tuple[Laplace, float]:
-    """The mode of the shared parameters, in their coordinates, and the log evidence of the sections there."""
+def _modes(workload: Workload, searches: bool) -> tuple[Laplace, float]:
+    """The modes of the shared parameters, heaviest first, and the log evidence of the sections at that one.
+
+    Without a search there is one climb. A search is needed where precise sections agree and vague ones do not, since
+    a narrow prior and a wide one are then both modes.
+    """
     outer = solving.outer_of(workload)
-    modes, evidence = solving.approach(outer, workload, outer.centre(), _PRECISION)
+    modes, evidence = solving.approach(outer, workload, None if searches else outer.centre(), _PRECISION)
     if len(evidence) < _LEAST_SHARE_USED * len(workload):
         left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
         warnings.warn(
             f"empirical_bayes left out {left_out} sections, which have no posterior.", FitWarning, stacklevel=3
         )
-    return take(modes, 0), evidence.total_at_anchor
+    return modes, evidence.total_at_anchor
 
 
 def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:

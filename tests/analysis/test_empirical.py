@@ -82,6 +82,27 @@ def schools(prior):
     return jb.empirical_bayes(jb.models.normal("y", sigma="error", prior={"mu": prior}), table, by="school"), table
 
 
+def under_flat_priors(table):
+    """Each group's mean and sd under flat priors on the population's, by a sum over its sd."""
+    spread, y, error = np.geomspace(1e-4, 1e3, 3000)[:, None], table.y.to_numpy(), table.error.to_numpy()
+    precision = 1 / (spread**2 + error**2)
+    centre = np.average(np.broadcast_to(y, precision.shape), axis=1, weights=precision, keepdims=True)
+    mass = spread[:, 0] * stats.norm.pdf(y, centre, precision**-0.5).prod(axis=1) / np.sqrt(precision.sum(axis=1))
+    pull, mass = error**2 * precision, mass / mass.sum()
+    means, variances = y + (centre - y) * pull, error**2 * (1 - pull) + pull**2 / precision.sum(axis=1, keepdims=True)
+    return np.column_stack([mass @ means, np.sqrt(mass @ (variances + (means - mass @ means) ** 2))])
+
+
+@pytest.mark.slow
+def test_a_narrow_prior_and_a_wide_one_both_count():
+    """Precise groups agree and vague ones do not, so the population's sd has two modes of like mass."""
+    y, error = [0.1, -0.1, 0.05, 0, -0.15, 0.1, 37, -37, 38, -36], [0.1] * 6 + [10] * 4
+    table = pd.DataFrame({"group": range(10), "y": y, "error": error})
+    model = jb.models.normal("y", sigma="error", prior={"mu": dist.Normal(0, 1)})
+    found, truth = jb.empirical_bayes(model, table, by="group").fit(table).summary(), under_flat_priors(table)
+    assert np.abs((found[["mean", "sd"]].to_numpy() - truth) / truth[:, 1:]).max() < 0.1
+
+
 @pytest.mark.slow
 def test_the_eight_schools_do_not_depend_on_the_start(tmp_path):
     (near, table), (far, _) = schools(dist.Normal(0, 1)), schools(dist.Normal(60, 100))
@@ -89,15 +110,7 @@ def test_the_eight_schools_do_not_depend_on_the_start(tmp_path):
     found, other = (x.summary()[["mean", "sd"]].to_numpy() for x in (fit, far.fit(table)))
     assert found == pytest.approx(other, abs=0.3)
 
-    # Under flat priors on the population's mean and sd, by a sum over the sd.
-    spread, y, error = np.linspace(0.05, 150, 1500)[:, None], table.y.to_numpy(), table.error.to_numpy()
-    precision = 1 / (spread**2 + error**2)
-    centre = np.average(np.broadcast_to(y, precision.shape), axis=1, weights=precision, keepdims=True)
-    mass = stats.norm.pdf(y, centre, precision**-0.5).prod(axis=1) / np.sqrt(precision.sum(axis=1))
-    pull, mass = error**2 * precision, mass / mass.sum()
-    means, variances = y + (centre - y) * pull, error**2 * (1 - pull) + pull**2 / precision.sum(axis=1, keepdims=True)
-    sd = np.sqrt(mass @ (variances + (means - mass @ means) ** 2))
-    assert found == pytest.approx(np.column_stack([mass @ means, sd]), abs=0.3)
+    assert found == pytest.approx(under_flat_priors(table), abs=0.3)
     fit.save(tmp_path / "schools")
     assert jb.load(tmp_path / "schools", near.model).summary().equals(fit.summary())
 
