@@ -96,7 +96,7 @@ def under_flat_priors(table):
 @pytest.mark.slow
 def test_a_narrow_prior_and_a_wide_one_both_count():
     """Precise groups agree and vague ones do not, so the population's sd has two modes of like mass."""
-    y, error = [0.1, -0.1, 0.05, 0, -0.15, 0.1, 37, -37, 38, -36], [0.1] * 6 + [10] * 4
+    y, error = [0.01, -0.01, 0.005, 0, -0.015, 0.01, 56, -56, 57, -55], [0.01] * 6 + [12.5] * 4
     table = pd.DataFrame({"group": range(10), "y": y, "error": error})
     model = jb.models.normal("y", sigma="error", prior={"mu": dist.Normal(0, 1)})
     found, truth = jb.empirical_bayes(model, table, by="group").fit(table).summary(), under_flat_priors(table)
