@@ -37,7 +37,6 @@ _PRECISION = 0.3  # sds, of the learned numbers
 # With the logarithm of every positive number known to this sd, taking them all as known narrows a section's intervals
 # by about a percent.
 _AS_GOOD_AS_KNOWN = 0.15
-_NEGLIGIBLE_MODE = 8.0  # nats below the heaviest. With 0.03% of the mass, it moves no section by much.
 _STEPS, _FAMILY = "steps from the learned numbers", "family's place"
 _LEAST_SHARE_USED = 0.95  # of the sections, below which a warning says how many have no posterior
 
@@ -182,7 +181,7 @@ def empirical_bayes(
         raise ValueError("There are no rows to learn from.")
     vague = under(stated.learning(model), shuffled)
     modes, log_evidence = _modes(vague, searches=True)
-    overall, is_alone = take(modes, 0), bool(np.all(modes.log_mass[1:] < modes.log_mass[0] - _NEGLIGIBLE_MODE))
+    overall, is_alone = take(modes, 0), len(modes.log_mass) == 1
     found = [overall]
     if family:
         # A family lies about the network as so many of its sections would, and the network's own place is unsure too.

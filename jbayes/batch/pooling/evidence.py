@@ -32,8 +32,7 @@ from jbayes.numerics.trees import assign, take
 _PAIRS_AT_ONCE = 2**20  # of a section and a point
 _FEWEST_POINTS = 64  # at which a fit takes every section's evidence
 _WORTH_SHIPPING = 2**19  # pairs
-# Nats of error in one evidence, past which the next effort is tried. Those of a hundred sections then come to about
-# 0.02.
+# Nats of error in one evidence, past which the next effort is tried. A hundred such errors come to about 0.02.
 _SOUND_ERROR = 2e-3
 _DEPTH_SCALE = 4.0  # nats below the anchor's point for each e-fold more of that, since a point so far down weighs less
 _FAILED_ERROR = 0.3  # nats, past which a rule has failed: its nested rules then disagree on about half the mass
@@ -199,9 +198,7 @@ class Evidence:
                 drop = found - self.at_anchor[:, None]
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
                 depth = np.maximum(-hope.sum(axis=0, where=(self.efforts <= effort)[:, None]), 0)
-                enough = np.where(
-                    depth < _HOPELESS, _SOUND_ERROR * np.exp(depth.clip(max=_HOPELESS) / _DEPTH_SCALE), np.inf
-                )
+                enough = _SOUND_ERROR * np.exp(np.where(depth < _HOPELESS, depth, np.inf) / _DEPTH_SCALE)
         if self.caps_failures:  # a prior too narrow for floats, as far down a funnel, can give any evidence at all
             ceiling = np.asarray(self.anchors.findings.modes.log_mass)
             found = np.where(error < _FAILED_ERROR, found, np.minimum(found, ceiling))
