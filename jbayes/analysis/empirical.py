@@ -180,8 +180,7 @@ def empirical_bayes(
     if not len(shuffled):
         raise ValueError("There are no rows to learn from.")
     vague = under(stated.learning(model), shuffled)
-    modes, log_evidence = _modes(vague, searches=True)
-    overall, is_alone = take(modes, 0), len(modes.log_mass) == 1
+    overall, log_evidence = _mode(vague)
     found = [overall]
     if family:
         # A family lies about the network as so many of its sections would, and the network's own place is unsure too.
@@ -193,8 +192,7 @@ def empirical_bayes(
             if not len(members):
                 found.append(overall._replace(cholesky=spread))
                 continue
-            own_modes, own = _modes(under(drawn, members), searches=False)
-            steps = take(own_modes, 0)
+            steps, own = _mode(under(drawn, members))
             found.append(
                 steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
             )
@@ -208,33 +206,32 @@ def empirical_bayes(
     columns = dict(zip(labels(stated.shapes), np.concatenate(learned_leaves, axis=1).T, strict=True))
     choleskys = np.array([x.cholesky for x in found])
     doubt = np.linalg.norm(choleskys, axis=2).max(initial=0, where=stated.free.is_logarithm)
-    if doubt < _AS_GOOD_AS_KNOWN and (is_alone or family):
+    if doubt < _AS_GOOD_AS_KNOWN:
         learned = model.with_prior(stated.from_columns if family else prior, family=model.family)
     elif family:
         learned = stated.stepping(model, partial(stated.from_columns_and_steps, choleskys))
         known = solving.prior_alone(under(drawn, shuffled[:1]))
         learned = learned.knowing(replace(known, is_near_normal=True, is_final=True))
     else:
-        unsure = under(stated.learning(model, overall), shuffled) if is_alone else vague
+        # Where precise sections agree and vague ones do not, a narrow prior and a wide one are both modes.
+        modes, _ = solving.approach(solving.outer_of(vague), vague)
+        is_alone = len(modes.log_mass) == 1
+        unsure = under(stated.learning(model, take(modes, 0)), shuffled) if is_alone else vague
         learned = solving.pooled(unsure, is_centred=is_alone).model
         learned = learned.knowing(learned.known and replace(learned.known, is_final=True))
     return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
 
-def _modes(workload: Workload, searches: bool) -> tuple[Laplace, float]:
-    """The modes of the shared parameters, heaviest first, and the log evidence of the sections at that one.
-
-    Without a search there is one climb. A search is needed where precise sections agree and vague ones do not, since
-    a narrow prior and a wide one are then both modes.
-    """
+def _mode(workload: Workload) -> tuple[Laplace, float]:
+    """The mode of the shared parameters, in their coordinates, and the log evidence of the sections there."""
     outer = solving.outer_of(workload)
-    modes, evidence = solving.approach(outer, workload, None if searches else outer.centre(), _PRECISION)
+    modes, evidence = solving.approach(outer, workload, outer.centre(), _PRECISION)
     if len(evidence) < _LEAST_SHARE_USED * len(workload):
         left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
         warnings.warn(
             f"empirical_bayes left out {left_out} sections, which have no posterior.", FitWarning, stacklevel=3
         )
-    return modes, evidence.total_at_anchor
+    return take(modes, 0), evidence.total_at_anchor
 
 
 def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:
