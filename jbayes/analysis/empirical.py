@@ -24,11 +24,11 @@ from jbayes.engines.quadrature import MAX_DIMENSION
 from jbayes.model.beliefs import Model, PriorBySection
 from jbayes.model.family import StatedPrior
 from jbayes.model.section import Row
-from jbayes.model.space import as_vector, labels
+from jbayes.model.space import as_vector, assemble, labels
 from jbayes.model.status import DEFAULT_TOL, FitWarning
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.trees import take
-from jbayes.priors.hyperparameters import Hyperparameter, Hyperparameters, hyperparameters_of
+from jbayes.priors.hyperparameters import Hyperparameters, hyperparameters_of
 from jbayes.priors.packing import pack
 from jbayes.tables import frames, keys
 from jbayes.tables.frames import NativeTable, Table
@@ -298,10 +298,8 @@ class _StatedPrior:
         return model.with_prior(prior, shared={_STEPS: steps}, family=model.family)
 
     def _in_columns(self, section: Row) -> list[ArrayLike]:
-        def from_elements(number: Hyperparameter) -> Array:
-            return jnp.array([section[label] for label in labels({number.label: number.shape})]).reshape(number.shape)
-
-        return [from_elements(n) if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
+        stated = assemble([section[label] for label in labels(self.shapes)], self.shapes)
+        return [stated[n.label] if n.range else x for n, x in zip(self.free.numbers, self.leaves, strict=True)]
 
     def from_coordinates(self, section: Row) -> StatedPrior:
         return self.prior(self.leaves_at(as_vector(section, [number.coordinates for number in self.free.learned])))

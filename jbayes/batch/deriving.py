@@ -22,7 +22,7 @@ from jbayes.tables.frames import Table
 
 _POINTS = 4096  # that the usual way by points holds
 _NODES = 256  # that the way by nodes holds, roughly
-_FEW_ROWS = 16
+_FEW_ROWS = 16  # the least that a section is padded to
 _PADDED_ROWS = 2**24  # whose answers are held at once
 
 MaskedRows = tuple[dict[str, np.ndarray], np.ndarray]  # some sections' rows, and their masks
