@@ -19,6 +19,7 @@ from jbayes._jax import settings
 from jbayes.batch import Fit, fit
 from jbayes.batch.fitting import read
 from jbayes.batch.pooling import solving
+from jbayes.batch.pooling.modes import Approached, approach
 from jbayes.batch.workload import FitSettings, Workload
 from jbayes.engines.quadrature import MAX_DIMENSION
 from jbayes.model.beliefs import Model, PriorBySection
@@ -180,7 +181,8 @@ def empirical_bayes(
     if not len(shuffled):
         raise ValueError("There are no rows to learn from.")
     vague = under(stated.learning(model), shuffled)
-    overall, log_evidence = _mode(vague)
+    approached = _approach(vague)
+    overall, log_evidence = take(approached.modes, 0), approached.evidence.total_at_anchor
     found = [overall]
     if family:
         # A family lies about the network as so many of its sections would, and the network's own place is unsure too.
@@ -192,11 +194,12 @@ def empirical_bayes(
             if not len(members):
                 found.append(overall._replace(cholesky=spread))
                 continue
-            steps, own = _mode(under(drawn, members))
+            modes, evidence, _ = _approach(under(drawn, members))
+            steps = take(modes, 0)
             found.append(
                 steps._replace(position=overall.position + spread @ steps.position, cholesky=spread @ steps.cholesky)
             )
-            log_evidence += own
+            log_evidence += evidence.total_at_anchor
         found.append(overall)
 
     with settings.for_tables():
@@ -206,32 +209,31 @@ def empirical_bayes(
     columns = dict(zip(labels(stated.shapes), np.concatenate(learned_leaves, axis=1).T, strict=True))
     choleskys = np.array([x.cholesky for x in found])
     doubt = np.linalg.norm(choleskys, axis=2).max(initial=0, where=stated.free.is_logarithm)
-    if doubt < _AS_GOOD_AS_KNOWN:
+    # Where precise sections agree and vague ones do not, a narrow prior and a wide one are both modes.
+    is_alone = len(approached.modes.log_mass) == 1
+    if doubt < _AS_GOOD_AS_KNOWN and (is_alone or family):
         learned = model.with_prior(stated.from_columns if family else prior, family=model.family)
     elif family:
         learned = stated.stepping(model, partial(stated.from_columns_and_steps, choleskys))
         known = solving.prior_alone(under(drawn, shuffled[:1]))
         learned = learned.knowing(replace(known, is_near_normal=True, is_final=True))
     else:
-        # Where precise sections agree and vague ones do not, a narrow prior and a wide one are both modes.
-        modes, _ = solving.approach(solving.outer_of(vague), vague)
-        is_alone = len(modes.log_mass) == 1
-        unsure = under(stated.learning(model, take(modes, 0)), shuffled) if is_alone else vague
-        learned = solving.pooled(unsure, is_centred=is_alone).model
+        unsure = under(stated.learning(model, overall), shuffled) if is_alone else vague
+        learned = solving.pooled(unsure, approached=approached).model
         learned = learned.knowing(learned.known and replace(learned.known, is_final=True))
     return LearnedPrior(prior, dict(zip(names, priors, strict=True)), learned, log_evidence, by, family, columns)
 
 
-def _mode(workload: Workload) -> tuple[Laplace, float]:
-    """The mode of the shared parameters, in their coordinates, and the log evidence of the sections there."""
+def _approach(workload: Workload) -> Approached:
+    """The modes of the shared parameters, with a warning if many sections were left out."""
     outer = solving.outer_of(workload)
-    modes, evidence = solving.approach(outer, workload, outer.centre(), _PRECISION)
-    if len(evidence) < _LEAST_SHARE_USED * len(workload):
-        left_out = f"{len(workload) - len(evidence):,} of {len(workload):,}"
+    approached = approach(outer, workload, outer.centre(), _PRECISION)
+    if (used := len(approached.evidence)) < _LEAST_SHARE_USED * len(workload):
+        left_out = f"{len(workload) - used:,} of {len(workload):,}"
         warnings.warn(
             f"empirical_bayes left out {left_out} sections, which have no posterior.", FitWarning, stacklevel=3
         )
-    return take(modes, 0), evidence.total_at_anchor
+    return approached
 
 
 def _hyperparameters(model: Model, learn: Sequence[str] | None) -> Hyperparameters:

@@ -52,6 +52,11 @@ class Family:
         """Whether its joint likelihood must be shown a section's real rows and no others."""
         return False
 
+    @property
+    def known_modes(self) -> tuple[Float[np.ndarray, "modes dimension"], np.ndarray] | None:
+        """Modes that a search is told of, since it might miss them: their positions and Cholesky factors."""
+        return None
+
     def verify(self, model: "Model", rows: Mapping[str, np.ndarray]) -> None:
         """Raise if the traced model is not what its author meant, on the real rows of one section."""
 

@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
@@ -60,6 +61,13 @@ def _evidence(
     anchor, values = own
     found = engine.solve(engine.density(model.given(values), section), anchor)
     return found.log_evidence, found.evidence_error
+
+
+def _log_width(
+    engine: Conditioned, model: Model, section: Section, own: tuple[Placement, Values], shared: None
+) -> Array:
+    anchor, values = own
+    return jnp.log(engine.solve(engine.density(model.given(values), section), anchor).moments.sd).sum()
 
 
 def purchases_for(workload: Workload) -> host.CompiledKernels:
@@ -141,6 +149,14 @@ class Evidence:
                 efforts[unsure[~(np.abs(better - found[unsure]) < _DIFFERENT + error[unsure].clip(max=1))]] = 2
                 found[unsure] = better
         return replace(self, efforts=efforts, at_anchor=found).take(np.flatnonzero(is_proper))
+
+    def log_widths(self, point: np.ndarray) -> Float[np.ndarray, " sections"]:
+        """For each section, the sum of the logarithms of its posterior sds at this point."""
+
+        def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
+            return take(self.anchors, members), unflatten(np.tile(point, (len(members), 1)), self.shapes)
+
+        return self.workload.run(_log_width, Conditioned(), np.arange(len(self)), own)
 
     @property
     def nodes(self) -> int:

@@ -1,5 +1,6 @@
 """The shared parameters as a model of one section, whose likelihood is a Python function, for the usual engines."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -49,6 +50,14 @@ class _SharedFamily(OwnModel):
     most_dimensions: ClassVar[int] = MOST_SHARED
 
     names: tuple[str, ...]
+    modes: tuple[tuple[float, ...], ...] = ()  # each is a position, and then the rows of its Cholesky factor
+
+    @property
+    def known_modes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if not self.modes:
+            return None
+        rows = np.reshape(self.modes, (len(self.modes), -1, math.isqrt(len(self.modes[0]))))
+        return rows[:, 0], rows[:, 1:]
 
     def __call__(self, p: Mapping[str, Array], data: Mapping[str, Array], mask: Array) -> Array:
         return host.call(data[_HANDLE][0], as_vector(p, self.names))
@@ -64,8 +73,10 @@ class Outer:
     workload: Workload
 
     @classmethod
-    def of(cls, sections: Workload, settings: FitSettings) -> "Outer":
-        family = _SharedFamily(sections.model.form.shared)
+    def of(cls, sections: Workload, settings: FitSettings, known: Laplace | None = None) -> "Outer":
+        """Its searches will also start from the `known` modes."""
+        modes = [] if known is None else np.concatenate([known.position[:, None], known.cholesky], axis=1)
+        family = _SharedFamily(sections.model.form.shared, tuple(tuple(np.ravel(mode)) for mode in modes))
         model = Model(
             log_joint_likelihood=lambda *arguments: family(*arguments), prior=sections.model.shared, family=family
         )

@@ -6,13 +6,13 @@ engines get a polynomial through a few of its values, which further values then 
 
 from concurrent.futures import Executor
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from scipy import special
 
 from jbayes._jax.host.callbacks import OfPoints
-from jbayes.batch.pooling.evidence import Evidence, purchases_for
+from jbayes.batch.pooling.evidence import Evidence
+from jbayes.batch.pooling.modes import Approached, approach
 from jbayes.batch.pooling.outer import Outer
 from jbayes.batch.solving import solve_all
 from jbayes.batch.workload import Workload
@@ -26,13 +26,8 @@ from jbayes.numerics.strata import thinned
 from jbayes.numerics.surrogate import Surrogate
 from jbayes.numerics.trees import take
 
-_SECTIONS_TO_SEARCH = 64  # for modes. With fewer, the posterior is seldom near normal.
+_SECTIONS_NEAR_NORMAL = 64  # with fewer, the posterior is seldom near normal
 _NODES_WORTH_A_POLYNOMIAL = 2048  # in all the sections' rules together
-_GROWTH = 8  # of the sections in use, from one climb to the next
-_ANCHOR_POINTS = 12  # a section that has a posterior at none of these is left out
-_PRECISION = 1.0  # sds, of a mode
-_NEGLIGIBLE = 25.0  # nats below the heaviest mode, past which another is dropped
-_DISTINCT = 3  # sds from every heavier mode, within which a mode is taken for the same one
 _ENGINES_SHARE = 0.85  # of tol. The rest is for the sections' evidences.
 _ENGINES_SHARE_OF_A_POLYNOMIAL = 0.5  # whose points are cheap
 _DESIGN_WIDTH = 1.3  # of the first points, over the normal approximation's
@@ -43,10 +38,11 @@ _PAIRS_FOR_AN_EXACT_FIT = 5e4  # for each section
 _NODES_OF_A_CHECK = 2**19
 
 
-def pooled(workload: Workload, executor: Executor | None = None, is_centred: bool = False) -> Workload:
+def pooled(workload: Workload, executor: Executor | None = None, approached: Approached | None = None) -> Workload:
     """With a model that knows the posterior of its shared parameters, if it has any.
 
-    `is_centred` says that their prior's centre is the posterior's one mode, which spares the searches.
+    `approached` gives modes that were found already. If there is one, it must be the centre of their prior's outline,
+    which spares the engines their search.
     """
     known, settings = workload.model.known, workload.settings
     if known is None or known.is_final:
@@ -56,12 +52,15 @@ def pooled(workload: Workload, executor: Executor | None = None, is_centred: boo
     outer, with_rows = outer_of(workload), workload.take(np.flatnonzero(workload.dataset.rows.counts))
     if not len(with_rows):
         return workload.knowing(prior_alone(workload))
-    modes, evidence = approach(outer, with_rows, outer.centre() if is_centred else None, executor=executor)
+    modes, evidence, is_contested = approached or approach(outer, with_rows, executor=executor)
+    is_centred = approached is not None and len(modes.log_mass) == 1
     first, found = outer.by(AboutTheCentre()) if is_centred else outer, None
-    is_costly = len(evidence) >= _SECTIONS_TO_SEARCH if is_centred else evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL
+    is_costly = len(evidence) >= _SECTIONS_NEAR_NORMAL if is_centred else evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL
     if len(modes.log_mass) == 1 and is_costly:
         found = _by_polynomial(first, evidence, take(modes, 0), settings.tol)
-    points = _exactly(first, evidence, settings.tol) if found is None else found
+    if found is None and is_contested:
+        outer = outer_of(workload, modes)
+    points = _exactly(first if is_centred else outer, evidence, settings.tol) if found is None else found
     if is_centred and points.report.status != Status.OK:
         points = _exactly(outer, evidence, settings.tol)
     is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
@@ -75,66 +74,20 @@ def pooled(workload: Workload, executor: Executor | None = None, is_centred: boo
         Known(
             take(points.sigma_points, 0),
             points,
-            is_near_normal=found is not None and len(evidence) >= _SECTIONS_TO_SEARCH,
+            is_near_normal=found is not None and len(evidence) >= _SECTIONS_NEAR_NORMAL,
         )
     )
 
 
-def outer_of(workload: Workload) -> Outer:
+def outer_of(workload: Workload, known: Laplace | None = None) -> Outer:
     settings = workload.settings
-    return Outer.of(workload, replace(settings.quiet, method="quadrature", tol=_ENGINES_SHARE * settings.tol))
+    return Outer.of(workload, replace(settings.quiet, method="quadrature", tol=_ENGINES_SHARE * settings.tol), known)
 
 
 def prior_alone(workload: Workload) -> Known:
     """The shared parameters, with no section to speak for them."""
     points = _tabulate(outer_of(workload), lambda points: np.zeros(len(points)), 0)
     return Known(take(points.sigma_points, 0), points)
-
-
-def approach(
-    outer: Outer,
-    workload: Workload,
-    start: Laplace | None = None,
-    precision: float = _PRECISION,
-    executor: Executor | None = None,
-) -> tuple[Laplace, Evidence]:
-    """The modes that matter, heaviest first, and the evidence anchored at that one. Ever more sections are used.
-
-    Args:
-        start: in place of a search.
-        precision: of the modes, in sds.
-    """
-    across, compiled_kernels = outer.across_the_prior(_ANCHOR_POINTS), purchases_for(workload)
-
-    def anchored(count: int, modes: Laplace | None) -> Evidence:
-        sections = workload.take(np.arange(count) * len(workload) // count)
-        points = across if modes is None else np.vstack([outer.points(modes.position[:1]), across])
-        return Evidence.anchored(sections, outer.workload.layout.shapes, points, executor, compiled_kernels)
-
-    stages = int(np.log(max(len(workload) / _SECTIONS_TO_SEARCH, 1)) / np.log(_GROWTH) + 0.67)
-    counts = np.geomspace(len(workload), min(_SECTIONS_TO_SEARCH, len(workload)), stages + 1).round().astype(int)[::-1]
-    evidence = anchored(counts[0], start)
-    modes = outer.search(evidence) if start is None else outer.climb_from(evidence, start, precision)
-    for fewer, count in pairwise(counts):
-        modes = _distinct(modes)
-        evidence = anchored(count, modes)
-        narrower = modes._replace(cholesky=modes.cholesky * np.sqrt(fewer / count))
-        modes = outer.climb_from(evidence, narrower, precision if count == len(workload) else _PRECISION)
-    modes = _distinct(modes)
-    return modes, anchored(len(workload), modes).examined(outer.points(modes.position[:1])[0])
-
-
-def _distinct(modes: Laplace) -> Laplace:
-    kept: list[int] = []
-    for place in np.argsort(-modes.log_mass):
-        gaps = (np.linalg.solve(modes.cholesky[k], modes.position[place] - modes.position[k]) for k in kept)
-        if modes.log_mass[place] > modes.log_mass.max() - _NEGLIGIBLE and all(
-            np.abs(gap).max() > _DISTINCT for gap in gaps
-        ):
-            kept.append(place)
-    if not kept:
-        raise ValueError("No value of the shared parameters was found at which every section's data are possible.")
-    return take(modes, np.array(kept))
 
 
 def _tabulate(outer: Outer, likelihood: OfPoints, offset: float) -> SharedPoints:

@@ -122,6 +122,7 @@ def from_one_start(density: Density, follows_up: bool = False) -> Modes:
     (at_scout,), nearer, scanned = jnp.split(evaluate(checks), [1, 1 + _QUICK_PROBES])
     unsure, doubtful = ~converged | (scan.valleys(scanned) > 0), outside & (nearer < at_probes)
     unsure |= (_distance_from_prior(space, mode.position) > _CONFLICT) | bool(space.components)
+    unsure |= density.model.family.known_modes is not None
     if follows_up:
         unsure, more_steps = _follow_up(density, climb, mode, probes, jnp.where(doubtful, at_probes, -jnp.inf), unsure)
         steps += more_steps
@@ -187,6 +188,8 @@ def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Mo
         peaks, widths = scan.peaks(scanned, _PEAK_STARTS, space.spread)
         starts, spreads = jnp.concatenate([starts, peaks]), jnp.concatenate([spreads, widths])
     choleskys = choleskys_at(starts, spreads)
+    if (known := density.model.family.known_modes) is not None:
+        starts, choleskys = jnp.concatenate([starts, known[0]]), jnp.concatenate([choleskys, known[1]])
     ascents, modes = climb_from(
         jnp.concatenate([starts, scouted.position]), jnp.concatenate([choleskys, scouted.cholesky]), False
     )
@@ -206,7 +209,7 @@ def from_many_starts(density: Density, count: int, max_steps: Array | int) -> Mo
     in_conflict = has_several_peaks & (_distance_from_prior(space, heaviest_mode.position) > _CONFLICT)
     has_many_peaks = peaks_found > max(_FEW_PEAKS, count // _STARTS_A_PEAK)
     rugged = has_many_peaks | in_conflict | (scan.valleys(scanned) > _FEW_VALLEYS)
-    modes = take(modes, jnp.argsort(-importance(space, modes))[:_KEPT_MODES])
+    modes = take(modes, jnp.argsort(-importance(space, modes))[: count_kept(count)])
     seen = jnp.hstack([probes, scan.points]), jnp.hstack([at_probes, scanned])
     far_points = outposts.among(space, take(modes, 0), *seen, 2 * space.dimension)
     steps = ascents.steps.sum() + scouting.steps.sum()
