@@ -91,6 +91,7 @@ class Evidence:
     compiled_kernels: host.CompiledKernels
     pairs: int = 0  # evaluated so far
     caps_failures: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
+    sound_error: float = _SOUND_ERROR
 
     @classmethod
     def anchored(
@@ -168,6 +169,10 @@ class Evidence:
             self, efforts=np.minimum(self.efforts + 1, len(EFFORTS) - 1).astype(np.int8), caps_failures=False
         )
 
+    def rough(self) -> "Evidence":
+        """Good enough to find a mode with: only a rule that has failed is tried again, and with no search."""
+        return replace(self, efforts=np.minimum(self.efforts, 1), at_anchor=None, sound_error=_FAILED_ERROR)
+
     def refine(self) -> bool:
         """Make every section's first effort the wide one. False if it is that already."""
         was_rough = bool(np.any(self.efforts == 0))
@@ -198,7 +203,7 @@ class Evidence:
     def _total(self, points: Float[np.ndarray, "points elements"]) -> Float[np.ndarray, " points"]:
         shape = len(self), len(points)
         found, error = np.full(shape, -np.inf), np.full(shape, np.inf)
-        is_finite, enough = np.isfinite(points).all(axis=1), np.full(len(points), _SOUND_ERROR)
+        is_finite, enough = np.isfinite(points).all(axis=1), np.full(len(points), self.sound_error)
         for effort in range(len(EFFORTS) - (self.at_anchor is None)):
             is_first = (self.efforts == effort)[:, None]
             # A rule that has lost the mass gives noise, which a search of the shared parameters would take for modes.
@@ -214,7 +219,7 @@ class Evidence:
                 drop = found - self.at_anchor[:, None]
                 hope = np.where(error < np.inf, drop, np.maximum(drop, -_LEAST_HOPE))
                 depth = np.maximum(-hope.sum(axis=0, where=(self.efforts <= effort)[:, None]), 0)
-                enough = _SOUND_ERROR * np.exp(np.where(depth < _HOPELESS, depth, np.inf) / _DEPTH_SCALE)
+                enough = self.sound_error * np.exp(np.where(depth < _HOPELESS, depth, np.inf) / _DEPTH_SCALE)
         if self.caps_failures:  # a prior too narrow for floats, as far down a funnel, can give any evidence at all
             ceiling = np.asarray(self.anchors.findings.modes.log_mass)
             found = np.where(error < _FAILED_ERROR, found, np.minimum(found, ceiling))

@@ -35,9 +35,11 @@ function reasonsInWords(s) {
   const { prior_rate, data_rate, rate, weight, readings } = sections.influence;
   const [like, own, result] = [prior_rate, data_rate, rate].map((rates) => fixed(rates[s], data.digits + 1));
   if (readings[s] < 2) return `It has no trend of its own yet, so it worsens as roads like it do: by ${result} a year.`;
+  const pace = result === like ? "the same" : rate[s] > prior_rate[s] ? "a faster" : "a slower";
   return (
-    `Its ${readings[s]} readings have worsened by ${own} a year. In the next ten years, roads like it should worsen by ` +
-    `${like} a year. Its readings have ${weight[s]}% of the weight, which makes that ${result}.`
+    `In the next ten years, roads like it should worsen by ${like} a year. Its ${readings[s]} readings have worsened by ` +
+    `${own} a year so far, which points to ${pace} pace for a road in its state. They have ${weight[s]}% of the weight, ` +
+    `so it should worsen by ${result} a year.`
   );
 }
 
