@@ -14,8 +14,12 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
-        if jax.__version_info__ < (0, 11):  # its older kernels run slower, but compile in three fifths of the time
-            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        # Tests compile much and run little. Older kernels compile in three fifths of the time, and those that are not
+        # optimised in three quarters. A table's programs have their own level of optimisation, which this leaves alone.
+        is_older = jax.__version_info__ < (0, 11)
+        os.environ.setdefault(
+            "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false" if is_older else "--xla_backend_optimization_level=0"
+        )
 
 
 @pytest.fixture
