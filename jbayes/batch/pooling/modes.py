@@ -17,6 +17,7 @@ from jbayes._jax.host.callbacks import OfPoints
 from jbayes.batch.pooling.evidence import Evidence, purchases_for
 from jbayes.batch.pooling.outer import Outer
 from jbayes.batch.workload import Workload
+from jbayes.model.sharing import Numbers
 from jbayes.numerics.newton import Laplace
 from jbayes.numerics.trees import take
 
@@ -142,7 +143,7 @@ def _joined(*modes: Laplace) -> Laplace:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *modes)
 
 
-def _is_apart(position: np.ndarray, modes: Laplace) -> bool:
+def _is_apart(position: Numbers, modes: Laplace) -> bool:
     gaps = np.linalg.solve(modes.cholesky, (position - modes.position)[..., None])
     return bool(np.all(np.abs(gaps).max(axis=(1, 2)) > _DISTINCT))
 

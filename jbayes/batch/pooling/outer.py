@@ -75,8 +75,8 @@ class Outer:
     @classmethod
     def of(cls, sections: Workload, settings: FitSettings, known: Laplace | None = None) -> "Outer":
         """Its searches will also start from the `known` modes."""
-        modes = [] if known is None else np.concatenate([known.position[:, None], known.cholesky], axis=1)
-        family = _SharedFamily(sections.model.form.shared, tuple(tuple(np.ravel(mode)) for mode in modes))
+        pairs = () if known is None else zip(known.position, known.cholesky, strict=True)
+        family = _SharedFamily(sections.model.form.shared, tuple(tuple(np.append(*pair)) for pair in pairs))
         model = Model(
             log_joint_likelihood=lambda *arguments: family(*arguments), prior=sections.model.shared, family=family
         )

@@ -58,11 +58,9 @@ def pooled(workload: Workload, executor: Executor | None = None, approached: App
     is_costly = len(evidence) >= _SECTIONS_NEAR_NORMAL if is_centred else evidence.nodes >= _NODES_WORTH_A_POLYNOMIAL
     if len(modes.log_mass) == 1 and is_costly:
         found = _by_polynomial(first, evidence, take(modes, 0), settings.tol)
-    if found is None and is_contested:
-        outer = outer_of(workload, modes)
-    points = _exactly(first if is_centred else outer, evidence, settings.tol) if found is None else found
-    if is_centred and points.report.status != Status.OK:
-        points = _exactly(outer, evidence, settings.tol)
+    points = _exactly(first, evidence, settings.tol) if found is None and is_centred else found
+    if points is None or (is_centred and points.report.status != Status.OK):
+        points = _exactly(outer_of(workload, modes) if is_contested else outer, evidence, settings.tol)
     is_ok = (points.report.status <= Status.INACCURATE) & (points.report.error <= settings.tol)
     status = np.where(is_ok, Status.OK, np.maximum(points.report.status, Status.INACCURATE)).astype(np.int32)
     points = points._replace(
