@@ -1,9 +1,10 @@
-"""Indexing and choosing, on every leaf of a pytree."""
+"""Indexing, joining and choosing, on every leaf of a pytree."""
 
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
@@ -18,6 +19,11 @@ def choose(condition: Array, first: Tree, second: Tree) -> Tree:
 def take(tree: Tree, index: object) -> Tree:
     """`leaf[index]` for every leaf."""
     return jax.tree.map(lambda x: x[index], tree)
+
+
+def joined(*trees: Tree) -> Tree:
+    """Pytrees of NumPy arrays, end to end along their first axis."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def assign(tree: PyTree, index: object, values: PyTree) -> None:

@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 
 from jbayes._jax import host
 from jbayes.batch.parts import map_parts
+from jbayes.batch.programs import OwnInputs
 from jbayes.batch.workload import Workload
 from jbayes.engines.contract import Hint
 from jbayes.engines.pooled import Conditioned
@@ -153,11 +154,9 @@ class Evidence:
 
     def log_widths(self, point: np.ndarray) -> Float[np.ndarray, " sections"]:
         """For each section, the sum of the logarithms of its posterior sds at this point."""
-
-        def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
-            return take(self.anchors, members), unflatten(np.tile(point, (len(members), 1)), self.shapes)
-
-        return self.workload.run(_log_width, Conditioned(), np.arange(len(self)), own)
+        sections = np.arange(len(self))
+        inputs = self._inputs(sections, np.tile(point, (len(self), 1)))
+        return self.workload.run(_log_width, Conditioned(), sections, inputs)
 
     @property
     def nodes(self) -> int:
@@ -225,15 +224,14 @@ class Evidence:
             found = np.where(error < _FAILED_ERROR, found, np.minimum(found, ceiling))
         return found.sum(axis=0)
 
+    def _inputs(self, sections: np.ndarray, points: np.ndarray) -> OwnInputs:
+        """Each section's anchor, and its own row of `points`."""
+        return lambda members: (take(self.anchors, sections[members]), unflatten(points[members], self.shapes))
+
     def _pairs(self, effort: int, sections: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log evidence of each section at its own row of `points`, and the error of that."""
-
-        def own(members: np.ndarray) -> tuple[Placement, dict[str, np.ndarray]]:
-            return take(self.anchors, sections[members]), unflatten(points[members], self.shapes)
-
-        found = self.workload.run(
-            _evidence, Conditioned(EFFORTS[effort]), sections, own, compiled_kernels=self.compiled_kernels
-        )
+        engine, inputs = Conditioned(EFFORTS[effort]), self._inputs(sections, points)
+        found = self.workload.run(_evidence, engine, sections, inputs, compiled_kernels=self.compiled_kernels)
         self.compiled_kernels.settle()
         return found
 

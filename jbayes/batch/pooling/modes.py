@@ -10,7 +10,6 @@ from concurrent.futures import Executor
 from itertools import pairwise
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jbayes._jax.host.callbacks import OfPoints
@@ -19,7 +18,7 @@ from jbayes.batch.pooling.outer import Outer
 from jbayes.batch.workload import Workload
 from jbayes.model.sharing import Numbers
 from jbayes.numerics.newton import Laplace
-from jbayes.numerics.trees import take
+from jbayes.numerics.trees import joined, take
 
 _SAMPLE = 64  # sections, on which to search
 _OUTLYING = 16  # sections, which a miniature has besides its sample
@@ -75,7 +74,7 @@ def approach(
     if not len(rivals.log_mass):
         return Approached(modes, evidence, len(modes.log_mass) > 1)
     first = modes.position[0]
-    modes, evidence = at_the_heaviest(outer.climb_from(evidence, _joined(modes, rivals), precision))
+    modes, evidence = at_the_heaviest(outer.climb_from(evidence, joined(modes, rivals), precision))
     return Approached(modes, evidence, len(modes.log_mass) > 1 or _is_apart(first, modes))
 
 
@@ -122,7 +121,7 @@ def _rivals(outer: Outer, known: Laplace, evidence: Evidence, sampled: Laplace) 
     """The modes that are not yet known, and may matter. Those of the first sample are tried too."""
     best, (miniature, weight) = take(known, np.s_[:1]), _miniature(evidence)
     peaks = _peaks(outer, miniature, best, _DEEPEST_PEAK * len(evidence))
-    starts = _joined(_mode_of_the_precise(outer, evidence, best), peaks, sampled)
+    starts = joined(_mode_of_the_precise(outer, evidence, best), peaks, sampled)
     # The sample's mode lies √weight sds from the table's along each axis, and so weight·χ²/2 nats below it.
     found = outer.climb_from(miniature, starts, _PRECISION * np.sqrt(weight))
     found = take(found, np.flatnonzero([_is_apart(position, _widened(known, weight)) for position in found.position]))
@@ -137,10 +136,6 @@ def _rivals(outer: Outer, known: Laplace, evidence: Evidence, sampled: Laplace) 
 def _widened(modes: Laplace, ratio: float) -> Laplace:
     """As they would be with this ratio of variances, which is the inverse of that of the numbers of sections."""
     return modes._replace(cholesky=modes.cholesky * np.sqrt(ratio))
-
-
-def _joined(*modes: Laplace) -> Laplace:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *modes)
 
 
 def _is_apart(position: Numbers, modes: Laplace) -> bool:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from jbayes.batch.solving import Solved, solve_all
+from jbayes.numerics.trees import joined
 from jbayes.tables import keys
 from jbayes.tables.frames import Table
 
@@ -25,7 +25,7 @@ def with_unseen(fitted: Solved, table: Table) -> Solved:
     for name, values in workload.dataset.attributes.items():
         values[len(dataset) :] = table.numbers(name)[first_rows]
     more = solve_all(workload.take(len(dataset) + np.arange(len(new))))
-    answers = jax.tree.map(lambda *both: np.concatenate(both), fitted.answers, more.answers)
+    answers = joined(fitted.answers, more.answers)
     if fitted.rungs is None or more.rungs is None:
         return Solved(workload, answers)
     assert fitted.answered_by is not None and more.answered_by is not None

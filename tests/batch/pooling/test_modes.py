@@ -23,8 +23,8 @@ POOLED = jb.Model(
 )
 
 
-def two_kinds(is_vague, offset, scatter, seed=0):
-    error, z = np.where(is_vague, 1, 0.002), np.random.default_rng(seed).normal(size=len(is_vague))
+def two_kinds(is_vague, offset, scatter):
+    error, z = np.where(is_vague, 1, 0.002), np.random.default_rng(0).normal(size=len(is_vague))
     y = 2 + np.where(is_vague, offset + scatter * z, 0.004 * z)
     return pd.DataFrame({"section": range(len(y)), "y": y, "error": error})
 
