@@ -92,7 +92,7 @@ class Evidence:
     compiled_kernels: host.CompiledKernels
     pairs: int = 0  # evaluated so far
     caps_failures: bool = True  # whether it keeps a rule that has failed from raising a section's evidence
-    sound_error: float = _SOUND_ERROR
+    sound_error: float = _SOUND_ERROR  # nats in one evidence, past which the next effort is tried
 
     @classmethod
     def anchored(
@@ -195,6 +195,7 @@ class Evidence:
         return lambda sections: (
             points,
             self.caps_failures,
+            self.sound_error,
             self.shapes,
             *take((self.anchors, self.efforts, self.at_anchor), sections),
         )
@@ -240,12 +241,11 @@ def _total_on_worker(
     workload: Workload,
     points: np.ndarray,
     caps_failures: bool,
+    sound_error: float,
     shapes: Shapes,
     anchors: Placement,
     efforts: np.ndarray,
     at_anchor: np.ndarray | None,
 ) -> np.ndarray:
-    evidence = Evidence(
-        workload, shapes, anchors, efforts, at_anchor, None, host.CompiledKernels(), caps_failures=caps_failures
-    )
-    return evidence(points)
+    evidence = Evidence(workload, shapes, anchors, efforts, at_anchor, None, host.CompiledKernels())
+    return replace(evidence, caps_failures=caps_failures, sound_error=sound_error)(points)
